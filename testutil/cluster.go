@@ -38,6 +38,10 @@ func Main(m *testing.M) {
 // Run is Main without the exit.
 func Run(m interface{ Run() int }) int {
 	code := m.Run()
+	if err := stopNodes(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
 	if shared.cluster != nil {
 		if err := shared.cluster.Stop(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
