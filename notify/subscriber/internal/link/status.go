@@ -1,0 +1,120 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+)
+
+// Status is what a subscription's apply worker is doing.
+type Status struct {
+	Enabled bool
+	// PID is 0 while no worker runs. A stuck worker exits, and is started again
+	// every wal_retrieve_retry_interval.
+	PID int32
+	// Passed is a position on the publisher. Every transaction that committed
+	// before it is applied. It is 0 while no worker runs.
+	Passed pglogrepl.LSN
+	// ApplyErrors and SyncErrors count the failures of the worker and of initial
+	// copies since the statistics were reset. Postgres 14 does not count them.
+	ApplyErrors, SyncErrors int64
+	// BlockedBy are the subscriber's processes whose locks the worker waits for.
+	BlockedBy []int32
+}
+
+// The worker notes a message's position before applying it. But transactions
+// arrive in commit order, so any position at or past X shows that the commits
+// before X are done. Parallel apply workers, from 16, have a leader_pid.
+const workerQuery = `
+	SELECT s.subenabled, coalesce(w.pid, 0), coalesce(greatest(w.received_lsn, w.latest_end_lsn), '0/0')::text
+	FROM pg_catalog.pg_subscription s
+	LEFT JOIN pg_catalog.pg_stat_get_subscription($1::oid) w
+	       ON w.relid IS NULL AND to_jsonb(w) ->> 'leader_pid' IS NULL
+	WHERE s.oid = $1::oid`
+
+// worker reads the part of a Status that is cheap enough to poll.
+func (l Link) worker(ctx context.Context, s Subscription) (Status, error) {
+	var status Status
+	if err := l.Subscriber.QueryRow(ctx, workerQuery, s.OID).Scan(&status.Enabled, &status.PID, &status.Passed); err != nil {
+		return status, fmt.Errorf("look at the worker of subscription %s: %w", s.Ident(), err)
+	}
+	return status, nil
+}
+
+// Status looks at the worker of s.
+func (l Link) Status(ctx context.Context, s Subscription) (Status, error) {
+	status, err := l.worker(ctx, s)
+	if err != nil {
+		return status, err
+	}
+	var counted bool
+	err = l.Subscriber.QueryRow(ctx, `
+		SELECT pg_blocking_pids($1::int), to_regclass('pg_catalog.pg_stat_subscription_stats') IS NOT NULL`,
+		status.PID).Scan(&status.BlockedBy, &counted)
+	if err == nil && counted {
+		err = l.Subscriber.QueryRow(ctx, `
+			SELECT apply_error_count, sync_error_count FROM pg_catalog.pg_stat_subscription_stats
+			WHERE subid = $1::oid`, s.OID).Scan(&status.ApplyErrors, &status.SyncErrors)
+	}
+	if err != nil {
+		return status, fmt.Errorf("look at the worker of subscription %s: %w", s.Ident(), err)
+	}
+	return status, nil
+}
+
+// Trouble says what keeps the worker of s from applying changes, and the next
+// step. It is empty if the worker is running freely.
+func (status Status) Trouble(s Subscription) string {
+	switch {
+	case !status.Enabled:
+		return fmt.Sprintf("it is disabled: run ALTER SUBSCRIPTION %s ENABLE on the subscriber", s.Ident())
+	case len(status.BlockedBy) > 0:
+		return fmt.Sprintf("its worker is waiting for a lock held by process %d on the subscriber: end that transaction",
+			status.BlockedBy[0])
+	case status.PID != 0 && status.Passed != 0:
+		return ""
+	case status.ApplyErrors > 0:
+		return fmt.Sprintf("its worker is not running and has failed %d times: the subscriber's log has the error",
+			status.ApplyErrors)
+	default:
+		return "its worker is not running: the subscriber's log says why"
+	}
+}
+
+// Disable disables s and waits until its worker has exited, so that nothing is
+// applied afterwards. The role must own the subscription.
+func (l Link) Disable(ctx context.Context, s Subscription) error {
+	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" DISABLE"); err != nil {
+		return fmt.Errorf("disable subscription %s: %w", s.Ident(), err)
+	}
+	for start := time.Now(); ; {
+		status, err := l.worker(ctx, s)
+		if err != nil || status.PID == 0 {
+			return err
+		}
+		if err := pause(ctx, start); err != nil {
+			return fmt.Errorf("wait for the worker of subscription %s to exit: %w", s.Ident(), err)
+		}
+	}
+}
+
+// Enable enables s. Its worker starts a little later.
+func (l Link) Enable(ctx context.Context, s Subscription) error {
+	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" ENABLE"); err != nil {
+		return fmt.Errorf("enable subscription %s: %w", s.Ident(), err)
+	}
+	return nil
+}
+
+// pause sleeps between polls: briefly at first, since writers may be waiting,
+// and longer as the wait goes on.
+func pause(ctx context.Context, start time.Time) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(min(max(time.Since(start)/10, time.Millisecond), 100*time.Millisecond)):
+		return nil
+	}
+}
