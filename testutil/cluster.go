@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,7 +18,7 @@ import (
 )
 
 // Cluster is a Postgres server with a role "app" that may log in and replicate,
-// and is no superuser.
+// and is no superuser. A role that a test adds needs a password to log in.
 type Cluster struct {
 	*scratch.Server
 	databases atomic.Int64
@@ -37,6 +38,12 @@ func Main(m *testing.M) {
 
 // Run is Main without the exit.
 func Run(m interface{ Run() int }) int {
+	// A developer's own PG* variables are meant for another server.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PG") {
+			_ = os.Unsetenv(name)
+		}
+	}
 	code := m.Run()
 	if err := stopNodes(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -131,7 +138,12 @@ func (c *Cluster) NewDB(t testing.TB) *DB {
 	admin := Open(t, c.URL(name))
 	t.Cleanup(func() { c.drop(admin, name) })
 	admin.Exec("ALTER SCHEMA public OWNER TO app")
+	return c.asApp(t, name, admin)
+}
 
+// asApp opens, as app, the database that admin is in.
+func (c *Cluster) asApp(t testing.TB, name string, admin *DB) *DB {
+	t.Helper()
 	address, err := url.Parse(admin.URL)
 	if err != nil {
 		t.Fatal(err)

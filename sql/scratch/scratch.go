@@ -1,157 +1,124 @@
 // Package scratch starts a throwaway Postgres that is ready for logical
 // replication, listens on loopback only, and leaves nothing behind.
+//
+// Every role needs a password, and the superuser's is random. The server gets
+// none of the caller's environment, but it is no sandbox: a superuser can do
+// what the server's account can. That is the caller's, or "nobody" for root.
 package scratch
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
+	"maps"
 	"os"
-	"os/exec"
-	"os/user"
 	"path/filepath"
 	"strconv"
-	"strings"
-	"syscall"
-	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Options adjusts a server. The zero value is fine.
 type Options struct {
-	// BinDir holds initdb and postgres. If empty, FindBinDir chooses.
+	// BinDir holds initdb and postgres. If empty, FindBinDir chooses, and if it
+	// finds none Postgres is downloaded once into the user's cache folder.
 	BinDir string
 	// Settings override the server's configuration, such as "fsync": "on".
 	Settings map[string]string
+	// Progress, if set, is told of a slow step such as the download.
+	Progress func(message string)
 }
 
-// Server is a running throwaway Postgres.
+// Server is a running throwaway Postgres. Restart and Stop must not be called
+// at the same time.
 type Server struct {
-	dir, binDir string
-	port        int
-	args        []string
-	attr        *syscall.SysProcAttr
-	process     *exec.Cmd
-	exited      chan struct{}
+	home     *home
+	binDir   string
+	password string
+	settings map[string]string
+	port     int
+	process  *process
 }
 
-// FindBinDir returns the folder that holds Postgres's server programs.
-func FindBinDir(ctx context.Context) (string, error) {
-	if dir := os.Getenv("SHAPEDROP_PG_BINDIR"); dir != "" {
-		return dir, nil
-	}
-	out, err := exec.CommandContext(ctx, "pg_config", "--bindir").Output()
+// Start creates a cluster and starts it. The context bounds only the start,
+// and the caller must call Stop. Should the program end first, on a signal for
+// example, the server ends too and, except on Windows, its files are deleted.
+func Start(ctx context.Context, options Options) (*Server, error) {
+	binDir, err := chooseBinDir(ctx, options)
 	if err != nil {
-		return "", fmt.Errorf("no Postgres found: install it, or set SHAPEDROP_PG_BINDIR: %w", err)
+		return nil, err
 	}
-	return strings.TrimSpace(string(out)), nil
+	s := &Server{password: rand.Text(), settings: map[string]string{
+		"wal_level":        "logical",
+		"fsync":            "off",
+		"full_page_writes": "off",
+	}}
+	maps.Copy(s.settings, options.Settings)
+	return s.create(ctx, binDir, s.initdb)
 }
 
-// Start creates a cluster and starts it. The caller must call Stop.
-func Start(ctx context.Context, options Options) (_ *Server, err error) {
-	s := &Server{binDir: options.BinDir, attr: &syscall.SysProcAttr{Setpgid: true}}
-	if s.binDir == "" {
-		if s.binDir, err = FindBinDir(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if s.dir, err = os.MkdirTemp("", "shapedrop-pg-"); err != nil {
-		return nil, err
+// StartStandby starts a physical standby that streams from s, with the same
+// roles and settings. The caller must call its Stop.
+func (s *Server) StartStandby(ctx context.Context) (*Server, error) {
+	standby := &Server{password: s.password, settings: s.settings}
+	return standby.create(ctx, s.binDir, func(ctx context.Context) error {
+		backup := standby.command("pg_basebackup", "--pgdata", standby.DataDir(),
+			"--host", loopback, "--port", strconv.Itoa(s.port), "--username", superuser,
+			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password")
+		backup.Env = append(backup.Env, "PGPASSWORD="+s.password)
+		return standby.run(ctx, backup)
+	})
+}
+
+// create makes the server's folder, has fill write the data directory, and
+// starts the server.
+func (s *Server) create(ctx context.Context, binDir string, fill func(context.Context) error) (_ *Server, err error) {
+	if s.home, err = newHome(); err != nil {
+		return nil, fmt.Errorf("cannot make a folder for a throwaway Postgres: %w", err)
 	}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.Stop())
 		}
 	}()
-	if os.Geteuid() == 0 {
-		nobody, err := user.Lookup("nobody")
-		if err != nil {
-			return nil, err
-		}
-		uid, _ := strconv.Atoi(nobody.Uid)
-		gid, _ := strconv.Atoi(nobody.Gid)
-		s.attr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
-		if err := os.Chown(s.dir, uid, gid); err != nil {
-			return nil, err
-		}
-	}
-	initdb := exec.CommandContext(ctx, filepath.Join(s.binDir, "initdb"),
-		"-D", s.DataDir(), "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "-N")
-	initdb.Dir, initdb.SysProcAttr = s.dir, s.attr
-	if out, err := initdb.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("initdb: %w: %s", err, out)
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+	if s.binDir, err = s.home.reach(ctx, binDir); err != nil {
 		return nil, err
 	}
-	s.port = listener.Addr().(*net.TCPAddr).Port
-	_ = listener.Close()
-	s.args = []string{"-D", s.DataDir(), "-p", strconv.Itoa(s.port), "-c", "unix_socket_directories=",
-		"-c", "listen_addresses=127.0.0.1", "-c", "wal_level=logical", "-c", "fsync=off"}
-	for name, value := range options.Settings {
-		s.args = append(s.args, "-c", name+"="+value)
+	if err := fill(ctx); err != nil {
+		return nil, err
 	}
-	return s, s.launch(ctx)
+	if err := s.launchOn(ctx, freePort); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
-func (s *Server) launch(ctx context.Context) error {
-	log, err := os.Create(filepath.Join(s.dir, "log"))
-	if err != nil {
+// initdb runs for every cluster. Copying a cached one would be quicker, but the
+// copies would share a system identifier, and so pass for one another.
+func (s *Server) initdb(ctx context.Context) error {
+	passwordFile := filepath.Join(s.home.dir, "password")
+	if err := s.home.write(passwordFile, s.password); err != nil {
 		return err
 	}
-	defer log.Close()
-	process := exec.Command(filepath.Join(s.binDir, "postgres"), s.args...)
-	process.Dir, process.SysProcAttr, process.Stderr = s.dir, s.attr, log
-	if err := process.Start(); err != nil {
-		return err
-	}
-	exited := make(chan struct{})
-	s.process, s.exited = process, exited
-	go func() { _ = process.Wait(); close(exited) }()
-	for {
-		if conn, err := pgconn.Connect(ctx, s.URL("postgres")); err == nil {
-			return conn.Close(ctx)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-exited:
-			out, _ := os.ReadFile(log.Name())
-			return fmt.Errorf("postgres did not start: %s", out)
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
-}
-
-// URL connects to database as the superuser.
-func (s *Server) URL(database string) string {
-	return fmt.Sprintf("postgres://postgres@127.0.0.1:%d/%s?sslmode=disable", s.port, database)
+	err := s.run(ctx, s.command("initdb", "--pgdata", s.DataDir(),
+		"--username", superuser, "--pwfile", passwordFile, "--auth=scram-sha-256",
+		"--encoding=UTF8", "--no-locale", "--no-sync"))
+	return errors.Join(err, os.Remove(passwordFile))
 }
 
 // BinDir is the folder of the server's programs.
 func (s *Server) BinDir() string { return s.binDir }
 
 // DataDir is the cluster's data directory.
-func (s *Server) DataDir() string { return filepath.Join(s.dir, "data") }
+func (s *Server) DataDir() string { return filepath.Join(s.home.dir, "data") }
 
 // Restart stops the server as a crash would, and starts it on the same port.
 func (s *Server) Restart(ctx context.Context) error {
 	s.halt()
-	return s.launch(ctx)
+	return s.launchOn(ctx, func() (int, error) { return s.port, nil })
 }
 
-// Stop ends the server and deletes its files.
+// Stop ends the server and deletes its files. It is safe to repeat.
 func (s *Server) Stop() error {
 	s.halt()
-	return os.RemoveAll(s.dir)
-}
-
-func (s *Server) halt() {
-	if s.process != nil {
-		_ = s.process.Process.Signal(syscall.SIGQUIT)
-		<-s.exited
-	}
+	return s.home.remove()
 }
