@@ -1,0 +1,95 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Mirror gives the scratch database behind conn the real one's publications and
+// replica identities, in place of those that its history made. It returns the
+// real table behind each scratch OID, and the published tables that have none.
+func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Table, absent []Name, err error) {
+	scratch, err := Read(ctx, conn)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := scratch.ReadTables(ctx, conn, 0); err != nil {
+		return nil, nil, err
+	}
+	var statements []string
+	for _, p := range scratch.Publications {
+		statements = append(statements, "DROP PUBLICATION "+quote(p.Name))
+	}
+	twins = map[uint32]*Table{}
+	for _, table := range l.Tables {
+		twin := scratch.ByName(table.Name)
+		if twin == nil {
+			if len(l.Carrying(table)) > 0 {
+				absent = append(absent, table.Name)
+			}
+			continue
+		}
+		twins[twin.OID] = table
+		// Electric sets FULL itself, so no migration shows it.
+		identity := map[string]string{"d": "DEFAULT", "f": "FULL", "n": "NOTHING"}[table.Identity]
+		if identity != "" && twin.Identity != table.Identity {
+			statements = append(statements, "ALTER TABLE ONLY "+table.SQL()+" REPLICA IDENTITY "+identity)
+		}
+	}
+	for _, p := range l.Publications {
+		statements = append(statements, l.recreate(p, scratch)...)
+	}
+	for _, statement := range statements {
+		if _, err := conn.Exec(ctx, statement); err != nil {
+			return nil, nil, err
+		}
+	}
+	return twins, absent, nil
+}
+
+func (l *Live) recreate(p Publication, scratch *Catalog) []string {
+	create := "CREATE PUBLICATION " + quote(p.Name)
+	if p.AllTables {
+		create += " FOR ALL TABLES"
+	}
+	create += fmt.Sprintf(" WITH (publish = '%s', publish_via_partition_root = %t", strings.Join(p.Operations, ","), p.ViaRoot)
+	if p.Generated {
+		create += ", publish_generated_columns = stored"
+	}
+	statements := []string{create + ")"}
+
+	add := "ALTER PUBLICATION " + quote(p.Name) + " ADD "
+	for _, schema := range p.Schemas {
+		// A schema that the history lacks stays absent, for a pending file to create.
+		if schema == "public" || slices.ContainsFunc(scratch.Tables, func(t *Table) bool { return t.Schema == schema }) {
+			statements = append(statements, add+"TABLES IN SCHEMA "+quote(schema))
+		}
+	}
+	for _, table := range l.Tables {
+		member, listed := p.Members[table.OID]
+		if !listed || scratch.ByName(table.Name) == nil {
+			continue
+		}
+		statement := add + "TABLE ONLY " + table.SQL()
+		if member.ColumnList != nil {
+			names := p.Sends(table)
+			for i := range names {
+				names[i] = quote(names[i])
+			}
+			statement += " (" + strings.Join(names, ", ") + ")"
+		}
+		for _, filter := range l.filters {
+			if filter.Publication == p.OID && filter.Table == table.OID {
+				statement += " WHERE (" + filter.SQL + ")"
+			}
+		}
+		statements = append(statements, statement)
+	}
+	return statements
+}
+
+func quote(name string) string { return pgx.Identifier{name}.Sanitize() }

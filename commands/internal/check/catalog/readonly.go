@@ -1,0 +1,79 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// readOnly is the only way in which check opens a real database. Its settings
+// end with the transaction, so a pooler's next client does not inherit them.
+func readOnly(ctx context.Context, config *pgx.ConnConfig, read func(*pgx.Conn) error) error {
+	config = config.Copy()
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	if _, err := conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+		SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '60s'`); err != nil {
+		return err
+	}
+	if err := read(conn); err != nil {
+		return err
+	}
+	_, err = conn.Exec(ctx, "ROLLBACK")
+	return err
+}
+
+// optional runs a read that can be done without, and reports whether the server
+// allowed it. A refusal or a lock timeout leaves the transaction usable.
+func optional(ctx context.Context, conn *pgx.Conn, read func() error) (bool, error) {
+	if _, err := conn.Exec(ctx, "SAVEPOINT optional"); err != nil {
+		return false, err
+	}
+	err := read()
+	if _, refused := errors.AsType[*pgconn.PgError](err); refused {
+		_, err = conn.Exec(ctx, "ROLLBACK TO optional")
+		return false, err
+	}
+	return err == nil, err
+}
+
+// Cluster identifies a server, whatever address it was reached by.
+type Cluster struct {
+	// system is shared by a primary and its standbys. It is 0 where the role
+	// may not read it.
+	system  int64
+	started time.Time
+	standby bool
+}
+
+// ReadCluster identifies the server that config reaches.
+func ReadCluster(ctx context.Context, config *pgx.ConnConfig) (cluster Cluster, err error) {
+	err = readOnly(ctx, config, func(conn *pgx.Conn) error { return cluster.read(ctx, conn) })
+	return cluster, err
+}
+
+func (c *Cluster) read(ctx context.Context, conn *pgx.Conn) error {
+	err := conn.QueryRow(ctx, "SELECT pg_postmaster_start_time(), pg_is_in_recovery()").Scan(&c.started, &c.standby)
+	if err != nil {
+		return err
+	}
+	_, err = optional(ctx, conn, func() error {
+		return conn.QueryRow(ctx, "SELECT system_identifier FROM pg_control_system()").Scan(&c.system)
+	})
+	return err
+}
+
+// MayBe reports whether a write to one could reach the other. In doubt, it may.
+func (c Cluster) MayBe(other Cluster) bool {
+	if c.system != 0 && other.system != 0 {
+		return c.system == other.system
+	}
+	return c.started.Equal(other.started) || c.standby || other.standby
+}

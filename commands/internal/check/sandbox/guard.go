@@ -1,0 +1,78 @@
+package sandbox
+
+import (
+	"slices"
+
+	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
+)
+
+// IsServerCommand reports whether a statement acts on a database as a whole, a
+// tablespace, the server's configuration or, for a subscription, another server.
+func IsServerCommand(s sqltext.Statement) bool {
+	return s.Starts("create|alter|drop database|tablespace|subscription", "alter system") ||
+		s.Starts("comment|security") && s.Has("on database|tablespace|subscription") ||
+		// Without a name after it, the keyword is itself a table's name.
+		s.Starts("grant|revoke") && s.Has("on database|tablespace|parameter") &&
+			!s.Has("on database|tablespace|parameter to|from|,|.")
+}
+
+// Skips reports whether the statement must not run in the sandbox.
+func (s *Sandbox) Skips(statement sqltext.Statement) bool {
+	if role := createdRole(statement); role != "" {
+		return slices.Contains(s.existing, role)
+	}
+	if IsServerCommand(statement) {
+		return true
+	}
+	if !changesRole(statement) {
+		return false
+	}
+	if s.server != nil {
+		// Later sessions must still be able to log in, and to do anything.
+		return statement.Has("in database") || statement.Starts("alter") &&
+			(statement.Tokens[2:].Name() == s.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
+	}
+	return !s.ownsRoles(statement)
+}
+
+// ownsRoles reports whether a statement that changes roles leaves no trace once
+// the roles that migrations created are dropped.
+func (s *Sandbox) ownsRoles(statement sqltext.Statement) bool {
+	ours := func(list sqltext.Tokens) bool {
+		return !slices.ContainsFunc(list.Clauses(), func(c sqltext.Tokens) bool { return !slices.Contains(s.created, c.Name()) })
+	}
+	switch {
+	case statement.Starts("alter"):
+		return ours(statement.Tokens[2:].Clauses()[0]) && !statement.Has("in database", "rename to")
+	case statement.Starts("drop"):
+		return ours(statement.Tokens[2:].Skip("if exists"))
+	case statement.Starts("grant"):
+		return ours(statement.After("to")) || statement.Has("to") && ours(statement.Tokens[1:statement.Index("to")])
+	}
+	return ours(statement.After("from")) && statement.Starts("revoke")
+}
+
+// Ran notes a statement that succeeded, so that Close can undo it.
+func (s *Sandbox) Ran(statement sqltext.Statement) {
+	if role := createdRole(statement); role != "" {
+		s.created = append(s.created, role)
+	}
+	if changesRole(statement) && statement.Starts("drop") {
+		s.existing = slices.DeleteFunc(s.existing, statement.Tokens[2:].Mentions)
+	}
+}
+
+func createdRole(s sqltext.Statement) string {
+	if s.Starts("create role|user|group") && !s.Starts("create user mapping for|if") {
+		return s.Tokens[2:].Name()
+	}
+	return ""
+}
+
+// changesRole reports whether the statement changes a role, which the whole
+// server shares. REASSIGN OWNED also hands over the role's databases.
+func changesRole(s sqltext.Statement) bool {
+	return s.Starts("alter|drop role|user|group") && !s.Starts("alter|drop user mapping for|if") ||
+		s.Starts("grant|revoke") && !s.Has("on") ||
+		s.Starts("comment on role", "reassign owned")
+}
