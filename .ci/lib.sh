@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. Sourcing it moves to the project's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Not under $HOME: root runs Postgres as nobody, who cannot get in there.
+tools=${SHAPEDROP_CI_TOOLS:-/var/tmp/shapedrop-ci-$EUID}
+export PATH=$tools/bin:$PATH:/usr/sbin
+
+# A missing Postgres must fail, not start a download.
+export SHAPEDROP_PG_MIRROR=off
+
+die() {
+	echo "$0: $*" >&2
+	exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+mkdir -p "$tools/bin"
+[[ -O $tools ]] || die "$tools belongs to another user: set SHAPEDROP_CI_TOOLS"
+
+# apt_install PACKAGE... installs those that are missing.
+apt_install() {
+	local package missing=() sudo=()
+	for package; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	((EUID == 0)) || sudo=(sudo)
+	"${sudo[@]}" apt-get update -qq
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# conda_install NAME VERSION installs a conda-forge package in $tools/NAME-VERSION.
+conda_install() {
+	local prefix=$tools/$1-$2
+	[[ ! -e $prefix/.complete ]] || return 0
+	have micromamba || die "micromamba is needed to install $1 $2: put it on PATH"
+	rm -rf "$prefix"
+	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$1=$2"
+	touch "$prefix/.complete"
+}
+
+# conda_program NAME VERSION also puts the program NAME on PATH.
+conda_program() {
+	conda_install "$1" "$2"
+	ln -sf "$tools/$1-$2/bin/$1" "$tools/bin/$1"
+}
+
+# npm_program NAME VERSION puts an npm package's programs on PATH.
+npm_program() {
+	npm install --global --prefix "$tools" --no-audit --no-fund --loglevel=error "$1@$2"
+}
+
+# need_postgres installs the distribution's server, unless it has one.
+need_postgres() {
+	compgen -G '/usr/lib/postgresql/1[4-8]/bin/initdb' >/dev/null || apt_install postgresql
+}
