@@ -1,0 +1,16 @@
+# From the project's root: docker build -f .docker/Dockerfile -t shapedrop .
+FROM golang:1.26-alpine AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION=devel
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /shapedrop .
+
+# Alpine has the CA certificates that https targets need, and the shell that
+# CI systems expect of a job's image.
+FROM alpine:3.22
+COPY --from=build /shapedrop /usr/local/bin/shapedrop
+USER 65534:65534
+WORKDIR /project
+ENTRYPOINT ["shapedrop"]
