@@ -1,0 +1,112 @@
+package demo
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/shapedrop/shapedrop/notify"
+)
+
+const (
+	table, publication = "products", "cache"
+
+	maxPurgeBody = 1 << 20
+)
+
+// cache is a small service: it serves a replica at /products, and takes
+// shapedrop's webhook at /purge.
+type cache struct {
+	url, secret string
+
+	database string
+	server   *http.Server
+	verifier *standardwebhooks.Webhook
+
+	mu      sync.Mutex
+	replica *replica
+	purged  []notify.Marker
+}
+
+func startCache(ctx context.Context, database string) (_ *cache, err error) {
+	c := &cache{database: database, secret: "whsec_" + base64.StdEncoding.EncodeToString([]byte(rand.Text()))}
+	if c.verifier, err = standardwebhooks.NewWebhook(c.secret); err != nil {
+		return nil, err
+	}
+	if c.replica, err = follow(ctx, database, table, publication); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		c.replica.stop()
+		return nil, err
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /products", c.serve)
+	routes.HandleFunc("POST /purge", c.purge)
+	c.url, c.server = "http://"+listener.Addr().String(), &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
+	go func() { _ = c.server.Serve(listener) }()
+	return c, nil
+}
+
+func (c *cache) close() {
+	_ = c.server.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replica.stop()
+}
+
+func (c *cache) serve(w http.ResponseWriter, _ *http.Request) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	held, err := c.replica.read()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(held)
+}
+
+// purge answers 204 only once the old copy is gone: that answer is shapedrop's
+// evidence.
+func (c *cache) purge(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPurgeBody))
+	if err != nil || c.verifier.Verify(body, r.Header) != nil {
+		http.Error(w, "bad signature", http.StatusUnauthorized)
+		return
+	}
+	var request struct{ Markers []notify.Marker }
+	if err := json.Unmarshal(body, &request); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	ours := slices.DeleteFunc(request.Markers, func(m notify.Marker) bool { return m.Table != table })
+	if len(ours) > 0 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		fresh, err := follow(r.Context(), c.database, table, publication)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		c.replica.stop()
+		c.replica, c.purged = fresh, append(c.purged, ours...)
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// markers returns those that the cache has purged for.
+func (c *cache) markers() []notify.Marker {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.purged)
+}

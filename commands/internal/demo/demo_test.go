@@ -1,0 +1,64 @@
+package demo
+
+import (
+	"bytes"
+	"maps"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
+)
+
+func TestMain(m *testing.M) { testutil.Main(m) }
+
+func TestReplicaFollowsEveryRowChange(t *testing.T) {
+	db := testutil.NewDB(t)
+	db.Exec(setUp)
+	r, err := follow(t.Context(), db.URL, table, publication)
+	require.NoError(t, err)
+	defer r.stop()
+
+	for _, step := range []struct {
+		sql  string
+		want rows
+	}{
+		{"INSERT INTO products VALUES ('mug', 4)", rows{"kettle": "30", "teapot": "18", "mug": "4"}},
+		{"UPDATE products SET sku = 'cup', price = 5 WHERE sku = 'mug'", rows{"kettle": "30", "teapot": "18", "cup": "5"}},
+		{"DELETE FROM products WHERE price > 10", rows{"cup": "5"}},
+		{"TRUNCATE products", rows{}},
+	} {
+		db.Exec(step.sql)
+		testutil.Eventually(t, step.sql, func() bool {
+			held, err := r.read()
+			require.NoError(t, err)
+			return maps.Equal(held, step.want)
+		})
+	}
+}
+
+func TestCacheRefusesUnsignedPurge(t *testing.T) {
+	db := testutil.NewDB(t)
+	db.Exec(setUp)
+	c, err := startCache(t.Context(), db.URL)
+	require.NoError(t, err)
+	defer c.close()
+
+	response, err := http.Post(c.url+"/purge", "application/json", strings.NewReader(`{"markers":[{"table":"products"}]}`))
+	require.NoError(t, err)
+	defer response.Body.Close()
+	require.Equal(t, http.StatusUnauthorized, response.StatusCode)
+	require.Empty(t, c.markers())
+}
+
+func TestDemoFailsIfNothingIsPurged(t *testing.T) {
+	idle, err := exec.LookPath("true")
+	require.NoError(t, err)
+	var out bytes.Buffer
+	require.ErrorContains(t, Run(t.Context(), &out, idle, nil), "no marker reached the cache")
+	require.Contains(t, out.String(), "<- stale")
+	require.NotContains(t, out.String(), "right again")
+}

@@ -1,0 +1,153 @@
+package demo
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/sql/scratch"
+)
+
+// catchUpTimeout ends a demo whose cache has stopped receiving changes.
+const catchUpTimeout = time.Minute
+
+// stage is what the demo plays on.
+type stage struct {
+	out   io.Writer
+	url   string
+	db    *pgx.Conn
+	cache *cache
+}
+
+// createShop makes a database, and returns the way in of its owner, who is no
+// superuser.
+func createShop(ctx context.Context, server *scratch.Server) (string, error) {
+	admin, err := pgx.Connect(ctx, server.URL("postgres"))
+	if err != nil {
+		return "", err
+	}
+	defer admin.Close(ctx)
+	password := rand.Text()
+	for _, statement := range []string{
+		"CREATE ROLE app LOGIN REPLICATION PASSWORD '" + password + "'",
+		"CREATE DATABASE shop OWNER app",
+	} {
+		if _, err := admin.Exec(ctx, statement); err != nil {
+			return "", err
+		}
+	}
+	address, err := url.Parse(server.URL("shop"))
+	if err != nil {
+		return "", err
+	}
+	address.User = url.UserPassword("app", password)
+	return address.String(), nil
+}
+
+func (s *stage) say(format string, args ...any) { fmt.Fprintf(s.out, format+"\n", args...) }
+
+// quote shows text, indented, after an empty line.
+func (s *stage) quote(text string) {
+	s.say("\n    %s", strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n    "))
+}
+
+// run shows SQL and runs it.
+func (s *stage) run(ctx context.Context, sql string) error {
+	s.quote(sql)
+	_, err := s.db.Exec(ctx, sql)
+	return err
+}
+
+// migrate runs program's "up" on one file. The user's own settings stay out of
+// it, or the demo's marker could reach their real database or targets.
+func (s *stage) migrate(ctx context.Context, program, name, text string) (err error) {
+	dir, err := os.MkdirTemp("", "shapedrop-demo-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+		return err
+	}
+	s.quote("$ cat " + name + "\n" + text)
+
+	up := exec.CommandContext(ctx, program, "up", "--webhook", s.cache.url+"/purge")
+	up.Dir = dir
+	up.Env = []string{"DATABASE_URL=" + s.url, "SHAPEDROP_WEBHOOK_SECRET=" + s.cache.secret}
+	output, err := up.CombinedOutput()
+	s.quote("$ shapedrop " + strings.Join(up.Args[1:], " ") + "\n" + string(output))
+	if err != nil {
+		// Not wrapped: that run's exit code is not the demo's.
+		return errors.New("shapedrop up failed: " + err.Error())
+	}
+	return nil
+}
+
+// compare shows the table beside what the cache serves, and returns how many
+// rows the cache has that the table does not. It first waits for the cache to
+// hold all of the table's rows, so that none of this is lag.
+func (s *stage) compare(ctx context.Context) (stale int, err error) {
+	var stored, served rows
+	if err := s.db.QueryRow(ctx, "SELECT json_object_agg(sku, price::text) FROM "+table).Scan(&stored); err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	for behind := true; behind; time.Sleep(5 * time.Millisecond) {
+		if served, err = s.fetch(ctx); err != nil {
+			return 0, fmt.Errorf("wait for the cache to catch up: %w", err)
+		}
+		behind = false
+		for sku, price := range stored {
+			behind = behind || served[sku] != price
+		}
+	}
+
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(columns, "sku\tin Postgres\tfrom the cache")
+	for _, sku := range slices.Sorted(maps.Keys(served)) {
+		if price, ok := stored[sku]; ok {
+			fmt.Fprintf(columns, "%s\t%s\t%s\n", sku, price, served[sku])
+		} else {
+			fmt.Fprintf(columns, "%s\t(gone)\t%s  <- stale\n", sku, served[sku])
+			stale++
+		}
+	}
+	err = columns.Flush()
+	s.quote(text.String())
+	return stale, err
+}
+
+func (s *stage) fetch(ctx context.Context) (served rows, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.cache.url+"/products", nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		reason, _ := io.ReadAll(response.Body)
+		return nil, errors.New(strings.TrimSpace(string(reason)))
+	}
+	err = json.NewDecoder(response.Body).Decode(&served)
+	return served, err
+}
