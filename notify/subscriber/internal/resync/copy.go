@@ -1,0 +1,103 @@
+package resync
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// progressEvery is the number of rows between two reports.
+const progressEvery = 4096
+
+// copy streams the snapshot into temporary tables on the subscriber.
+func (j *job) copy(ctx context.Context) error {
+	j.report("copying", 0)
+	if err := j.work.run(ctx, setTimeout("lock_timeout", j.Timeout)); err != nil {
+		return err
+	}
+	for _, t := range j.plan.tables {
+		if err := j.copyTable(ctx, t); err != nil {
+			return err
+		}
+		j.counts.Rows += t.rows
+	}
+	// From here on we hold back neither vacuum nor DDL on the publisher.
+	return j.snapshot.run(ctx, "COMMIT")
+}
+
+func (j *job) copyTable(ctx context.Context, t *table) error {
+	// The stage has the subscriber's types, so values are converted as the worker
+	// converts them, and an unchanged row ends up with the very same bytes.
+	err := j.work.run(ctx, fmt.Sprintf("CREATE TABLE %s AS SELECT %s FROM %s WITH NO DATA",
+		t.stage, list(t.published(), func(c column) string { return ident(c.Name) + " AS " + c.Staged }), t.target))
+	if err != nil {
+		return err
+	}
+	query := "SELECT " + list(t.Columns, func(name string) string { return ident(name) }) + " FROM " + t.source
+	if t.Filter != "" {
+		query += " WHERE " + t.Filter
+	}
+	format := " (FORMAT text)"
+	if t.binary() {
+		format = " (FORMAT binary)"
+	}
+
+	reader, writer := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		buffer := &meter{Writer: bufio.NewWriterSize(writer, 64_000), job: j}
+		_, err := j.snapshot.PgConn().CopyTo(ctx, buffer, "COPY ("+query+") TO STDOUT"+format)
+		if err == nil {
+			err = buffer.Flush()
+		}
+		// The error goes first, so that it is there when it is the cause.
+		sent <- err
+		writer.CloseWithError(err)
+	}()
+	tag, err := j.work.PgConn().CopyFrom(ctx, reader, "COPY "+t.stage+" FROM STDIN"+format)
+	select {
+	case sendErr := <-sent:
+		if sendErr != nil {
+			return fmt.Errorf("copy %s: %w", t, j.snapshot.blame(sendErr))
+		}
+	default:
+		_ = reader.Close()
+		<-sent
+	}
+	if err != nil {
+		return fmt.Errorf("copy %s: %w", t, j.work.blame(err))
+	}
+	t.rows = tag.RowsAffected()
+	return nil
+}
+
+// binary reports whether the faster format is sure to give the same values as
+// text: both sides have the same types, and those mean the same on any server.
+func (t *table) binary() bool {
+	portable := []uint32{
+		pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID,
+		pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.ByteaOID, pgtype.UUIDOID,
+		pgtype.DateOID, pgtype.TimeOID, pgtype.TimestampOID, pgtype.TimestamptzOID, pgtype.JSONOID, pgtype.JSONBOID,
+	}
+	return slices.EqualFunc(t.published(), t.sourceTypes, func(c column, source uint32) bool {
+		return c.Type == source && slices.Contains(portable, source)
+	})
+}
+
+// meter reports progress. Postgres sends a row a message, and so a Write.
+type meter struct {
+	*bufio.Writer
+	job  *job
+	rows int64
+}
+
+func (m *meter) Write(row []byte) (int, error) {
+	if m.rows++; m.rows%progressEvery == 0 {
+		m.job.report("copying", m.job.counts.Rows+m.rows)
+	}
+	return m.Writer.Write(row)
+}
