@@ -171,3 +171,9 @@ func (c *Cluster) drop(admin *DB, name string) {
 	admin.Pool.Close()
 	_ = c.admin(ctx, "DROP DATABASE "+name+" WITH (FORCE)")
 }
+
+// Version returns the server's major version.
+func (c *Cluster) Version(t testing.TB) int {
+	t.Helper()
+	return Open(t, c.URL("postgres")).Version()
+}

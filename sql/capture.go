@@ -1,0 +1,87 @@
+package sql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// CaptureOptions says on whose behalf a capture runs.
+type CaptureOptions struct {
+	// Source and Migration go into the markers. Migration 0 is none.
+	Source    string
+	Migration int64
+	// Maintenance vouches that the one statement since the last capture was a
+	// VACUUM or a CLUSTER, which on an empty table nothing else can show.
+	Maintenance bool
+}
+
+const (
+	// A table that another capture holds is nearly always about to be marked by
+	// it. After this long we mark it ourselves, in case that one rolls back.
+	capturePatience = 2 * time.Second
+	captureRetry    = 10 * time.Millisecond
+)
+
+// Capture compares every table with the baseline and returns the seq of each
+// marker that it wrote. When it returns nil, every change committed before the
+// call is marked. In a transaction, the markers commit with it.
+func Capture(ctx context.Context, db DB, options CaptureOptions) ([]int64, error) {
+	var written []int64
+	for start := time.Now(); ; {
+		insist := time.Since(start) > capturePatience
+		seqs, skipped, err := captureOnce(ctx, db, options, insist)
+		written = append(written, seqs...)
+		var pgErr *pgconn.PgError
+		busy := errors.As(err, &pgErr) && pgErr.Code == "55P03" && !insist
+		if err != nil && !busy {
+			return written, fmt.Errorf("capture: %w", err)
+		}
+		if err == nil && (skipped == 0 || insist) {
+			return written, nil
+		}
+		select {
+		case <-ctx.Done():
+			return written, fmt.Errorf("capture: %w", ctx.Err())
+		case <-time.After(captureRetry):
+		}
+	}
+}
+
+func captureOnce(ctx context.Context, db DB, options CaptureOptions, insist bool) (seqs []int64, skipped int, err error) {
+	// Above READ COMMITTED everything counts as skipped, although it was marked.
+	const query = `
+		SELECT ARRAY(SELECT seq FROM pg_catalog.unnest(markers)),
+		       CASE WHEN pg_catalog.current_setting('transaction_isolation') LIKE 'read %' THEN skipped ELSE 0 END
+		FROM shapedrop.capture_all($1::text, nullif($2::bigint, 0), $3::boolean, $4::boolean)`
+	scan := func(db DB) error {
+		return db.QueryRow(ctx, query, options.Source, options.Migration, insist, options.Maintenance).Scan(&seqs, &skipped)
+	}
+	if !inTransaction(db) {
+		// The database's default isolation level may be higher.
+		if starter, ok := db.(transactionStarter); ok {
+			err = pgx.BeginTxFunc(ctx, starter, pgx.TxOptions{BeginQuery: beginCapture}, func(tx pgx.Tx) error { return scan(tx) })
+			if err != nil {
+				return nil, 0, err
+			}
+			return seqs, skipped, nil
+		}
+	}
+	err = scan(db)
+	return seqs, skipped, err
+}
+
+const beginCapture = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = 0"
+
+type transactionStarter interface {
+	BeginTx(ctx context.Context, options pgx.TxOptions) (pgx.Tx, error)
+}
+
+func inTransaction(db DB) bool {
+	conn, ok := db.(*pgx.Conn)
+	return ok && conn.PgConn().TxStatus() != 'I'
+}

@@ -1,0 +1,157 @@
+-- Reading the catalog. Nothing here locks a user's table, which rules out
+-- pg_get_expr, pg_publication_tables and pg_relation_size.
+--
+-- Functions are PL/pgSQL throughout because it keeps its plans, and they run
+-- while a migration holds its locks.
+
+-- How the values of the given types read: each enum's labels and each
+-- composite's fields, through any depth of arrays, domains and ranges.
+CREATE FUNCTION shapedrop.describe_types(roots oid[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        WITH RECURSIVE reached (oid) AS (
+            SELECT unnest(roots)
+            UNION
+            SELECT part.oid
+            FROM reached
+            JOIN pg_type t USING (oid),
+            LATERAL (
+                SELECT t.typelem
+                UNION ALL SELECT t.typbasetype
+                UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
+                UNION ALL SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid
+                UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+            ) part (oid)
+            WHERE part.oid >= 16384  -- lower OIDs are built in, and never change
+        )
+        SELECT coalesce(jsonb_object_agg(t.oid, jsonb_strip_nulls(jsonb_build_object(
+            'name', format_type(t.oid, NULL),
+            'labels', (SELECT jsonb_object_agg(e.oid, e.enumlabel) FROM pg_enum e WHERE e.enumtypid = t.oid),
+            -- A field dropped and added again leaves its place empty.
+            'fields', CASE WHEN t.typtype = 'c' THEN (
+                SELECT coalesce(string_agg(
+                    CASE WHEN a.attisdropped THEN '(dropped)'
+                         ELSE format('%I %s', a.attname, format_type(a.atttypid, a.atttypmod)) END,
+                    ', ' ORDER BY a.attnum), '')
+                FROM pg_attribute a WHERE a.attrelid = t.typrelid AND a.attnum > 0) END))), '{}')
+        FROM reached JOIN pg_type t USING (oid)
+        WHERE t.typtype IN ('e', 'c'));
+END $$;
+
+-- The ways in which each publication carries a table. Postgres never updates a
+-- membership row: a new row filter or column list, like leaving and coming
+-- back, gives it a new OID.
+CREATE FUNCTION shapedrop.describe_routes(rel oid, is_partition boolean) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ancestors oid[] := '{}';
+    by_schema jsonb := '{}';
+BEGIN
+    IF is_partition THEN
+        ancestors := ARRAY(SELECT a.relid::oid FROM pg_partition_ancestors(rel) a WHERE a.relid <> rel);
+    END IF;
+    IF current_setting('server_version_num')::int >= 150000 THEN
+        SELECT coalesce(jsonb_object_agg(pnpubid, memberships), '{}') INTO by_schema
+        FROM (SELECT pn.pnpubid, jsonb_agg(DISTINCT pn.oid) AS memberships
+              FROM pg_class c JOIN pg_publication_namespace pn ON pn.pnnspid = c.relnamespace
+              WHERE c.oid = ANY (ancestors || rel)
+              GROUP BY pn.pnpubid) published;
+    END IF;
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(p.pubname, jsonb_build_object(
+            -- The row is written again when the publication's options change.
+            'stamp', p.xmin::text,
+            'listed', r.listed,
+            'ancestors', r.ancestors,
+            'schemas', by_schema->(p.oid::text),
+            'via_root', p.pubviaroot AND is_partition)), '{}')
+        FROM pg_publication p,
+        LATERAL (
+            SELECT min(pr.oid) FILTER (WHERE pr.prrelid = rel) AS listed,
+                   array_agg(pr.oid ORDER BY pr.oid) FILTER (WHERE pr.prrelid <> rel) AS ancestors
+            FROM pg_publication_rel pr
+            WHERE pr.prrelid = ANY (ancestors || rel) AND pr.prpubid = p.oid) r
+        WHERE p.puballtables OR by_schema ? p.oid::text OR r.listed IS NOT NULL OR r.ancestors IS NOT NULL);
+END $$;
+
+-- The publications named in a table's routes, Electric's aside.
+CREATE FUNCTION shapedrop.publication_names(routes jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT name FROM jsonb_object_keys(routes) name
+        WHERE NOT shapedrop.is_exempt(name) ORDER BY name COLLATE "C"));
+END $$;
+
+-- Describes those of the given relations that are users' tables, in the form
+-- that the baseline keeps.
+CREATE FUNCTION shapedrop.describe(relids oid[])
+RETURNS TABLE (relid oid, description jsonb, internals jsonb)
+LANGUAGE plpgsql STABLE ROWS 10
+SET search_path = pg_catalog, pg_temp
+SET quote_all_identifiers = off  -- it would change what format_type returns
+SET enable_seqscan = off         -- a plan made for a small catalog is kept as it grows
+SET plan_cache_mode = force_generic_plan
+SET jit = off AS $$
+DECLARE
+    published boolean := EXISTS (SELECT FROM pg_publication WHERE pubname <> 'shapedrop');
+    t record;
+    routes jsonb;
+BEGIN
+    FOR t IN
+        SELECT c.oid, c.relname, c.relowner, c.relkind, c.relpersistence, c.relreplident, c.relispartition,
+               c.relfilenode, c.reltoastrelid, c.reltablespace, c.relam, c.relnatts,
+               (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) AS nspname,
+               a.*, i.*, h.*
+        FROM pg_class c,
+        LATERAL (
+            SELECT jsonb_agg(jsonb_build_object(
+                       'num', attnum, 'name', attname, 'type', format_type(atttypid, atttypmod),
+                       'not_null', attnotnull, 'generated', attgenerated <> '') ORDER BY attnum) AS columns,
+                   -- Whatever rewrites a column's values also writes its row here.
+                   jsonb_object_agg(attnum, concat(xmin, '/', cmin, CASE WHEN atthasmissing THEN '/missing' END)) AS stamps,
+                   array_agg(atttypid) FILTER (WHERE atttypid >= 16384) AS types
+            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a,
+        LATERAL (
+            SELECT jsonb_agg(k.name ORDER BY k.n) FILTER (WHERE indisprimary) AS primary_key,
+                   jsonb_agg(k.name ORDER BY k.n) FILTER (WHERE indisreplident) AS identity_index
+            FROM pg_index,
+            LATERAL (SELECT n, (SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[n]) AS name
+                     FROM generate_series(0, indnkeyatts - 1) n) k
+            WHERE indrelid = c.oid AND (indisprimary OR indisreplident)) i,
+        LATERAL (
+            SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) AS parents,
+                   jsonb_object_agg(inhparent, xmin::text) AS links
+            FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) h
+        WHERE c.oid = ANY (relids) AND c.oid >= 16384 AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+    LOOP
+        CONTINUE WHEN t.nspname IN ('shapedrop', 'information_schema');
+        routes := CASE WHEN published THEN shapedrop.describe_routes(t.oid, t.relispartition) ELSE '{}' END;
+        relid := t.oid;
+        description := jsonb_build_object(
+            'schema', t.nspname,
+            'table', t.relname,
+            'owner', pg_get_userbyid(t.relowner),
+            'partitioned', t.relkind = 'p',
+            'unlogged', t.relkind = 'r' AND t.relpersistence = 'u',
+            'columns', coalesce(t.columns, '[]'),
+            'primary_key', coalesce(t.primary_key, '[]'),
+            'replica_identity', CASE t.relreplident
+                WHEN 'd' THEN 'default' WHEN 'n' THEN 'nothing' WHEN 'f' THEN 'full' ELSE 'index' END,
+            'identity_index', coalesce(t.identity_index, '[]'),
+            'parents', coalesce(t.parents, '[]'),
+            'publications', CASE WHEN routes = '{}' THEN '[]' ELSE shapedrop.publication_names(routes) END,
+            'types', CASE WHEN t.types IS NULL THEN '{}' ELSE shapedrop.describe_types(t.types) END);
+        internals := jsonb_build_object(
+            'filenode', t.relfilenode,
+            'toast', t.reltoastrelid,
+            'tablespace', t.reltablespace,
+            'access_method', t.relam,
+            'last_column', t.relnatts,
+            'stamps', coalesce(t.stamps, '{}'),
+            'links', coalesce(t.links, '{}'),
+            'routes', routes);
+        RETURN NEXT;
+    END LOOP;
+END $$;

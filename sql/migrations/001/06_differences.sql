@@ -1,0 +1,101 @@
+-- What the difference between two descriptions of one table means.
+
+-- The kinds of marker that a surviving table's definition calls for.
+CREATE FUNCTION shapedrop.judge_definition(was shapedrop.baseline, now shapedrop.baseline) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    a jsonb := was.description;
+    b jsonb := now.description;
+    kinds text[] := '{}';
+BEGIN
+    IF a->'schema' <> b->'schema' OR a->'table' <> b->'table' THEN
+        kinds := kinds || 'renamed'::text;
+    END IF;
+    -- last_column gives away a column that came and went. Containment lets an
+    -- enum gain labels, but not lose or rename one.
+    IF a->'columns' <> b->'columns' OR was.internals->'last_column' <> now.internals->'last_column'
+        OR NOT b->'types' @> (a->'types')
+    THEN
+        kinds := kinds || 'columns'::text;
+    END IF;
+    -- FULL takes nothing from any consumer, and Electric sets it by itself.
+    IF a->'primary_key' <> b->'primary_key' OR b->>'replica_identity' <> 'full'
+        AND (a->'replica_identity' <> b->'replica_identity' OR a->'identity_index' <> b->'identity_index')
+    THEN
+        kinds := kinds || 'key'::text;
+    END IF;
+    IF was.internals->'routes' <> now.internals->'routes' THEN
+        IF EXISTS (
+            SELECT FROM jsonb_each(was.internals->'routes') r
+            WHERE r.value IS DISTINCT FROM now.internals->'routes'->r.key AND NOT shapedrop.is_exempt(r.key))
+        THEN
+            kinds := kinds || 'publication'::text;
+        END IF;
+    END IF;
+    RETURN kinds;
+END $$;
+
+-- Something that happened to a child, as its direct parent should hear of it.
+CREATE TYPE shapedrop.child_event AS (parent oid, relid oid, schema_name text, table_name text, event text);
+
+-- What a child's parents should hear: that it left, that it joined with rows,
+-- or storage_event. was is all NULL for a new table, and now for a dropped one.
+CREATE FUNCTION shapedrop.child_events(was shapedrop.baseline, now shapedrop.baseline, storage_event text)
+RETURNS shapedrop.child_event[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    known jsonb := coalesce(was.description, now.description);
+BEGIN
+    RETURN ARRAY(
+        SELECT (parent, coalesce(was.relid, now.relid), known->>'schema', known->>'table', event)::shapedrop.child_event
+        FROM (
+            SELECT key::oid AS parent, CASE
+                WHEN now.relid IS NULL THEN 'dropped'
+                -- A new stamp on the link means that it left and came back.
+                WHEN a.value IS NOT NULL AND a.value IS DISTINCT FROM b.value THEN 'detached'
+                WHEN a.value IS NOT NULL THEN storage_event
+                -- Attaching writes the row of every inherited column. One that is
+                -- as old as the system columns means that the table was born a
+                -- child, and all its rows were streamed as such.
+                WHEN was.relid IS NULL AND EXISTS (
+                    SELECT FROM pg_attribute inherited
+                    JOIN pg_attribute own ON own.attrelid = now.relid AND own.attname = inherited.attname
+                    JOIN pg_attribute system ON system.attrelid = now.relid AND system.attnum = -1
+                    WHERE inherited.attrelid = key::oid AND inherited.attnum > 0
+                      AND own.xmin = system.xmin AND own.cmin = system.cmin) THEN NULL
+                WHEN shapedrop.holds_rows(now.relid) IS NOT FALSE THEN 'attached'
+            END AS event
+            FROM jsonb_each(was.internals->'links') a
+            FULL JOIN jsonb_each(now.internals->'links') b USING (key)
+        ) heard
+        WHERE event IS NOT NULL);
+END $$;
+
+-- Writes one `children` marker on each surviving ancestor that the baseline
+-- knows. Call it before the baseline moves, while it has their former names.
+CREATE FUNCTION shapedrop.mark_ancestors(events shapedrop.child_event[], source text, migration bigint)
+RETURNS SETOF shapedrop.markers
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE heard AS (
+        SELECT * FROM unnest(events)
+        UNION
+        SELECT i.inhparent, h.relid, h.schema_name, h.table_name, h.event
+        FROM heard h JOIN pg_inherits i ON i.inhrelid = h.parent
+    ), ancestor AS (
+        SELECT parent, jsonb_agg(jsonb_build_object(
+            'schema', schema_name, 'table', table_name, 'relid', relid::bigint, 'event', event) ORDER BY relid) AS children
+        FROM heard GROUP BY parent
+    )
+    INSERT INTO shapedrop.markers (kind, schema_name, table_name, relid, detail, source, migration)
+    SELECT 'children', was.description->>'schema', was.description->>'table', was.relid,
+           jsonb_build_object('before', was.description, 'after', now.description, 'children', a.children),
+           mark_ancestors.source, mark_ancestors.migration
+    FROM ancestor a,
+    LATERAL (SELECT * FROM shapedrop.baseline b WHERE b.relid = a.parent ORDER BY b.entry LIMIT 1) was,
+    LATERAL shapedrop.describe(ARRAY[a.parent]) now
+    WHERE (was.created_in = pg_current_xact_id_if_assigned()) IS NOT TRUE
+    ORDER BY a.parent
+    RETURNING *;
+END $$;

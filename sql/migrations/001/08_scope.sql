@@ -1,0 +1,75 @@
+-- Which tables this transaction can have changed. Comparing only those keeps a
+-- capture's cost apart from the size of the schema. A table missed here is
+-- found by the full capture that follows the commit.
+
+CREATE FUNCTION shapedrop.locked(modes text[]) RETURNS oid[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A dropped relation stays listed until the transaction ends.
+    RETURN ARRAY(
+        SELECT relation FROM pg_lock_status()
+        WHERE locktype = 'relation' AND pid = pg_backend_pid() AND mode = ANY (modes));
+END $$;
+
+-- Whether this transaction, or a subtransaction of it, wrote a row that it can see.
+CREATE FUNCTION shapedrop.is_ours(writer xid) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ours bigint := pg_current_xact_id_if_assigned()::text;
+    -- Subtransactions are numbered after their parent.
+    later bigint := (writer::text::bigint - ours) & 4294967295;
+BEGIN
+    IF ours IS NULL OR later >= 2147483648 THEN
+        RETURN false;
+    ELSIF later = 0 THEN
+        RETURN true;
+    END IF;
+    BEGIN
+        RETURN coalesce(pg_xact_status((ours + later)::text::xid8) = 'in progress', false);
+    EXCEPTION WHEN invalid_parameter_value THEN
+        RETURN false;  -- A frozen row so old that its writer seems to lie ahead.
+    END;
+END $$;
+
+-- Returns NULL where any table may have changed.
+CREATE FUNCTION shapedrop.transaction_scope() RETURNS oid[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    scope oid[] := shapedrop.locked(
+        '{ShareUpdateExclusiveLock, ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');
+    types text[];
+BEGIN
+    -- What follows changes a table without locking it. The counters say which
+    -- catalogs were written; they may count earlier transactions too.
+    IF NOT current_setting('track_counts')::boolean
+        OR pg_stat_get_xact_tuples_updated('pg_publication'::regclass) > 0
+        OR pg_stat_get_xact_tuples_deleted('pg_publication'::regclass) > 0
+        OR pg_stat_get_xact_tuples_deleted(to_regclass('pg_publication_namespace')) > 0
+    THEN
+        RETURN NULL;
+    END IF;
+
+    -- A root that leaves a publication takes its partitions with it.
+    IF pg_stat_get_xact_tuples_deleted('pg_publication_rel'::regclass) > 0 THEN
+        scope := ARRAY(
+            WITH RECURSIVE tree (oid) AS (
+                SELECT unnest(scope) UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+            )
+            SELECT oid FROM tree);
+    END IF;
+
+    IF pg_stat_get_xact_tuples_updated('pg_namespace'::regclass) > 0 THEN
+        scope := scope || ARRAY(
+            SELECT c.oid FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
+            WHERE age(n.xmin) <= 0 AND c.relkind IN ('r', 'p'));
+    END IF;
+
+    types := ARRAY(SELECT reltype::text FROM pg_class WHERE oid = ANY (scope) AND relkind = 'c');
+    IF pg_stat_get_xact_tuples_updated('pg_enum'::regclass) + pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) > 0 THEN
+        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0);
+    END IF;
+    IF cardinality(types) > 0 THEN
+        scope := scope || ARRAY(SELECT relid FROM shapedrop.baseline WHERE description->'types' ?| types);
+    END IF;
+    RETURN scope;
+END $$;

@@ -1,0 +1,130 @@
+-- The ways into shapedrop.compare.
+
+-- Changes whenever a row of a catalog that describe reads is written or deleted.
+CREATE FUNCTION shapedrop.fingerprint() RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    hashes bigint[];
+BEGIN
+    SELECT ARRAY[
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_class), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_attribute), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_type), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_index), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_inherits), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_namespace), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_enum), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_publication), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_publication_rel), 0)]
+    INTO hashes;
+    IF current_setting('server_version_num')::int >= 150000 THEN
+        hashes := hashes || hash_array_extended(ARRAY(SELECT xmin FROM pg_publication_namespace), 0);
+    END IF;
+    RETURN hashes;
+END $$;
+
+-- Compares every table. Unlike the functions below it raises its errors, and it
+-- is the owner's alone. skipped counts what is left for a later capture.
+CREATE FUNCTION shapedrop.capture_all(
+    source text, migration bigint DEFAULT NULL, insist boolean DEFAULT false, maintenance boolean DEFAULT false,
+    OUT markers shapedrop.markers[], OUT skipped integer)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    -- A transaction that has written may write the same catalog row again, and
+    -- leave the fingerprint as it is.
+    pristine boolean := pg_current_xact_id_if_assigned() IS NULL;
+    -- Both are taken before the comparison, so that they vouch for no more than it saw.
+    oldest xid8 := pg_snapshot_xmin(pg_current_snapshot());
+    catalog bigint[] := shapedrop.fingerprint();
+    here jsonb := shapedrop.home();
+    last shapedrop.state;
+    held boolean := false;
+BEGIN
+    IF here IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the shapedrop schema is incomplete',
+            HINT = 'If a restore is under way, wait for it to end. If not, uninstall and install again.';
+    END IF;
+    IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
+        SELECT * INTO last FROM shapedrop.state FOR UPDATE SKIP LOCKED;
+        held := FOUND;
+        IF NOT held THEN
+            -- The first capture, also after a schema-only restore.
+            IF NOT EXISTS (SELECT FROM shapedrop.state) AND pg_try_advisory_xact_lock('shapedrop.state'::regclass::int, 0) THEN
+                INSERT INTO shapedrop.state (home, database) VALUES (here, 0) ON CONFLICT DO NOTHING RETURNING * INTO last;
+                held := FOUND;
+            END IF;
+        END IF;
+    END IF;
+    IF NOT held THEN
+        SELECT * INTO last FROM shapedrop.state;
+    END IF;
+
+    markers := '{}';
+    skipped := 0;
+    IF last.home <> here THEN
+        IF NOT held THEN
+            RAISE lock_not_available USING
+                MESSAGE = 'the baseline has yet to be carried over from a restore or an upgrade',
+                HINT = 'Run shapedrop reconcile.';
+        END IF;
+        PERFORM shapedrop.rebind(last);
+        last.fingerprint := NULL;
+    END IF;
+
+    IF catalog IS DISTINCT FROM last.fingerprint THEN
+        SELECT * INTO markers, skipped FROM shapedrop.compare(
+            ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') UNION SELECT relid FROM shapedrop.baseline),
+            source, migration, held, insist, maintenance);
+    END IF;
+
+    IF held THEN
+        UPDATE shapedrop.state SET
+            home = here,
+            cluster = shapedrop.cluster(),
+            database = (SELECT oid FROM pg_database WHERE datname = current_database()),
+            fingerprint = CASE WHEN skipped = 0 AND pristine THEN catalog END,
+            horizon = CASE WHEN skipped = 0 THEN oldest ELSE horizon END;
+    END IF;
+END $$;
+
+-- The migration that the wrapper says this transaction belongs to.
+CREATE FUNCTION shapedrop.current_migration() RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN substring(current_setting('shapedrop.migration', true) FROM '^[0-9]{1,18}$');
+END $$;
+
+-- Marks what this transaction changed: in scope, or wherever it can have.
+-- Anyone may call it, since it records only what is true. It never fails its
+-- caller, because whatever it leaves is still there for the next capture.
+CREATE FUNCTION shapedrop.capture_transaction(source text, scope oid[] DEFAULT NULL)
+RETURNS SETOF shapedrop.markers
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+DECLARE
+    markers shapedrop.markers[];
+BEGIN
+    IF (SELECT home FROM shapedrop.state) = shapedrop.home() THEN
+        scope := coalesce(scope, shapedrop.transaction_scope());
+    ELSE
+        scope := NULL;
+    END IF;
+    IF scope IS NULL THEN
+        markers := (shapedrop.capture_all(source, shapedrop.current_migration())).markers;
+    ELSIF cardinality(scope) > 0 THEN
+        markers := (shapedrop.compare(scope, source, shapedrop.current_migration(), true, false, false)).markers;
+    END IF;
+    RETURN QUERY SELECT * FROM unnest(markers);
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'shapedrop could not capture this transaction: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
+END $$;
+
+-- Marks all that differs from the baseline, and returns how many markers it wrote.
+CREATE FUNCTION shapedrop.capture() RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN cardinality((shapedrop.capture_all('capture', shapedrop.current_migration())).markers);
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'shapedrop could not capture: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
+    RETURN 0;
+END $$;
