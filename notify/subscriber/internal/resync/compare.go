@@ -16,8 +16,9 @@ type difference struct {
 
 // compare fills each table's diff, in one pass over both sides.
 func (j *job) compare(ctx context.Context) ([]difference, error) {
-	// Compiling these statements costs more than it saves.
-	if err := j.work.run(ctx, "SET LOCAL jit = off", "SET LOCAL work_mem = '64MB'"); err != nil {
+	// Compiling the join costs more than it saves, and so does a hash table that
+	// outgrows the processor's cache.
+	if err := j.work.run(ctx, "SET LOCAL jit = off", "SET LOCAL work_mem = '8MB'"); err != nil {
 		return nil, err
 	}
 	var differences []difference

@@ -121,11 +121,11 @@ func TestKindsOfTable(t *testing.T) {
 					ALTER TABLE t ADD w int;
 					INSERT INTO t SELECT id, 1.0, 0.1::float8 + 0.2, '2020-03-04', '-1 day -2 hours', '(1,2)', '{ok,NULL}',
 					                     (SELECT string_agg(md5(i::text), E'\t\n\\é') FROM generate_series(1, 999) i), 7
-					FROM unnest('{a,b,c,d}'::text[]) id;
-					DO $$ BEGIN EXECUTE format('ALTER DATABASE %1$I SET DateStyle = ''SQL, DMY''; ALTER DATABASE %1$I SET extra_float_digits = -3;
-					                            ALTER DATABASE %1$I SET IntervalStyle = sql_standard', current_database()); END $$`,
+					FROM unnest('{a,b,c,d}'::text[]) id`,
 				subscriber: `ALTER TABLE t ADD w bigint`,
 			},
+			rewrite: `DO $$ BEGIN EXECUTE format('ALTER DATABASE %1$I SET DateStyle = ''SQL, DMY''; ALTER DATABASE %1$I SET extra_float_digits = -3;
+					                            ALTER DATABASE %1$I SET IntervalStyle = sql_standard', current_database()); END $$`,
 			drift:   `UPDATE t SET id = 'A' WHERE id = 'a'; UPDATE t SET n = 1.00 WHERE id = 'b'; DELETE FROM t WHERE id = 'c'`,
 			changes: "+1 ~2 -0", equal: `(SELECT id, n, float8send(f), date_send(d), interval_send(i), p, m, big, w FROM t)`,
 		},
