@@ -15,6 +15,8 @@ import (
 // the publication check.
 func (e *Electric) Reconcile() {
 	e.t.Helper()
+	e.work.Lock()
+	defer e.work.Unlock()
 	require.NoError(e.t, errors.Join(e.reconcile(e.life), e.checkPublication(e.life)))
 }
 
@@ -30,25 +32,28 @@ func (e *Electric) check(ctx context.Context) {
 	period := time.NewTicker(e.options.Period)
 	defer period.Stop()
 	for {
+		var due bool
 		select {
 		case <-ctx.Done():
 			return
 		case <-period.C:
-			var asleep bool
-			if e.locked(func() { asleep = e.disconnect == nil }); asleep {
+			// Both skip their turn while it sleeps.
+			if e.locked(func() { due = e.disconnect != nil }); !due {
 				continue
 			}
-			_ = e.reconcile(ctx)
 		case <-e.recheck:
 		}
+		e.work.Lock()
+		if due {
+			_ = e.reconcile(ctx)
+		}
 		_ = e.checkPublication(ctx)
+		e.work.Unlock()
 	}
 }
 
 // reconcile compares the cached tables, and only those, with the catalog.
 func (e *Electric) reconcile(ctx context.Context) error {
-	e.work.Lock()
-	defer e.work.Unlock()
 	var cached []*table
 	e.locked(func() {
 		if !e.deaf {
@@ -71,8 +76,6 @@ func (e *Electric) reconcile(ctx context.Context) error {
 // checkPublication removes the shapes of tables that are gone or renamed, and
 // makes the publication hold the others' tables and no more.
 func (e *Electric) checkPublication(ctx context.Context) error {
-	e.work.Lock()
-	defer e.work.Unlock()
 	wanted := map[uint32]*table{}
 	for _, s := range e.matching(func(*shape) bool { return true }) {
 		wanted[s.table.oid] = s.table

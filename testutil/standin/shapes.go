@@ -93,7 +93,10 @@ func (e *Electric) obtain(ctx context.Context, d definition) (*shape, error) {
 		return s, nil
 	}
 	s := &shape{definition: d, id: d.identity(), grew: make(chan struct{}), gone: make(chan struct{})}
-	first := e.matching(func(other *shape) bool { return other.table.oid == d.table.oid }) == nil
+	if e.matching(func(other *shape) bool { return other.table.oid == d.table.oid }) == nil {
+		// The set of tables is changing. A failure here is not this request's.
+		_ = e.checkPublication(ctx)
+	}
 	err := e.publish(ctx, d.table)
 	if err == nil {
 		err = e.read(ctx, s)
@@ -104,9 +107,6 @@ func (e *Electric) obtain(ctx context.Context, d definition) (*shape, error) {
 	if errors.Is(err, errSchemaChanged) {
 		// The table's other shapes live on, and the reconciler is now blind to them.
 		e.evict(d.table.oid)
-	}
-	if first {
-		e.requestCheck()
 	}
 	if err != nil {
 		return nil, err
