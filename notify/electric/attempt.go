@@ -1,0 +1,222 @@
+package electric
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// watched is the shapes on one table whose death is awaited.
+type watched struct {
+	Canary *probe   `json:"canary,omitempty"`
+	Named  []*probe `json:"named,omitempty"`
+}
+
+func (w watched) probes() []*probe {
+	if w.Canary == nil {
+		return w.Named
+	}
+	return append([]*probe{w.Canary}, w.Named...)
+}
+
+// attempt is the progress of one table's purge. It is stored, so that a later
+// process can finish it.
+type attempt struct {
+	// Markers had all committed before anything below was seen or done.
+	Markers []string  `json:"markers"`
+	Started time.Time `json:"started"`
+	// UnusedIn is the OID of the publication that the table was absent from.
+	UnusedIn uint32 `json:"unused_in,omitempty"`
+
+	// Armed says that the probes are chosen. From then on, a canary is one that
+	// was alive after the markers, most recently at SeenAlive.
+	Armed bool `json:"armed,omitempty"`
+	watched
+	SeenAlive time.Time `json:"seen_alive,omitzero"`
+
+	// Sent is when the decoy went, from the process called Sender. Barrier is a
+	// WAL position at or after its commit.
+	Sent    time.Time `json:"sent,omitzero"`
+	Sender  string    `json:"sender,omitempty"`
+	Barrier uint64    `json:"barrier,omitempty"`
+	// Busy counts the decoys that failed, most often for want of the table's lock.
+	Busy int `json:"busy,omitempty"`
+	// Survived says that a shape was seen alive after the slot had passed a
+	// decoy. From then on the slot is no evidence.
+	Survived bool `json:"survived,omitempty"`
+
+	Evidence string `json:"evidence,omitempty"`
+	Note     string `json:"note,omitempty"`
+}
+
+// job is one table's markers in a batch. A dropped table and its namesake are
+// two jobs, since Electric's own checks remove the shapes of one OID.
+type job struct {
+	attempt
+	table   name
+	relID   uint32
+	markers []notify.Marker
+	lastSeq int64
+
+	// The rest lasts for one call to Purge.
+	stored  string
+	place   place
+	refused *refusal
+	// exists and membership are about relID, whatever its name is now.
+	exists     bool
+	membership uint32
+	// asked says that Electric was asked about what no poll could tell, and
+	// stillServed is one of its answers.
+	asked, stillServed bool
+	failure            error
+	result             notify.Result
+}
+
+func (j *job) key() string { return fmt.Sprintf("purge %d %s", j.relID, j.table) }
+
+func preparedKey(table name) string { return "canary " + table.String() }
+
+func (j *job) open() bool { return j.Evidence == "" }
+
+func (j *job) sent() bool { return !j.Sent.IsZero() }
+
+// load groups markers into jobs, and resumes the attempts that cover them.
+func (t *Target) load(ctx context.Context, markers []notify.Marker) (jobs, byMarker []*job, err error) {
+	byKey := map[string]*job{}
+	var keys []string
+	for _, m := range markers {
+		j := &job{table: name{m.Schema, m.Table}, relID: m.RelID}
+		if known := byKey[j.key()]; known != nil {
+			j = known
+		} else {
+			byKey[j.key()] = j
+			jobs, keys = append(jobs, j), append(keys, j.key(), preparedKey(j.table))
+		}
+		j.markers, j.lastSeq = append(j.markers, m), max(j.lastSeq, m.Seq)
+		byMarker = append(byMarker, j)
+	}
+	notes, err := t.getNotes(ctx, keys)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, j := range jobs {
+		j.resume(notes[j.key()], notes[preparedKey(j.table)])
+	}
+	return jobs, byMarker, nil
+}
+
+// resume takes up a stored attempt if it covers every marker, or starts afresh.
+// A note that cannot be read is as good as none.
+func (j *job) resume(stored, prepared []byte) {
+	var earlier attempt
+	if json.Unmarshal(stored, &earlier) != nil || !earlier.sound() {
+		earlier = attempt{}
+	}
+	covered := map[string]bool{}
+	for _, id := range earlier.Markers {
+		covered[id] = true
+	}
+	if !slices.ContainsFunc(j.markers, func(m notify.Marker) bool { return !covered[m.ID] }) {
+		j.attempt = earlier
+		j.stored = j.encode()
+		return
+	}
+	j.attempt = attempt{Started: time.Now()}
+	for _, m := range j.markers {
+		j.Markers = append(j.Markers, m.ID)
+	}
+	if earlier.Evidence == "" {
+		j.watched, j.Survived = earlier.watched, earlier.Survived
+	}
+	var w watched
+	if json.Unmarshal(prepared, &w) == nil && w.sound() {
+		j.watched = w
+	}
+}
+
+func (w watched) sound() bool { return !slices.Contains(w.Named, nil) }
+
+func (j *job) encode() string {
+	encoded, _ := json.Marshal(j.attempt) // It holds nothing that can fail to encode.
+	return string(encoded)
+}
+
+// save stores the attempts that have changed.
+func (t *Target) save(ctx context.Context, jobs []*job) error {
+	notes := map[string]any{}
+	var spent []string
+	for _, j := range jobs {
+		if encoded := j.encode(); encoded != j.stored {
+			notes[j.key()] = json.RawMessage(encoded)
+			if j.Evidence == Witnessed || j.Evidence == Consumed {
+				spent = append(spent, preparedKey(j.table))
+			}
+		}
+	}
+	if err := t.putNotes(ctx, t.db, notes); err != nil {
+		return err
+	}
+	for _, j := range jobs {
+		if encoded, ok := notes[j.key()].(json.RawMessage); ok {
+			j.stored = string(encoded)
+		}
+	}
+	if spent == nil {
+		return nil
+	}
+	return notify.Notes{DB: t.db, Target: t.name}.Delete(ctx, spent...)
+}
+
+// getNotes and putNotes are notify.Notes for a whole batch in one round trip.
+func (t *Target) getNotes(ctx context.Context, keys []string) (map[string][]byte, error) {
+	rows, _ := t.db.Query(ctx,
+		"SELECT key, value::text FROM shapedrop.notes WHERE target = $1 AND key = ANY ($2::text[])", t.name, keys)
+	notes := map[string][]byte{}
+	var key, value string
+	if _, err := pgx.ForEachRow(rows, []any{&key, &value}, func() error {
+		notes[key] = []byte(value)
+		return nil
+	}); err != nil {
+		return nil, fmt.Errorf("read the notes of %s: %w", t.name, err)
+	}
+	return notes, nil
+}
+
+func (t *Target) putNotes(ctx context.Context, db sql.DB, notes map[string]any) error {
+	if len(notes) == 0 {
+		return nil
+	}
+	encoded, err := json.Marshal(notes)
+	if err == nil {
+		_, err = db.Exec(ctx, `
+			INSERT INTO shapedrop.notes (target, key, value) SELECT $1, key, value FROM jsonb_each($2::text::jsonb)
+			ON CONFLICT (target, key) DO UPDATE SET value = excluded.value`, t.name, string(encoded))
+	}
+	if err != nil {
+		return fmt.Errorf("write the notes of %s: %w", t.name, err)
+	}
+	return nil
+}
+
+// tidy forgets the attempts whose markers are no longer owed. Until the ledger
+// says so they are kept, in case this process dies before it has.
+func (t *Target) tidy(ctx context.Context) error {
+	_, err := t.db.Exec(ctx, `
+		DELETE FROM shapedrop.notes n
+		WHERE n.target = $1 AND starts_with(n.key, 'purge ') AND NOT EXISTS (
+		  SELECT FROM jsonb_array_elements_text(n.value->'markers') AS covered (id)
+		  JOIN shapedrop.markers m ON m.id = covered.id::uuid
+		  LEFT JOIN shapedrop.ledger l ON l.marker = m.id AND l.target = n.target
+		  WHERE coalesce(l.state, 'owed') = 'owed')`, t.name)
+	if err != nil {
+		return fmt.Errorf("tidy the notes of %s: %w", t.name, err)
+	}
+	return nil
+}

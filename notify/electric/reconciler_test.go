@@ -1,0 +1,145 @@
+package electric_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify/electric"
+	"github.com/shapedrop/shapedrop/testutil"
+	"github.com/shapedrop/shapedrop/testutil/standin"
+)
+
+// These tests are of what is left when no decoy may be sent.
+
+var noDecoy = electric.Options{NoDecoy: true}
+
+const waiting = "waiting for Electric's reconciler"
+
+func TestWaitsForTheReconciler(t *testing.T) {
+	for name, ddl := range map[string]string{"drop": drop, "recreate": recreate, "new column": "ALTER TABLE items ADD note text"} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, standin.Options{}, noDecoy)
+			shape := w.electric.Subscribe("items", "columns", "id")
+			w.prepare()
+			w.electric.SetDeaf(true)
+			markers := w.change(ddl)
+			w.electric.Reconcile()
+			require.False(t, w.leaves(markers, waiting).Stuck)
+
+			w.electric.SetDeaf(false)
+			w.electric.Reconcile()
+			w.confirms(markers, electric.Witnessed)
+			require.False(t, w.electric.Has(shape))
+			require.Empty(t, w.electric.Truncated())
+		})
+	}
+}
+
+func TestElectricWasQuickerThanWeWere(t *testing.T) {
+	w := newWorld(t, standin.Options{}, noDecoy)
+	w.electric.Subscribe("items")
+	w.prepare()
+	markers := w.change(rename + "; INSERT INTO goods VALUES (3, 3)")
+	w.awaitUnpublished("goods")
+	w.confirms(markers, electric.Witnessed)
+}
+
+func TestDoesNotWaitInVain(t *testing.T) {
+	for name, ddl := range map[string]string{
+		"rewrite":    rewrite,
+		"enum label": "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'",
+		"re-added":   "ALTER TABLE items DROP mood, ADD mood mood",
+		"manual":     "SELECT shapedrop.notify('items')",
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, standin.Options{}, noDecoy)
+			w.db.Exec("CREATE TYPE mood AS ENUM ('ok'); ALTER TABLE items ADD mood mood")
+			shape := w.electric.Subscribe("items")
+			w.prepare()
+			markers := w.change(ddl)
+			w.electric.Reconcile()
+			require.True(t, w.electric.Has(shape))
+			w.sticks(markers, "never notices")
+
+			// The operator takes the advice.
+			w.restart(noDecoy)
+			w.electric.Reset()
+			w.awaitUnpublished("items")
+			w.confirms(markers, electric.Witnessed)
+		})
+	}
+}
+
+func TestAnExpiredCanaryIsNoWitness(t *testing.T) {
+	w := newWorld(t, standin.Options{}, noDecoy)
+	w.electric.Subscribe("items")
+	markers := w.change(rewrite)
+	w.sticks(markers, "never notices")
+	w.electric.Expire("false")
+	w.restart(noDecoy)
+	w.sticks(markers, "never notices")
+}
+
+func TestACanaryTruncatedBeforeTheChangeIsNoWitness(t *testing.T) {
+	w := newWorld(t, standin.Options{}, noDecoy)
+	w.electric.Subscribe("items")
+	w.prepare()
+	w.restart(noDecoy)
+	w.db.Exec("TRUNCATE items")
+	w.awaitUnpublished("items")
+	w.electric.Subscribe("items")
+	w.electric.SetDeaf(true)
+	w.sticks(w.change(drop), "no canary")
+}
+
+func TestNoLongerServedIsNoProof(t *testing.T) {
+	w := newWorld(t, standin.Options{}, noDecoy)
+	shape := w.electric.Subscribe("items")
+	w.prepare()
+	w.electric.SetDeaf(true)
+	markers := w.change(drop)
+	w.leaves(markers, waiting)
+	// A request for a new filter fails, and makes Electric forget the table.
+	shape.Ask("GET", "offset", "-1", "where", "id = 7")
+	require.False(t, shape.Served())
+	require.True(t, w.electric.Has(shape))
+
+	w.restart(noDecoy)
+	w.sticks(markers, "no canary")
+}
+
+func TestOurOwnDeleteIsNoProof(t *testing.T) {
+	options := electric.Options{NoDecoy: true, Shapes: []string{"items?where=id = 1"}}
+	w := newWorld(t, standin.Options{AllowDelete: true}, options)
+	named, sibling := w.electric.Subscribe("items", "where", "id = 1"), w.electric.Subscribe("items")
+	w.prepare()
+	w.electric.SetDeaf(true)
+	markers := w.change(drop)
+	w.leaves(markers, waiting)
+	require.False(t, w.electric.Has(named))
+	require.Equal(t, []string{"", "false"}, w.electric.Filters("public.items"))
+
+	// Now only DELETE can reach the canary, and finds it alive.
+	sibling.Ask("GET", "offset", "-1", "where", "id = 7")
+	for range 2 {
+		w.restart(options)
+		w.sticks(markers, "no canary")
+	}
+	require.True(t, w.electric.Has(sibling))
+}
+
+func TestALaterProcessSeesTheReconcilersWork(t *testing.T) {
+	w := newWorld(t, standin.Options{AllowDelete: true}, noDecoy)
+	shape := w.electric.Subscribe("items")
+	w.prepare()
+	markers := w.change(recreate)
+	w.leaves(markers, waiting)
+	w.restart(noDecoy)
+	w.leaves(markers, waiting)
+	w.restart(noDecoy)
+	w.electric.Reconcile()
+	testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
+	w.confirms(markers, electric.Witnessed)
+	require.Equal(t, []string{"public.items"}, w.electric.Published())
+}
