@@ -12,7 +12,8 @@ const samePlace = "t.tableoid = s.rel AND t.ctid = s.tid"
 
 // apply makes the changes and commits them.
 func (j *job) apply(ctx context.Context, differences []difference) error {
-	if err := j.refuseLocalWriters(ctx); err != nil {
+	// The other connections have been idle for the whole copy, and may be gone.
+	if err := j.refuseLocalWriters(ctx, j.work); err != nil {
 		return err
 	}
 	if err := j.disarm(ctx); err != nil {

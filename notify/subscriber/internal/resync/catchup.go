@@ -24,7 +24,7 @@ func (j *job) catchUp(ctx context.Context) error {
 	// One enabling may be undone by a worker that was already failing.
 	guarded, enablings := false, 2
 	for {
-		stuck, err := j.follow(ctx, max(min(restart, time.Until(j.deadline)), j.MaxPause))
+		stuck, err := j.follow(ctx, min(restart, max(time.Until(j.deadline), j.MaxPause)))
 		var behind *link.BehindError
 		disabled := errors.As(err, &behind) && !behind.Status.Enabled
 		switch {

@@ -87,6 +87,21 @@ func TestKindsOfTable(t *testing.T) {
 			changes: "+1 ~2 -0",
 		},
 		{
+			name: "deferrable key, and a domain that forbids nulls",
+			setup: setup{publisher: plain + ";" + fill, subscriber: `
+				CREATE DOMAIN id AS int NOT NULL; CREATE TABLE t (id id PRIMARY KEY DEFERRABLE, v text)`},
+			drift: drift, changes: "+3 ~2 -1",
+		},
+		{
+			name: "key of several columns and types",
+			setup: setup{
+				both: `CREATE TYPE mood AS ENUM ('ok', 'bad');
+				       CREATE TABLE t (m mood, s varchar(9), a int[], v text, PRIMARY KEY (a, m, s) INCLUDE (v))`,
+				publisher: `INSERT INTO t VALUES ('ok', 's', '{1}', 'v'), ('bad', 's', '{1}', 'v')`,
+			},
+			drift: `UPDATE t SET v = NULL WHERE m = 'ok'; UPDATE t SET a = '{2}' WHERE m = 'bad'`, changes: "+1 ~1 -1",
+		},
+		{
 			name: "keyless, with duplicates and nulls",
 			setup: setup{
 				both:      `CREATE TABLE t (a int, image json); ALTER TABLE t REPLICA IDENTITY FULL`,

@@ -94,12 +94,12 @@ func (j *job) readKey(ctx context.Context, t *table) (err error) {
 	rows, _ := j.subscriber.Query(ctx, `
 		WITH chosen AS (
 			SELECT i.* FROM pg_index i
-			WHERE i.indrelid = $1::oid AND i.indisunique AND i.indisvalid AND i.indimmediate AND NOT i.indisexclusion
+			WHERE i.indrelid = $1::oid AND i.indisunique AND i.indisvalid AND NOT i.indisexclusion
 			  AND i.indexprs IS NULL AND i.indpred IS NULL
 			  AND NOT EXISTS (SELECT FROM pg_attribute a
 			                  WHERE a.attrelid = i.indrelid AND a.attnum = ANY (i.indkey[0:i.indnkeyatts - 1])
 			                    AND NOT (a.attnotnull AND a.attname = ANY ($2::text[])))
-			ORDER BY i.indisreplident DESC, i.indisprimary DESC, i.indexrelid LIMIT 1
+			ORDER BY i.indisreplident DESC, i.indimmediate DESC, i.indisprimary DESC, i.indexrelid LIMIT 1
 		)
 		SELECT a.attname::text, format('OPERATOR(%I.%s)', n.nspname, o.oprname)
 		FROM chosen i

@@ -31,7 +31,7 @@ func (j *job) refuseOtherWriters(ctx context.Context) error {
 	if err := j.refuseTwoWay(ctx); err != nil {
 		return err
 	}
-	return j.refuseLocalWriters(ctx)
+	return j.refuseLocalWriters(ctx, j.subscriber)
 }
 
 // feeders returns the subscriptions that write to tables, by any name.
@@ -111,14 +111,14 @@ func writers(ctx context.Context, s *session, tables []uint32) ([]writer, error)
 
 // refuseLocalWriters looks for a session that is writing on the subscriber. Once
 // the table is locked, one that writes now and then is caught waiting.
-func (j *job) refuseLocalWriters(ctx context.Context) error {
-	first, err := writers(ctx, j.subscriber, j.plan.targetOIDs())
+func (j *job) refuseLocalWriters(ctx context.Context, s *session) error {
+	first, err := writers(ctx, s, j.plan.targetOIDs())
 	first = slices.DeleteFunc(first, func(w writer) bool { return w.Worker || w.PID == 0 })
 	if err != nil || len(first) == 0 {
 		return err
 	}
 	// Look again: a worker that exits between the two views seems a stranger.
-	second, err := writers(ctx, j.subscriber, j.plan.targetOIDs())
+	second, err := writers(ctx, s, j.plan.targetOIDs())
 	for _, w := range first {
 		if slices.Contains(second, w) {
 			return fmt.Errorf("it has other writers: %s is writing to it on the subscriber, and its rows would be deleted: stop it first", w)
