@@ -71,8 +71,10 @@ func (j *job) guards(ctx context.Context, s *session) (ours, others []guard, err
 
 // adoptLeftovers takes over from a resync that was killed.
 func (j *job) adoptLeftovers(ctx context.Context) error {
-	if err := j.work.run(ctx, fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", discardLock)); err != nil {
-		return err
+	if !j.held {
+		if err := j.work.run(ctx, hold()); err != nil {
+			return err
+		}
 	}
 	ours, others, err := j.guards(ctx, j.subscriber)
 	if err != nil {
@@ -98,20 +100,8 @@ func (j *job) guard(ctx context.Context) error {
 			return err
 		}
 		for _, t := range j.plan.tables {
-			var statements []string
-			if !slices.ContainsFunc(existing, func(g guard) bool { return g.TableOID == t.targetOID }) {
-				// The definer's rights let any worker comment on the function.
-				function := ident(t.Schema, fmt.Sprintf("shapedrop_resync_%d", t.targetOID))
-				statements = []string{
-					"CREATE OR REPLACE FUNCTION " + function + "() RETURNS trigger LANGUAGE plpgsql " +
-						"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS " + literal(guardBody),
-					"REVOKE ALL ON FUNCTION " + function + " FROM PUBLIC",
-					fmt.Sprintf("CREATE TRIGGER %s BEFORE INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION %s('%d')",
-						ident(guardTrigger), t, function, discardLock),
-				}
-			}
-			statements = append(statements, fmt.Sprintf("ALTER TABLE %s ENABLE REPLICA TRIGGER %s", t, ident(guardTrigger)))
-			if err := j.subscriber.run(ctx, statements...); err != nil {
+			exists := slices.ContainsFunc(existing, func(g guard) bool { return g.TableOID == t.targetOID })
+			if err := j.subscriber.run(ctx, arm(t.Schema, t.Name, t.targetOID, exists)...); err != nil {
 				return err
 			}
 		}
@@ -122,6 +112,24 @@ func (j *job) guard(ctx context.Context) error {
 			"and may CREATE in its schema: %w", j.plan.subscription.Ident(), err)
 	}
 	return err
+}
+
+// arm returns the statements that guard a table, which may have a guard already.
+func arm(schema, name string, oid uint32, exists bool) []string {
+	var statements []string
+	table := ident(schema, name)
+	if !exists {
+		// The definer's rights let any worker comment on the function.
+		function := ident(schema, fmt.Sprintf("shapedrop_resync_%d", oid))
+		statements = []string{
+			"CREATE OR REPLACE FUNCTION " + function + "() RETURNS trigger LANGUAGE plpgsql " +
+				"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS " + literal(guardBody),
+			"REVOKE ALL ON FUNCTION " + function + " FROM PUBLIC",
+			fmt.Sprintf("CREATE TRIGGER %s BEFORE INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION %s('%d')",
+				ident(guardTrigger), table, function, discardLock),
+		}
+	}
+	return append(statements, fmt.Sprintf("ALTER TABLE %s ENABLE REPLICA TRIGGER %s", table, ident(guardTrigger)))
 }
 
 // refuseBusySlot makes sure that we guard nothing for a subscription that merely

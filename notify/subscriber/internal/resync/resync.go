@@ -37,6 +37,9 @@ type Options struct {
 	// Progress, if set, is called from one goroutine at a time, and never while
 	// writers are paused.
 	Progress func(Progress)
+
+	// held means that the caller has called Hold.
+	held bool
 }
 
 // Progress says how far a resync has come.
