@@ -1,0 +1,200 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/migrate"
+)
+
+// barrierPatience is how long a migration keeps its locks for a subscriber to
+// catch up. After that the repair does without, and copies more.
+const barrierPatience = 5 * time.Second
+
+// A barrier stops subscribers exactly where a migration commits. The migration's
+// locks keep its tables' writers out, so once a subscriber has passed a fence it
+// has every row of the old shape and none of the new.
+type barrier struct {
+	*Group
+	// trouble holds, for each node, why it could not be put in order beforehand.
+	trouble map[*node]error
+	// held are the turns of the chains that are stopped, by their top node.
+	held map[*node]*turn
+	// idle holds the chains to which the migration is known to mean nothing.
+	idle map[*node]bool
+}
+
+// Hook returns what carries each migration across as it commits, and refuses one
+// that cannot be carried while it can still roll back. It does nothing without
+// Options.Repair. The targets must be registered in the ledger, and the hook must
+// come after any that changes publications.
+func (g *Group) Hook() migrate.Hook {
+	if !g.options.Repair {
+		return migrate.Hook{}
+	}
+	b := &barrier{Group: g}
+	return migrate.Hook{Before: b.before, Captured: b.captured, After: b.after}
+}
+
+// before does the waiting that it can while the migration holds no lock.
+func (b *barrier) before(ctx context.Context, _ *pgx.Conn) error {
+	b.trouble, b.held, b.idle = map[*node]error{}, map[*node]*turn{}, map[*node]bool{}
+	for _, top := range b.tops(ctx) {
+		b.mend(ctx, top.take(ctx))
+	}
+	return ctx.Err()
+}
+
+// tops returns the nodes that read from the publisher itself.
+func (b *barrier) tops(ctx context.Context) []*node {
+	var tops []*node
+	for _, n := range b.nodes {
+		if err := n.place(ctx); err != nil {
+			b.trouble[n] = err
+		} else if n.parent == nil {
+			tops = append(tops, n)
+		}
+	}
+	return tops
+}
+
+func (b *barrier) mend(ctx context.Context, top *turn) {
+	top.mendAll(ctx)
+	top.release(ctx)
+	for _, t := range top.all() {
+		b.trouble[t.node] = t.err
+	}
+}
+
+func (b *barrier) captured(ctx context.Context, conn *pgx.Conn, markers []notify.Marker) error {
+	if conn.PgConn().TxStatus() != 'T' {
+		return nil
+	}
+	// The file may have set a role and a search_path, which it gets back.
+	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_barrier; SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
+		return err
+	}
+	m, err := readMigration(ctx, conn, b.publisher, markers)
+	if err != nil {
+		return err
+	}
+	surveys := map[*node]*survey{}
+	for _, n := range b.nodes {
+		if !n.placed || n.parent != nil {
+			if err := b.trouble[n]; !n.placed && len(markers) > 0 {
+				return refusal(n, err)
+			}
+			continue
+		}
+		if surveys[n], err = b.concerns(ctx, n, m); err != nil {
+			return refusal(n, err)
+		}
+		b.idle[n] = surveys[n] == nil
+	}
+	if _, err := conn.Exec(ctx, "ROLLBACK TO shapedrop_barrier; RELEASE shapedrop_barrier"); err != nil {
+		return err
+	}
+	for _, n := range b.nodes {
+		if s := surveys[n]; s != nil {
+			if err := m.lock(ctx, s.source); err != nil {
+				return err
+			}
+			b.held[n] = n.take(ctx)
+			if err := b.stop(ctx, b.held[n], s, m, true); err != nil {
+				return err
+			}
+		}
+	}
+	b.reached("committing")
+	return nil
+}
+
+// concerns returns the survey of a chain's top, or nil if the migration leaves
+// the chain as it is.
+func (b *barrier) concerns(ctx context.Context, n *node, m *migration) (*survey, error) {
+	s, err := n.survey(ctx, m.db)
+	if err != nil && len(m.markers) == 0 && b.trouble[n] != nil {
+		// It was out of reach already, and nothing says that this is its business.
+		return nil, nil //nolint:nilerr // confirming reports it
+	} else if err != nil {
+		return nil, err
+	}
+	j, err := readJournal(ctx, n, s.subscriptions)
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.toRepair(ctx, n.db, j, b.options)
+	if err != nil {
+		return nil, err
+	}
+	marked := slices.ContainsFunc(m.markers, func(marker notify.Marker) bool { return d.Copies[marker.RelID] })
+	unmarked := len(d.Steps) > 0 || len(d.unsubscribed(b.options)) > 0 || m.wroteInPassing(s.source)
+	if !marked && (!unmarked || b.trouble[n] != nil) {
+		return nil, nil
+	}
+	return s, nil
+}
+
+// stop halts one node and those below it at the migration, and tries out its repair.
+func (b *barrier) stop(ctx context.Context, t *turn, s *survey, m *migration, exact bool) error {
+	if err := errors.Join(t.err, b.trouble[t.node]); err != nil {
+		return refusal(t.node, err)
+	}
+	var err error
+	// A worker may already be failing on the migration's rows, if it is sent
+	// large transactions before they commit.
+	t.passed, err = t.catchUp(ctx, t.subscriptions, min(barrierPatience, b.options.Timeout))
+	if exact = exact && err == nil; exact {
+		t.exact = m.unrewritten(s.source)
+	} else if err != nil && !halted(err) && !transient(err) {
+		return refusal(t.node, err)
+	}
+	if err := t.pause(ctx); err != nil {
+		return refusal(t.node, err)
+	}
+	if err := t.rehearse(ctx, s, m, exact); err != nil {
+		return refusal(t.node, err)
+	}
+	for _, below := range t.below {
+		if err := b.stop(ctx, below, s, m, exact); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func refusal(n *node, err error) error {
+	return fmt.Errorf("subscriber %s could not follow this migration, so it was not committed: %w", n.name, err)
+}
+
+// after never fails a migration that has committed. What it cannot mend stays
+// owed, and refuses the next migration that concerns the subscriber.
+func (b *barrier) after(ctx context.Context, _ *pgx.Conn, failure error) error {
+	b.reached("committed")
+	for _, n := range b.tops(ctx) {
+		top := b.held[n]
+		switch {
+		case top == nil && b.idle[n]:
+			continue
+		case top == nil:
+			top = n.take(ctx)
+		case failure != nil:
+			for _, t := range top.all() {
+				t.exact = nil
+			}
+		}
+		b.mend(ctx, top)
+		for _, t := range top.all() {
+			if t.err != nil && failure == nil {
+				notify.Progress(ctx, fmt.Sprintf("%s: not repaired: %v", t.name, t.err))
+			}
+		}
+	}
+	return nil
+}

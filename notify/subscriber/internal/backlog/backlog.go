@@ -1,0 +1,119 @@
+// Package backlog finds out in which shapes a subscriber is about to be sent
+// its tables. A migration can write rows in shapes that no catalog and no marker
+// remembers, such as with a column that it adds, fills and drops. Only the
+// stream knows them, so the stream is what is read.
+package backlog
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+)
+
+// Relation is one shape of one table.
+type Relation struct {
+	catalog.Name
+	OID     uint32
+	Columns []*pglogrepl.RelationMessageColumn
+}
+
+// Read returns each shape in which s has yet to be sent rows. passed is a
+// position that s is known to have passed, or 0. Shapes that s has just been
+// sent may be included.
+//
+// It decodes a temporary copy of the subscription's slot, so s loses nothing.
+func Read(ctx context.Context, l link.Link, s link.Subscription, passed pglogrepl.LSN) ([]Relation, error) {
+	// The slot lags behind the worker. Its origin does not, if we may read that.
+	var origin pglogrepl.LSN
+	err := l.Subscriber.QueryRow(ctx, `SELECT coalesce(pg_replication_origin_progress('pg_' || $1::oid, false), '0/0')::text`,
+		s.OID).Scan(&origin)
+	if err == nil {
+		passed = max(passed, origin)
+	}
+	// Only flushed WAL can be decoded.
+	if _, err := l.Fence(ctx); err != nil {
+		return nil, err
+	}
+	var messages [][]byte
+	// One transaction keeps a pooler from parting us from the slot.
+	err = pgx.BeginFunc(ctx, l.Publisher, func(tx pgx.Tx) (err error) {
+		messages, err = peek(ctx, tx, s, passed)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read what subscription %s has yet to be sent, which takes a free slot and "+
+			"the REPLICATION attribute: %w", s.Ident(), err)
+	}
+	relations := make([]Relation, len(messages))
+	for i, data := range messages {
+		var message pglogrepl.RelationMessage
+		if err := message.Decode(data[1:]); err != nil {
+			return nil, fmt.Errorf("decode what subscription %s has yet to be sent: %w", s.Ident(), err)
+		}
+		relations[i] = Relation{
+			Name: catalog.Name{Schema: message.Namespace, Table: message.RelationName},
+			OID:  message.RelationID, Columns: message.Columns,
+		}
+	}
+	return relations, nil
+}
+
+// peek leaves no slot behind: Postgres drops temporary slots on any error.
+func peek(ctx context.Context, tx pgx.Tx, s link.Subscription, passed pglogrepl.LSN) ([][]byte, error) {
+	slot := "shapedrop_" + strings.ToLower(rand.Text())
+	if _, err := tx.Exec(ctx, "SET LOCAL statement_timeout = 0"); err != nil {
+		return nil, err
+	}
+	_, err := tx.Exec(ctx, `
+		SELECT pg_replication_slot_advance(slot_name, $3::pg_lsn)
+		FROM pg_copy_logical_replication_slot($1::name, $2::name, true) WHERE lsn < $3::pg_lsn`,
+		s.Slot, slot, passed.String())
+	if err != nil {
+		return nil, err
+	}
+	var publications []string
+	for _, name := range s.Publications {
+		publications = append(publications, pgx.Identifier{name}.Sanitize())
+	}
+	rows, _ := tx.Query(ctx, `
+		SELECT data
+		FROM pg_logical_slot_peek_binary_changes($1::name, NULL, NULL, 'proto_version', '1', 'publication_names', $2::text)
+		WHERE get_byte(data, 0) = ascii('R') GROUP BY data ORDER BY data`, slot, strings.Join(publications, ","))
+	messages, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
+	if err != nil {
+		return nil, err
+	}
+	_, err = tx.Exec(ctx, `SELECT pg_drop_replication_slot($1::name)`, slot)
+	return messages, err
+}
+
+// Matches reports whether r is t as it is published now.
+func (r Relation) Matches(t *catalog.Table) bool {
+	if t == nil || t.OID != r.OID || len(t.Sent()) != len(r.Columns) {
+		return false
+	}
+	for i, column := range t.Sent() {
+		if sent := r.Columns[i]; sent.Name != column.Name || sent.DataType != column.TypeOID || sent.TypeModifier != column.Typmod {
+			return false
+		}
+	}
+	return true
+}
+
+// Identity returns the columns by which its updates and deletes name a row.
+func (r Relation) Identity() []string {
+	var names []string
+	for _, column := range r.Columns {
+		if column.Flags&1 != 0 {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}

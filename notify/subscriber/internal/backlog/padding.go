@@ -1,0 +1,134 @@
+package backlog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
+)
+
+// Padding is what a subscriber is given for as long as it takes to get past rows
+// in bygone shapes. The worker stops at any table or column that it does not
+// find, and at any value that it cannot read, before a trigger could drop the row.
+type Padding struct {
+	// Sinks stand under bygone names. The worker skips a table that is not in
+	// the subscription, so they stay empty.
+	Sinks []uint32 `json:"sinks,omitempty"`
+	// Columns are bygone ones.
+	Columns []Padded `json:"columns,omitempty"`
+	// Widened columns are text for now, and go back to Type.
+	Widened []Padded `json:"widened,omitempty"`
+}
+
+// Padded is a column on the subscriber.
+type Padded struct {
+	Table  uint32 `json:"table"`
+	Column string `json:"column"`
+	Type   string `json:"type,omitempty"`
+}
+
+// Empty reports whether there is nothing to remove.
+func (p Padding) Empty() bool { return len(p.Sinks)+len(p.Columns)+len(p.Widened) == 0 }
+
+// Add lets the worker take rows of r. local is the subscriber's table of that
+// name, which it keeps up to date, and up the publisher's, if there is one.
+func (p *Padding) Add(ctx context.Context, tx pgx.Tx, r Relation, local, up *catalog.Table) error {
+	// Only the top of a partitioned table can be altered.
+	root := local.Lineage()[len(local.Lineage())-1]
+	for _, sent := range r.Columns {
+		column, padded := root.Column(sent.Name), Padded{Table: root.OID, Column: sent.Name}
+		switch {
+		case column == nil:
+			if _, err := tx.Exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s text", root.Name, ident(sent.Name))); err != nil {
+				return err
+			}
+			root.Columns = append(root.Columns, catalog.Column{Name: sent.Name, TypeOID: pgtype.TextOID})
+			p.Columns = append(p.Columns, padded)
+		case local.Streamed && !fits(sent, column, up):
+			if err := plan.Retype(ctx, tx, root.Name, sent.Name, "text"); err != nil {
+				return err
+			}
+			padded.Type, column.TypeOID = column.Type, pgtype.TextOID
+			p.Widened = append(p.Widened, padded)
+		}
+	}
+	return nil
+}
+
+// fits reports whether a column is sure to take the values that are sent.
+func fits(sent *pglogrepl.RelationMessageColumn, local *catalog.Column, up *catalog.Table) bool {
+	same := func(c *catalog.Column) bool { return c.TypeOID == sent.DataType && c.Typmod == sent.TypeModifier }
+	if up != nil && up.Column(sent.Name) != nil && same(up.Column(sent.Name)) {
+		return true
+	}
+	integers := []uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID}
+	width := slices.Index(integers, sent.DataType)
+	// Only the OIDs of built-in types mean the same on both servers.
+	const firstUserOID = 16384
+	return local.TypeOID == pgtype.TextOID || sent.DataType < firstUserOID && same(local) ||
+		width >= 0 && width <= slices.Index(integers, local.TypeOID)
+}
+
+// Sink creates a table with no columns under name, for Add to fill in.
+func (p *Padding) Sink(ctx context.Context, tx pgx.Tx, name catalog.Name) (*catalog.Table, error) {
+	var missing bool
+	if err := tx.QueryRow(ctx, `SELECT to_regnamespace($1::text) IS NULL`, ident(name.Schema)).Scan(&missing); err != nil {
+		return nil, err
+	}
+	statement := fmt.Sprintf("CREATE TABLE %s ()", name)
+	if missing {
+		statement = "CREATE SCHEMA " + ident(name.Schema) + "; " + statement
+	}
+	if _, err := tx.Exec(ctx, statement); err != nil {
+		return nil, err
+	}
+	sink := &catalog.Table{Name: name}
+	if err := tx.QueryRow(ctx, `SELECT $1::regclass::oid`, name.String()).Scan(&sink.OID); err != nil {
+		return nil, err
+	}
+	p.Sinks = append(p.Sinks, sink.OID)
+	return sink, nil
+}
+
+// Remove takes away whatever of the padding is still there.
+func (p *Padding) Remove(ctx context.Context, tx pgx.Tx) error {
+	if p.Empty() {
+		return nil
+	}
+	local, err := catalog.Read(ctx, tx)
+	if err != nil {
+		return err
+	}
+	for _, widened := range p.Widened {
+		if t := local.Table(widened.Table); t != nil && t.Column(widened.Column) != nil {
+			if err := plan.Retype(ctx, tx, t.Name, widened.Column, widened.Type); err != nil {
+				return fmt.Errorf("give column %s of %s its type back: %w", ident(widened.Column), t.Name, err)
+			}
+		}
+	}
+	var statements []string
+	for _, column := range p.Columns {
+		if t := local.Table(column.Table); t != nil {
+			statements = append(statements, fmt.Sprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s", t.Name, ident(column.Column)))
+		}
+	}
+	for _, oid := range p.Sinks {
+		if t := local.Table(oid); t != nil {
+			statements = append(statements, "DROP TABLE "+t.String())
+		}
+	}
+	if _, err := tx.Exec(ctx, strings.Join(statements, "; ")); err != nil {
+		return fmt.Errorf("remove temporary tables and columns: %w", err)
+	}
+	*p = Padding{}
+	return nil
+}
+
+func ident(name string) string { return pgx.Identifier{name}.Sanitize() }

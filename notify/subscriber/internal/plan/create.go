@@ -1,0 +1,113 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+)
+
+// create adds the tables and partitions that the subscriber lacks. No marker
+// announces them, so it goes by the catalogs alone.
+func (p *planner) create() {
+	created := map[catalog.Name]bool{}
+	for _, up := range p.Upstream.Tables {
+		if !up.Carried() {
+			continue
+		}
+		var relID uint32
+		if source := p.Source.Named(up.Name); source != nil {
+			if p.Shunned[source.OID] && p.copies[up.Name] == nil {
+				continue
+			}
+			if p.Histories[source.OID] != nil {
+				relID = source.OID
+			}
+		}
+		local := p.copies[up.Name]
+		attach := up.Bound != "" && (created[up.Parent.Name] || p.mirrors(up.Parent))
+		switch {
+		case local == nil && (up.Streamed || attach || up.Bound == "" && !p.flattened(up)):
+			created[up.Name] = true
+			p.createTable(relID, up, attach)
+		case local == nil:
+			continue
+		default:
+			for _, column := range up.Sent() {
+				p.useEnum(column, local.Column(column.Name))
+			}
+			if attach && (local.Bound == "" || p.detached[local]) {
+				p.step(relID, "ALTER TABLE %s ATTACH PARTITION %s %s", up.Parent.Name, up.Name, up.Bound)
+			}
+		}
+		if up.Streamed && (local == nil || !local.Streamed) {
+			p.Unsubscribed = append(p.Unsubscribed, up.Name)
+			if p.detached[local] {
+				// It is published in its own right now, and the refresh copies it anew.
+				p.step(relID, "TRUNCATE %s", up.Name)
+			} else if local != nil {
+				p.Strangers = append(p.Strangers, up.Name)
+			}
+		}
+	}
+}
+
+// mirrors reports whether the subscriber splits a table as the publisher does.
+// It is free not to, and then its partitions are its own business.
+func (p *planner) mirrors(parent *catalog.Table) bool {
+	local := p.copies[parent.Name]
+	if local == nil || local.PartitionKey != parent.PartitionKey {
+		return false
+	}
+	return !slices.ContainsFunc(local.Children, func(child *catalog.Table) bool {
+		if p.dropped[child] || p.detached[child] || p.Upstream.Named(child.Name) != nil {
+			return false
+		}
+		for _, h := range p.Histories {
+			if slices.Contains(h.Names, child.Name) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// flattened reports whether the subscriber keeps partitions without their parent.
+func (p *planner) flattened(parent *catalog.Table) bool {
+	return slices.ContainsFunc(parent.Tree(), func(t *catalog.Table) bool { return p.copies[t.Name] != nil })
+}
+
+func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
+	p.schema(up.Schema)
+	var parts []string
+	for _, column := range up.Sent() {
+		p.useEnum(column, nil)
+		if !attach {
+			part := ident(column.Name) + " " + column.Type
+			if column.NotNull {
+				part += " NOT NULL"
+			}
+			parts = append(parts, part)
+		}
+	}
+	if key := sentKey(up); key != nil && (!attach || !inheritsKey(up)) {
+		parts = append(parts, "PRIMARY KEY ("+idents(key)+")")
+	}
+	definition := "(" + strings.Join(parts, ", ") + ")"
+	if attach {
+		if len(parts) == 0 {
+			definition = up.Bound
+		} else {
+			definition += " " + up.Bound
+		}
+		definition = "PARTITION OF " + up.Parent.String() + " " + definition
+	}
+	if up.PartitionKey != "" {
+		definition += " PARTITION BY " + up.PartitionKey
+	}
+	p.step(relID, "CREATE TABLE %s %s", up.Name, definition)
+	p.identity(relID, up)
+	if relID != 0 {
+		p.know(relID)
+	}
+}

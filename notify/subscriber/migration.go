@@ -1,0 +1,94 @@
+package subscriber
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// A migration is what a transaction that is about to commit has done.
+type migration struct {
+	db      sql.DB
+	markers []notify.Marker
+	// written and altered hold the tables that its locks show it to have written
+	// to and altered. scratch means that it wrote to a table that is gone.
+	written, altered []uint32
+	scratch          bool
+	// filenodes holds each marked table's storage as it was before.
+	filenodes map[uint32]uint32
+}
+
+// readMigration asks the migration's own connection, and committed, which does
+// not see its changes yet.
+func readMigration(ctx context.Context, conn *pgx.Conn, committed sql.DB, markers []notify.Marker) (*migration, error) {
+	m := &migration{db: conn, markers: markers, filenodes: map[uint32]uint32{}}
+	err := conn.QueryRow(ctx, `
+		SELECT coalesce(array_agg(l.relation) FILTER (WHERE l.mode = 'RowExclusiveLock'), '{}'),
+		       coalesce(array_agg(l.relation) FILTER (WHERE l.mode = 'AccessExclusiveLock'), '{}'),
+		       coalesce(bool_or(l.mode = 'RowExclusiveLock' AND c.oid IS NULL), false)
+		FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+		WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'`).Scan(&m.written, &m.altered, &m.scratch)
+	if err != nil {
+		return nil, fmt.Errorf("see what the migration wrote to: %w", err)
+	}
+	marked := make([]uint32, len(markers))
+	for i, marker := range markers {
+		marked[i] = marker.RelID
+	}
+	var oid, filenode uint32
+	rows, _ := committed.Query(ctx, `SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])`, marked)
+	_, err = pgx.ForEachRow(rows, []any{&oid, &filenode}, func() error { m.filenodes[oid] = filenode; return nil })
+	if err != nil {
+		return nil, fmt.Errorf("see what the migration rewrote: %w", err)
+	}
+	return m, nil
+}
+
+// wroteTo reports whether the migration wrote to t or to a table below it.
+func (m *migration) wroteTo(t *catalog.Table) bool {
+	return t != nil && slices.ContainsFunc(t.Tree(), func(t *catalog.Table) bool { return slices.Contains(m.written, t.OID) })
+}
+
+// wroteInPassing reports whether it may have written rows in a shape that came
+// and went, which leaves no marker.
+func (m *migration) wroteInPassing(source *catalog.Catalog) bool {
+	return m.scratch || slices.ContainsFunc(m.altered, func(oid uint32) bool {
+		return source.Table(oid).Carried() && m.wroteTo(source.Table(oid))
+	})
+}
+
+// unrewritten returns the marked tables that have kept their storage. A rewrite
+// forgets what an added column holds in old rows, even where it changes nothing.
+func (m *migration) unrewritten(source *catalog.Catalog) map[uint32]bool {
+	kept := map[uint32]bool{}
+	for oid, filenode := range m.filenodes {
+		kept[oid] = source.Table(oid) != nil && source.Table(oid).Filenode == filenode
+	}
+	return kept
+}
+
+// lock keeps writers out of the marked tables. Renaming a schema or an enum label
+// does not, and their rows would slip in between the fence and the commit.
+func (m *migration) lock(ctx context.Context, source *catalog.Catalog) error {
+	var names []string
+	for _, marker := range m.markers {
+		t := source.Table(marker.RelID)
+		if (marker.Kind == notify.Renamed || marker.Kind == notify.Columns) && t.Carried() && !slices.Contains(m.altered, t.OID) {
+			names = append(names, t.String())
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	if _, err := m.db.Exec(ctx, "LOCK "+strings.Join(names, ", ")+" IN SHARE MODE"); err != nil {
+		return fmt.Errorf("pause the writers of the tables that subscribers have to change: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+const ourSchema = "shapedrop"
+
+// Mirror gives shapedrop's own tables to the subscribers that a FOR ALL TABLES
+// publication would send them to, since the first row of a table that it lacks
+// stops a subscriber. It is meant for sql.InstallOptions.BeforeCommit: tx is the
+// transaction that installs or upgrades them. It is safe to repeat.
+//
+// The tables are left out of the subscriptions, so their rows are skipped until
+// a refresh.
+func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
+	// Reading the catalog changes settings, which the install gets back.
+	savepoint, err := tx.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	source, err := catalog.Read(ctx, savepoint)
+	if err != nil {
+		return err
+	}
+	if err := savepoint.Rollback(ctx); err != nil {
+		return err
+	}
+	var concerned []*node
+	for _, n := range g.nodes {
+		all, err := n.getsAllTables(ctx)
+		if err == nil && all {
+			concerned, err = append(concerned, n), n.refuseOwnInstall(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("subscriber %s: %w", n.name, err)
+		}
+	}
+	// From the bottom up, so that none is ever sent a table that it lacks.
+	for _, n := range slices.Backward(concerned) {
+		if err := pgx.BeginFunc(ctx, n.db, func(tx pgx.Tx) error { return g.mirror(ctx, tx, source.Clone()) }); err != nil {
+			return fmt.Errorf("create shapedrop's tables on subscriber %s: %w", n.name, err)
+		}
+	}
+	return nil
+}
+
+func (g *Group) mirror(ctx context.Context, tx pgx.Tx, source *catalog.Catalog) error {
+	local, err := catalog.Read(ctx, tx)
+	if err != nil {
+		return err
+	}
+	versioned := false
+	for _, t := range source.Tables {
+		t.Streamed = t.Schema == ourSchema
+		versioned = versioned || g.options.isVersionTable(t.Name)
+	}
+	in := plan.Input{Source: source, Upstream: source, Local: local, Histories: plan.Histories{}}
+	if err := watchOurs(ctx, tx, in); err != nil {
+		return err
+	}
+	if err := plan.Make(in).Run(ctx, tx); err != nil || versioned {
+		return err
+	}
+	// goose creates its table and writes to it at once, ahead of any migration.
+	schema, table, qualified := strings.Cut(g.options.VersionTable, ".")
+	if !qualified {
+		table = schema
+		if err := g.publisher.QueryRow(ctx, `SELECT coalesce(current_schema(), 'public')`).Scan(&schema); err != nil {
+			return err
+		}
+	}
+	if name := (catalog.Name{Schema: schema, Table: table}); local.Named(name) == nil {
+		if qualified {
+			if _, err := tx.Exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+pgx.Identifier{schema}.Sanitize()); err != nil {
+				return err
+			}
+		}
+		_, err = tx.Exec(ctx, "CREATE TABLE "+name.String()+
+			" (id integer PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp)")
+	}
+	return err
+}
+
+func (o Options) isVersionTable(name catalog.Name) bool {
+	return o.VersionTable == name.Table || o.VersionTable == name.Schema+"."+name.Table
+}
+
+// watchOurs has a plan keep our own tables up to date where they are published.
+// They are never marked, yet an upgrade may add a column, or drop one.
+func watchOurs(ctx context.Context, local sql.DB, in plan.Input) error {
+	ours := slices.DeleteFunc(slices.Clone(in.Upstream.Tables), func(t *catalog.Table) bool { return t.Schema != ourSchema || !t.Streamed })
+	if len(ours) == 0 {
+		return nil
+	}
+	if own, err := hasOwnInstall(ctx, local); err != nil || own {
+		return err
+	}
+	for _, t := range ours {
+		for i, column := range t.Columns {
+			t.Columns[i].NotNull = slices.Contains(t.Key, column.Name)
+		}
+		if source := in.Source.Named(t.Name); source != nil {
+			in.Histories.Watch(source)
+		}
+	}
+	return nil
+}
+
+// hasOwnInstall tells an install from a mirror, which has no functions.
+func hasOwnInstall(ctx context.Context, db sql.DB) (own bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_proc
+		WHERE pronamespace = to_regnamespace($1::text) AND proname = 'capture')`, ourSchema).Scan(&own)
+	return own, err
+}
+
+func (n *node) refuseOwnInstall(ctx context.Context) error {
+	own, err := hasOwnInstall(ctx, n.db)
+	if err == nil && own {
+		return errors.New("it has a shapedrop install of its own, and its next refresh would mix this database's records into it: " +
+			"run shapedrop uninstall there and name its subscribers here instead, or publish FOR TABLES IN SCHEMA")
+	}
+	return err
+}
+
+// getsAllTables reports whether every hop down to n publishes all tables.
+func (n *node) getsAllTables(ctx context.Context) (all bool, err error) {
+	subscriptions, err := n.subscriptions(ctx)
+	if err != nil {
+		return false, err
+	}
+	if n.parent != nil {
+		if all, err = n.parent.getsAllTables(ctx); err != nil || !all {
+			return false, err
+		}
+	}
+	err = n.upstream().QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables AND pubname = ANY ($1::text[]))`,
+		publications(subscriptions)).Scan(&all)
+	return all, err
+}
+
+func publications(subscriptions []link.Subscription) []string {
+	var names []string
+	for _, s := range subscriptions {
+		names = append(names, s.Publications...)
+	}
+	return names
+}
+
+// Unnamed returns the publisher's slots that may feed a subscriber which is not
+// in the group. Postgres does not record which publications a slot is read with.
+func (g *Group) Unnamed(ctx context.Context) ([]string, error) {
+	named := []string{}
+	for _, n := range g.nodes {
+		if err := n.place(ctx); err != nil {
+			return nil, fmt.Errorf("subscriber %s: %w", n.name, err)
+		}
+		if n.parent == nil {
+			named = append(named, n.slots...)
+		}
+	}
+	rows, _ := g.publisher.Query(ctx, `
+		SELECT slot_name::text FROM pg_catalog.pg_replication_slots
+		WHERE database = current_database() AND plugin = 'pgoutput' AND NOT temporary AND slot_name <> ALL ($1::text[])
+		  -- Electric reads its own publication, and pg_ slots serve initial copies.
+		  AND slot_name !~ '^(electric_slot_|pg_\d+_sync_)'
+		ORDER BY 1`, named)
+	slots, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, fmt.Errorf("list the publisher's slots: %w", err)
+	}
+	return slots, nil
+}

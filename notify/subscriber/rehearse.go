@@ -1,0 +1,93 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+)
+
+// byHand is the way round a refusal.
+const byHand = "mend that on the subscriber first; or migrate without --repair, then " + startOver
+
+// rehearse runs a repair's DDL on a paused subscriber and rolls it back, which
+// finds whatever would stop it: a view in the way, a missing type, a right.
+func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool) error {
+	tx, err := t.db.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx)
+	// The publisher's locks are held meanwhile, so a long rewrite is cut short.
+	if _, err := tx.Exec(ctx, catalog.Settings+"; SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '3s'"); err != nil {
+		return err
+	}
+	if t.parent != nil {
+		local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
+		if err != nil {
+			return err
+		}
+		s = s.through(local, t.subscriptions)
+	}
+	s.exact = t.exact
+	d, err := s.toRepair(ctx, tx, t.journal, t.group.options)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(d.Blocked(), d.refuseStrangers(ctx, tx, t.group.options)); err != nil {
+		return err
+	}
+	for _, name := range slices.Concat(d.Rekeyed, d.Relabelled) {
+		if !exact {
+			return fmt.Errorf("a new key or label in %s has to be made exactly in step, and the subscriber did not catch up in time: "+
+				"try again at a quieter moment", name)
+		}
+		if m.wroteTo(s.source.Named(name)) {
+			return fmt.Errorf("it changes the key or an enum label of %s and also writes to it, and no table can take rows "+
+				"in both forms: move the writes to a migration of their own", name)
+		}
+	}
+	err = d.Run(ctx, tx)
+	if failure := (*pgconn.PgError)(nil); errors.As(err, &failure) && failure.Code == "57014" && ctx.Err() == nil {
+		// Postgres checks what it can before it starts on the rows.
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%w: %s", err, byHand)
+	}
+	local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
+	if err != nil {
+		return err
+	}
+	for _, name := range d.StaleTables() {
+		var upstream uint32
+		if t.parent == nil {
+			upstream = s.source.Named(name).OID
+		}
+		if table := local.Named(name); table != nil {
+			if err := t.admit(ctx, tx, table, upstream); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// through returns the publisher as a node behind a forwarder will see it once
+// the forwarder has followed: no more than the tables that the node has now.
+func (s *survey) through(local *catalog.Catalog, subscriptions []link.Subscription) *survey {
+	below := *s
+	below.subscriptions, below.upstream = subscriptions, s.source.Clone()
+	held := map[uint32]bool{}
+	for _, marker := range s.recent {
+		held[marker.RelID] = held[marker.RelID] || local.Named(catalog.Name{Schema: marker.Schema, Table: marker.Table}).Carried()
+	}
+	for _, t := range below.upstream.Tables {
+		t.Streamed = t.Streamed && (held[t.OID] || local.Named(t.Name).Carried())
+	}
+	return &below
+}

@@ -1,0 +1,280 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// maxRounds allows one round with padding, one to remove it, and a migration or
+// two that commit meanwhile.
+const maxRounds = 4
+
+// repair mends the chain that n is in, from the top, and returns what kept n
+// from being mended.
+func (n *node) repair(ctx context.Context) error {
+	if err := n.place(ctx); err != nil {
+		return err
+	}
+	top := n.root().take(ctx)
+	top.mendAll(ctx)
+	top.release(ctx)
+	for at := n; at != nil; at = at.parent {
+		i := slices.IndexFunc(top.all(), func(t *turn) bool { return t.node == at })
+		if i >= 0 && at == n {
+			return top.all()[i].err
+		}
+		if i >= 0 {
+			return fmt.Errorf("it is fed by %s: %w", at.name, top.all()[i].err)
+		}
+	}
+	return nil
+}
+
+// mendAll mends t and then those below it, which follow what t has become.
+func (t *turn) mendAll(ctx context.Context) {
+	if t.err == nil {
+		t.err = t.mend(ctx)
+	}
+	for _, below := range t.below {
+		if t.err != nil && below.err == nil {
+			below.err = fmt.Errorf("it is fed by %s: %w", t.name, t.err)
+		}
+		below.mendAll(ctx)
+	}
+}
+
+// mend is the whole repair of one node. Each stage goes by the catalogs and the
+// journal, so it takes over from a run that was cut off anywhere.
+func (t *turn) mend(ctx context.Context) error {
+	// Whatever the worker can still apply is in the old shape, and goes first.
+	var stopped error
+	if len(t.journal.Paused) == 0 {
+		if t.passed, stopped = t.catchUp(ctx, t.subscriptions, t.group.options.Timeout); stopped != nil && !halted(stopped) {
+			return stopped
+		}
+	}
+	s, d, err := t.plan(ctx)
+	if err != nil {
+		return err
+	}
+	reshape := len(d.Steps) > 0 || len(t.journal.Paused) > 0 || !t.journal.Padding.Empty()
+	if !reshape && !t.journal.Unfinished && len(d.Stale) == 0 && len(d.unsubscribed(t.group.options)) == 0 {
+		// With nothing to show that a migration disabled it, it stays disabled.
+		if behind := (*link.BehindError)(nil); !errors.As(stopped, &behind) || !behind.Status.Enabled {
+			return stopped
+		}
+	}
+	if err := errors.Join(d.Blocked(), d.refuseStrangers(ctx, t.db, t.group.options)); err != nil {
+		return err
+	}
+	if err := resync.Hold(ctx, t.hold); err != nil {
+		return err
+	}
+	if reshape || len(d.unsubscribed(t.group.options)) > 0 {
+		t.pauseBelow(ctx)
+	}
+	if reshape || stopped != nil {
+		s, err = t.reshape(ctx, s)
+	} else {
+		err = t.change(ctx, func(tx pgx.Tx) error { return t.note(ctx, tx, d, d.local) })
+	}
+	if err != nil {
+		return err
+	}
+	if err := t.copyStale(ctx, s); err != nil {
+		return err
+	}
+	return t.finish(ctx, s)
+}
+
+// plan surveys the publisher, and drafts the repair.
+func (t *turn) plan(ctx context.Context) (*survey, draft, error) {
+	for captured := false; ; captured = true {
+		s, err := t.survey(ctx, t.group.publisher)
+		if err != nil {
+			return nil, draft{}, err
+		}
+		s.exact = t.exact
+		d, err := s.toRepair(ctx, t.db, t.journal, t.group.options)
+		if err != nil || captured || len(d.Unsubscribed) == 0 || len(d.Steps) == 0 {
+			return s, d, err
+		}
+		// A table that was renamed behind our back would pass for a new one.
+		written, err := sql.Capture(ctx, t.group.publisher, sql.CaptureOptions{Source: "reconcile"})
+		if err != nil || len(written) == 0 {
+			return s, d, err
+		}
+	}
+}
+
+// pauseBelow stops the nodes that t feeds before t changes under them. One that
+// cannot be stopped gets stuck instead, and is mended from there.
+func (t *turn) pauseBelow(ctx context.Context) {
+	for _, below := range t.below {
+		if below.err != nil || len(below.journal.Paused) > 0 {
+			continue
+		}
+		var err error
+		if below.passed, err = below.catchUp(ctx, below.subscriptions, t.group.options.Timeout); err == nil || halted(err) {
+			err = below.pause(ctx)
+		}
+		below.err = err
+	}
+}
+
+// reshape changes the subscriber's tables and sees the worker past its backlog.
+func (t *turn) reshape(ctx context.Context, s *survey) (*survey, error) {
+	for round := range maxRounds {
+		err := t.pause(ctx)
+		if err == nil && round > 0 {
+			s, _, err = t.plan(ctx)
+		}
+		if err == nil {
+			err = t.alter(ctx, s)
+		}
+		if err != nil {
+			return nil, err
+		}
+		t.group.reached("altered")
+		notify.Progress(ctx, t.name+": waiting for the subscriber to catch up")
+		if t.passed, err = t.catchUp(ctx, t.subscriptions, t.group.options.Timeout); err != nil {
+			return nil, err
+		}
+		t.group.reached("passed")
+		if t.journal.Padding.Empty() {
+			return s, nil
+		}
+	}
+	return nil, errors.New("the publisher's tables keep changing: run the repair again once they have stopped")
+}
+
+// copyStale makes the rows right in each table that the journal doubts.
+func (t *turn) copyStale(ctx context.Context, s *survey) error {
+	if len(t.journal.Stale) == 0 {
+		return nil
+	}
+	local, err := catalog.Subscribed(ctx, t.db, t.subscriptions)
+	if err != nil {
+		return err
+	}
+	for len(t.journal.Stale) > 0 {
+		if table := local.Table(t.journal.Stale[0]); table != nil && table.Streamed && streamed(s.upstream, table.Name) {
+			notify.Progress(ctx, fmt.Sprintf("%s: copying the rows of %s", t.name, table.Name))
+			counts, err := t.resync(ctx, table.Name, resync.Held())
+			if err != nil {
+				return err
+			}
+			for _, warning := range counts.Warnings {
+				notify.Progress(ctx, t.name+": "+warning)
+			}
+			t.group.reached("copied")
+		}
+		if err := t.change(ctx, func(pgx.Tx) error { t.journal.Stale = t.journal.Stale[1:]; return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *node) resync(ctx context.Context, table catalog.Name, options resync.Options) (resync.Counts, error) {
+	options.Timeout = n.group.options.Timeout
+	return resync.Run(ctx, n.upstream().Config().ConnConfig, n.db.Config().ConnConfig, table.Schema, table.Table, options)
+}
+
+func streamed(c *catalog.Catalog, name catalog.Name) bool {
+	return c.Named(name) != nil && c.Named(name).Streamed
+}
+
+// finish subscribes the new tables, and restores NOT NULL now that the rows allow it.
+func (t *turn) finish(ctx context.Context, s *survey) error {
+	d, err := s.toRepair(ctx, t.db, t.journal, t.group.options)
+	if err != nil {
+		return err
+	}
+	if len(d.unsubscribed(t.group.options)) > 0 {
+		if err := d.refuseStrangers(ctx, t.db, t.group.options); err != nil {
+			return err
+		}
+		for _, subscription := range t.subscriptions {
+			if _, err := t.db.Exec(ctx, refresh(subscription)); err != nil {
+				return fmt.Errorf("%s: %w", refresh(subscription), err)
+			}
+		}
+		t.group.reached("refreshed")
+	}
+	if err := t.awaitReady(ctx); err != nil {
+		return err
+	}
+	for _, statement := range d.Tighten {
+		// One to a transaction, or we could deadlock with the worker.
+		if err := t.change(ctx, func(tx pgx.Tx) error { _, err := tx.Exec(ctx, statement); return err }); err != nil {
+			return fmt.Errorf("%s: %w: see whether the table needs shapedrop resync", statement, err)
+		}
+	}
+	return t.change(ctx, func(pgx.Tx) error { t.journal.Unfinished = false; return nil })
+}
+
+func refresh(s link.Subscription) string {
+	return "ALTER SUBSCRIPTION " + s.Ident() + " REFRESH PUBLICATION"
+}
+
+// awaitReady waits for initial copies, for as long as one is running.
+func (t *turn) awaitReady(ctx context.Context) error {
+	var copiers string
+	for deadline, told := time.Now().Add(t.group.options.Timeout), false; ; told = true {
+		waiting, err := t.unready(ctx, t.subscriptions)
+		if err != nil || len(waiting) == 0 {
+			return err
+		}
+		if !told {
+			notify.Progress(ctx, fmt.Sprintf("%s: waiting for the initial copy of %s", t.name, waiting[0]))
+		}
+		before := copiers
+		err = t.db.QueryRow(ctx, `SELECT coalesce(string_agg(pid::text, ',' ORDER BY pid), '')
+			FROM pg_catalog.pg_stat_subscription WHERE relid IS NOT NULL AND subid IN (
+				SELECT srsubid FROM pg_catalog.pg_subscription_rel WHERE srsubstate = 'd')`).Scan(&copiers)
+		if err != nil {
+			return fmt.Errorf("look at the initial copies: %w", err)
+		}
+		if copiers != "" && copiers == before {
+			deadline = time.Now().Add(t.group.options.Timeout)
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("the initial copy of %s does not finish: the subscriber's log says why", waiting[0])
+		}
+		// The worker only moves a table on to ready when the stream moves.
+		if _, err := t.link().Fence(ctx); err != nil {
+			return err
+		}
+		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// unready returns the tables whose initial copy is not over.
+func (n *node) unready(ctx context.Context, subscriptions []link.Subscription) ([]catalog.Name, error) {
+	var names []catalog.Name
+	for _, s := range subscriptions {
+		tables, err := n.link().Tables(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		for _, table := range tables {
+			if !table.Ready {
+				names = append(names, catalog.Name{Schema: table.Schema, Table: table.Name})
+			}
+		}
+	}
+	return names, nil
+}

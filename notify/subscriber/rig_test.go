@@ -1,0 +1,291 @@
+package subscriber
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
+)
+
+func TestMain(m *testing.M) {
+	if job := os.Getenv(victimVariable); job != "" {
+		victim(job)
+	}
+	testutil.Main(m)
+}
+
+var (
+	looking   = Options{}
+	repairing = Options{Repair: true}
+	dropping  = Options{Repair: true, AllowDrop: true}
+)
+
+const items = `CREATE TABLE items (id int PRIMARY KEY, v int NOT NULL, note text);`
+
+// A rig is a publisher with shapedrop installed, and a chain of subscribers.
+type rig struct {
+	t       *testing.T
+	U, F, D *testutil.DB
+	chain   []*testutil.DB
+}
+
+// newPair runs ddl on U and F and seed on U, and subscribes F to tables.
+func newPair(t *testing.T, ddl, seed, tables string) *rig {
+	r := &rig{t: t}
+	r.U, r.F = testutil.NewPair(t)
+	r.chain = []*testutil.DB{r.F}
+	r.start(ddl, seed, tables)
+	return r
+}
+
+// newChain also subscribes D to F.
+func newChain(t *testing.T, ddl, seed, tables string) *rig {
+	topology := testutil.NewTopology(t)
+	r := &rig{t: t, U: topology.U, F: topology.F, D: topology.D, chain: []*testutil.DB{topology.F, topology.D}}
+	r.start(ddl, seed, tables)
+	return r
+}
+
+func (r *rig) start(ddl, seed, tables string) {
+	r.U.Exec(ddl + seed)
+	upstream := r.U
+	for _, db := range r.chain {
+		db.Exec(ddl)
+		upstream.Admin.Exec("CREATE PUBLICATION pub FOR " + tables)
+		if strings.HasPrefix(tables, "TABLE ") {
+			upstream.Admin.Exec("ALTER PUBLICATION pub OWNER TO app")
+		}
+		db.Subscribe(upstream, "pub", "")
+		upstream = db
+	}
+	_, err := sql.Install(r.t.Context(), r.U.Pool, sql.InstallOptions{AllTables: true, BeforeCommit: r.group(looking).Mirror})
+	require.NoError(r.t, err)
+	for i := range r.chain {
+		r.U.Exec(`INSERT INTO shapedrop.targets (name) VALUES ($1::text)`, nodeName(i))
+	}
+}
+
+func nodeName(i int) string { return []string{"F", "D"}[i] }
+
+func (r *rig) urls() []string {
+	urls := []string{r.U.URL}
+	for _, db := range r.chain {
+		urls = append(urls, db.SubscriptionOwner().URL)
+	}
+	return urls
+}
+
+func (r *rig) group(options Options) *Group {
+	g, err := groupOf(r.urls(), options)
+	require.NoError(r.t, err)
+	r.t.Cleanup(g.Close)
+	return g
+}
+
+func groupOf(urls []string, options Options) (*Group, error) {
+	var endpoints []Endpoint
+	for i, url := range urls {
+		config, err := pgx.ParseConfig(url)
+		if err != nil {
+			return nil, err
+		}
+		endpoints = append(endpoints, Endpoint{Name: nodeName(max(i-1, 0)), Config: config})
+	}
+	options.Timeout = time.Minute
+	return New(endpoints[0].Config, endpoints[1:], options)
+}
+
+// up runs a migration as the goose wrapper does, with the group's hook.
+func (r *rig) up(options Options, migration string) error {
+	g := r.group(options)
+	defer g.Close()
+	return runHooked(r.t.Context(), g, migration)
+}
+
+func runHooked(ctx context.Context, g *Group, migration string) error {
+	conn, err := g.publisher.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	hook := g.Hook()
+	if err := hook.Before(ctx, conn.Conn()); err != nil {
+		return err
+	}
+	failure := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, migration); err != nil {
+			return err
+		}
+		seqs, err := sql.Capture(ctx, tx, sql.CaptureOptions{Source: "test"})
+		if err != nil {
+			return err
+		}
+		markers, err := selectMarkers(ctx, tx, `seq = ANY ($1::bigint[])`, seqs)
+		if err != nil {
+			return err
+		}
+		return hook.Captured(ctx, conn.Conn(), markers)
+	})
+	if err := hook.After(ctx, conn.Conn(), failure); err != nil {
+		return err
+	}
+	return failure
+}
+
+// exec commits a migration with no hook, as another tool would.
+func (r *rig) exec(migration string) {
+	r.U.Exec(migration)
+	r.U.Exec("SELECT shapedrop.capture()")
+}
+
+func selectMarkers(ctx context.Context, db sql.DB, where string, arg any) ([]notify.Marker, error) {
+	rows, _ := db.Query(ctx, `SELECT id::text, kind, schema_name, table_name, relid, detail::text
+		FROM shapedrop.markers m WHERE `+where+` ORDER BY seq`, arg)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m notify.Marker, err error) {
+		var detail string
+		err = row.Scan(&m.ID, &m.Kind, &m.Schema, &m.Table, &m.RelID, &detail)
+		m.Detail = []byte(detail)
+		return m, err
+	})
+}
+
+// An outcome has a line for each marker and target, and for each failure to settle.
+type outcome struct {
+	confirmed, unconfirmed []string
+}
+
+func (o outcome) String() string { return strings.Join(o.unconfirmed, "\n") }
+
+// confirm offers each target what it owes until it is confirmed or stuck.
+func (r *rig) confirm(options Options) outcome {
+	g := r.group(options)
+	defer g.Close()
+	o, err := confirmAll(r.t.Context(), g, g.publisher)
+	require.NoError(r.t, err)
+	return o
+}
+
+func confirmAll(ctx context.Context, g *Group, db *pgxpool.Pool) (o outcome, err error) {
+	for _, n := range g.nodes {
+		markers, err := selectMarkers(ctx, db,
+			`NOT EXISTS (SELECT FROM shapedrop.ledger WHERE marker = m.id AND target = $1::text)`, n.name)
+		if err != nil {
+			return o, err
+		}
+		stuck := len(o.unconfirmed)
+		for tries := 0; len(markers) > 0; tries++ {
+			results, err := n.Purge(ctx, markers)
+			if err != nil {
+				return o, err
+			}
+			var waiting []notify.Marker
+			for i, result := range results {
+				line := fmt.Sprintf("%s %s %s: ", n.name, markers[i].Kind, markers[i].Table)
+				switch {
+				case result.Evidence != "":
+					o.confirmed = append(o.confirmed, line+result.Evidence)
+					_, err = db.Exec(ctx, `INSERT INTO shapedrop.ledger (marker, target, state, evidence)
+						VALUES ($1::uuid, $2::text, 'confirmed', $3::text)`, markers[i].ID, n.name, result.Evidence)
+				case result.Stuck || tries == 3:
+					o.unconfirmed = append(o.unconfirmed, line+result.Note)
+				default:
+					waiting = append(waiting, markers[i])
+				}
+				if err != nil {
+					return o, err
+				}
+			}
+			markers = waiting
+		}
+		if len(o.unconfirmed) > stuck {
+			continue
+		}
+		if err := n.Settle(ctx); err != nil {
+			o.unconfirmed = append(o.unconfirmed, n.name+": "+err.Error())
+		}
+	}
+	return o, nil
+}
+
+const (
+	shapes = `
+		SELECT format('%s %s key(%s) %s', c.oid::regclass,
+		       (SELECT string_agg(format('%I %s%s', attname, format_type(atttypid, atttypmod), CASE WHEN attnotnull THEN '!' END),
+		                          ', ' ORDER BY attname)
+		        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+		       (SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
+		       pg_get_expr(relpartbound, 0))
+		FROM pg_class c WHERE ` + userTables + ` ORDER BY 1`
+	userTables = `relkind IN ('r', 'p') AND relname <> 'goose_db_version' AND relnamespace::regnamespace::text !~ '^(pg_|information_schema|shapedrop$)'`
+	// leftovers lists all that a repair must not leave behind.
+	leftovers = `
+		SELECT nspname::text FROM pg_namespace WHERE nspname LIKE 'shapedrop\_%'
+		UNION ALL SELECT tgname FROM pg_trigger WHERE tgname LIKE '%shapedrop%'
+		UNION ALL SELECT subname FROM pg_subscription s JOIN pg_database d ON d.oid = subdbid
+		          WHERE datname = current_database() AND NOT subenabled`
+)
+
+func (r *rig) catchUp() {
+	upstream := r.U
+	for _, db := range r.chain {
+		db.CatchUp(upstream)
+		upstream = db
+	}
+}
+
+// rows sums a table up, whatever the order of its columns.
+func rows(db *testutil.DB, table string) string {
+	return db.Admin.Checksum("(SELECT to_jsonb(t) FROM " + table + " t)")
+}
+
+// requireAgreement checks, with none of the code under test, that the workers run
+// and every subscriber has exactly the publisher's tables and rows.
+func (r *rig) requireAgreement() {
+	r.t.Helper()
+	for _, db := range r.chain {
+		require.Empty(r.t, db.Rows(leftovers))
+	}
+	r.catchUp()
+	for _, db := range r.chain {
+		require.Equal(r.t, r.U.Admin.Rows(shapes), db.Admin.Rows(shapes))
+		for _, table := range r.U.Admin.Rows(`SELECT oid::regclass FROM pg_class WHERE ` + userTables) {
+			require.Equal(r.t, rows(r.U, table), rows(db, table), table)
+		}
+	}
+}
+
+// requireSettled confirms, and expects nothing to be left over.
+func (r *rig) requireSettled(options Options) outcome {
+	r.t.Helper()
+	o := r.confirm(options)
+	require.Empty(r.t, o.unconfirmed)
+	return o
+}
+
+// load keeps writing to every table that has an integer id, whatever it is called
+// and whatever its other columns are just now.
+func (r *rig) load() *testutil.Writers {
+	return r.U.Write(2, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+		_, err := conn.Exec(ctx, fmt.Sprintf(`
+			DO $$ DECLARE t regclass; BEGIN
+				FOR t IN SELECT attrelid FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+				         WHERE attname = 'id' AND %s ORDER BY random() LIMIT 1 LOOP
+					EXECUTE format('WITH gone AS (DELETE FROM %%1$s t WHERE id = %[2]d RETURNING t)
+						INSERT INTO %%1$s SELECT (jsonb_populate_record(t, ''{"id": %[3]d}'')).* FROM gone', t);
+				END LOOP;
+			EXCEPTION WHEN undefined_table OR unique_violation OR syntax_error OR deadlock_detected THEN
+			END $$`, userTables, random.IntN(60), random.IntN(60)))
+		return err
+	})
+}

@@ -1,0 +1,109 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
+)
+
+// Prepare implements notify.Preparer. A repair that starts from a subscriber in
+// good order has only one migration to carry.
+func (n *node) Prepare(ctx context.Context) error {
+	if n.group.options.Repair {
+		return n.repair(ctx)
+	}
+	return n.place(ctx)
+}
+
+// Settle deals with what no marker announces: new tables and enum labels, and a
+// worker that is stuck. It is called once nothing is owed.
+func (n *node) Settle(ctx context.Context) error {
+	if n.group.options.Repair {
+		if err := n.repair(ctx); err != nil {
+			return err
+		}
+	}
+	v, err := n.view(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := v.fence(ctx); err != nil {
+		return err
+	}
+	if problems := v.problems(); len(problems) > 0 {
+		return errors.New(problems[0].What + ": " + problems[0].Fix)
+	}
+	if !n.group.options.Repair || !v.journal.Stored() {
+		return nil
+	}
+	// The journal is only there to keep owed markers from being acted on twice.
+	t := &turn{node: n}
+	defer t.release(ctx)
+	if err := t.open(ctx); err != nil {
+		return err
+	}
+	if _, recent, err := n.owed(ctx, n.group.publisher); err != nil || len(recent) > 0 || t.journal.Unfinished {
+		return err
+	}
+	return t.journal.Erase(ctx, n.db)
+}
+
+// problems returns what is wrong with a node, apart from its copies' rows.
+func (v *view) problems() []notify.Problem {
+	if v.journal.Unfinished {
+		return []notify.Problem{{What: "a repair of this subscriber did not finish", Fix: "run shapedrop confirm --repair"}}
+	}
+	var problems []notify.Problem
+	steps := v.Steps
+	if len(v.unsubscribed(v.group.options)) > 0 {
+		steps = append(steps[:len(steps):len(steps)], v.refreshes()...)
+	}
+	if len(steps) > 0 {
+		problems = append(problems, notify.Problem{
+			What: "the subscriber lacks something that is published",
+			Fix:  "pass --repair, or run there: " + plan.Script(steps),
+		})
+	}
+	for _, finding := range v.Findings {
+		problems = append(problems, notify.Problem{What: "the subscriber disagrees with the publisher", Fix: finding.Text})
+	}
+	if halted(v.behind) {
+		problems = append(problems, notify.Problem{What: "the subscriber has stopped", Fix: v.behind.Error()})
+	}
+	return problems
+}
+
+// Examine implements notify.Examiner.
+func (n *node) Examine(ctx context.Context) []notify.Problem {
+	problems, err := n.examine(ctx)
+	if err != nil {
+		problems = append(problems, notify.Problem{What: err.Error(), Fix: "check the --subscriber URL and its role's rights"})
+	}
+	return problems
+}
+
+func (n *node) examine(ctx context.Context) ([]notify.Problem, error) {
+	v, err := n.view(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	problems := v.problems()
+	for _, s := range v.survey.subscriptions {
+		// No fence is written: the publisher may be open to us for reading only.
+		status, err := n.link().Status(ctx, s)
+		if err != nil {
+			return problems, err
+		}
+		if trouble := status.Trouble(s); trouble != "" {
+			problems = append(problems, notify.Problem{What: fmt.Sprintf("subscription %s is not applying changes", s.Ident()), Fix: trouble})
+		} else if n.group.options.Repair {
+			if err := (&turn{node: n, journal: v.journal}).mayPause(ctx, s); err != nil {
+				problems = append(problems, notify.Problem{What: "--repair cannot work here", Fix: err.Error()})
+			}
+		}
+	}
+	return problems, nil
+}
