@@ -41,6 +41,13 @@ type Preparer interface {
 	Prepare(ctx context.Context) error
 }
 
+// Settler is a Target with work that no marker announces, such as a new table.
+type Settler interface {
+	// Settle runs once the target owes nothing, under the same exclusion as
+	// Purge. An error leaves the run unconfirmed.
+	Settle(ctx context.Context) error
+}
+
 // Examiner is a Target that can check its own set-up.
 type Examiner interface {
 	// Examine changes nothing, and returns nothing if all is well.
