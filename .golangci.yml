@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [tools]
+  build-tags: [tools, electricclient]
 
 linters:
   default: standard
