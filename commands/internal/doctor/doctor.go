@@ -1,0 +1,102 @@
+// Package doctor looks for what is wrong with a set-up, and says how to mend
+// each thing. It changes nothing, and needs nothing installed.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/shapedrop/shapedrop/notify"
+)
+
+// checkTimeout bounds each check, so that a hung one does not hide the others.
+const checkTimeout = 30 * time.Second
+
+// Options says what to check besides the database.
+type Options struct {
+	Targets []notify.Target
+	// MaxWAL is how many bytes of WAL one slot may hold back.
+	MaxWAL int64
+}
+
+// Check is the outcome of looking at one thing.
+type Check struct {
+	Name string `json:"name"`
+	// Seen says what was found, if there are no problems.
+	Seen string `json:"seen,omitempty"`
+	// Skipped says that nothing could be looked at, and Seen then says why.
+	Skipped  bool             `json:"skipped,omitempty"`
+	Problems []notify.Problem `json:"problems"`
+}
+
+func (c *Check) found(what, fix string) {
+	c.Problems = append(c.Problems, notify.Problem{What: what, Fix: fix})
+}
+
+func (c *Check) skip(why string) { c.Seen, c.Skipped = why, true }
+
+type doctor struct {
+	Options
+	pool   *pgxpool.Pool
+	server server
+}
+
+// Run makes every check. It fails only if the server cannot be read at all.
+func Run(ctx context.Context, pool *pgxpool.Pool, options Options) ([]Check, error) {
+	d := &doctor{Options: options, pool: pool}
+	if err := d.server.read(ctx, pool); err != nil {
+		return nil, err
+	}
+	checks := []Check{
+		run(ctx, "version", d.version),
+		run(ctx, "writable", d.writable),
+		run(ctx, "wal_level", d.walLevel),
+		run(ctx, "rights", d.rights),
+		run(ctx, "free slots", d.freeSlots),
+		run(ctx, "replication", d.replication),
+		run(ctx, "synchronous standby", d.synchronousStandby),
+		run(ctx, "held WAL", d.heldWAL),
+		run(ctx, "install", d.install),
+		run(ctx, "owed purges", d.owed),
+	}
+	targets := make([]Check, len(d.Targets))
+	var examining sync.WaitGroup
+	for i, target := range d.Targets {
+		examining.Go(func() { targets[i] = run(ctx, "target "+target.Name(), examine(target)) })
+	}
+	examining.Wait()
+	return append(checks, targets...), ctx.Err()
+}
+
+// run counts a check that could not be made as a problem, never as a pass.
+func run(ctx context.Context, name string, look func(context.Context, *Check) error) Check {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	check := Check{Name: name, Problems: []notify.Problem{}}
+	switch err := look(ctx, &check); {
+	case errors.Is(err, context.DeadlineExceeded):
+		check.found("no answer came in "+checkTimeout.String(), "look in pg_stat_activity for what holds it up, and run doctor again")
+	case err != nil:
+		check.found("could not be checked: "+err.Error(), "mend that, and run doctor again")
+	}
+	if len(check.Problems) > 0 {
+		check.Seen = ""
+	}
+	return check
+}
+
+func examine(target notify.Target) func(context.Context, *Check) error {
+	return func(ctx context.Context, c *Check) error {
+		examiner, ok := target.(notify.Examiner)
+		if !ok {
+			c.skip("it cannot be checked without a purge")
+			return nil
+		}
+		c.Seen, c.Problems = "no problem found", append(c.Problems, examiner.Examine(ctx)...)
+		return nil
+	}
+}

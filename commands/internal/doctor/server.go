@@ -1,0 +1,106 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+const oldestVersion = 14
+
+// server holds the facts that any role may read.
+type server struct {
+	major int
+	// role and database are quoted for SQL.
+	role, database        string
+	standby, readOnly     bool
+	walLevel              string
+	replicates, mayCreate bool
+	// service is "rds", "cloudsql" or "", for the fixes that differ there.
+	service string
+}
+
+func (s *server) read(ctx context.Context, db sql.DB) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	// RDS gives the right to replicate through a role, and not as an attribute.
+	err := db.QueryRow(ctx, `
+		SELECT current_setting('server_version_num')::int / 10000,
+		       quote_ident(rolname), quote_ident(current_database()),
+		       pg_is_in_recovery(), current_setting('transaction_read_only')::bool, current_setting('wal_level'),
+		       rolsuper OR rolreplication OR coalesce(pg_has_role(me.oid, to_regrole('rds_replication')::oid, 'MEMBER'), false),
+		       has_database_privilege(current_database(), 'CREATE'),
+		       CASE WHEN to_regrole('rds_replication') IS NOT NULL THEN 'rds'
+		            WHEN to_regrole('cloudsqlsuperuser') IS NOT NULL THEN 'cloudsql' ELSE '' END
+		FROM pg_catalog.pg_roles me WHERE rolname = session_user`).Scan(
+		&s.major, &s.role, &s.database, &s.standby, &s.readOnly, &s.walLevel, &s.replicates, &s.mayCreate, &s.service)
+	if err != nil {
+		return fmt.Errorf("read the server's settings: %w", err)
+	}
+	return nil
+}
+
+func (d *doctor) version(_ context.Context, c *Check) error {
+	c.Seen = fmt.Sprintf("Postgres %d", d.server.major)
+	if d.server.major < oldestVersion {
+		c.found("the server is "+c.Seen, fmt.Sprintf("upgrade it to %d or later", oldestVersion))
+	}
+	return nil
+}
+
+func (d *doctor) writable(_ context.Context, c *Check) error {
+	c.Seen = "a primary"
+	switch {
+	case d.server.standby:
+		c.found("the server is a standby, so no marker can be written", "point --db at the primary")
+	case d.server.readOnly:
+		c.found("transactions are read-only, so no marker can be written",
+			fmt.Sprintf("run ALTER ROLE %s IN DATABASE %s SET default_transaction_read_only = off", d.server.role, d.server.database))
+	}
+	return nil
+}
+
+func (d *doctor) walLevel(_ context.Context, c *Check) error {
+	if c.Seen = d.server.walLevel; c.Seen == "logical" {
+		return nil
+	}
+	fix := "run ALTER SYSTEM SET wal_level = logical"
+	switch d.server.service {
+	case "rds":
+		fix = "set rds.logical_replication to 1 in the parameter group"
+	case "cloudsql":
+		fix = "turn on the flag cloudsql.logical_decoding"
+	}
+	c.found("it is "+d.server.walLevel+", so no logical slot can be opened", fix+", and restart the server")
+	return nil
+}
+
+func (d *doctor) rights(ctx context.Context, c *Check) error {
+	role := d.server.role
+	c.Seen = "role " + role + " has what it needs"
+	if !d.server.replicates {
+		fix := "run ALTER ROLE " + role + " REPLICATION"
+		if d.server.service == "rds" {
+			fix = "run GRANT rds_replication TO " + role
+		}
+		c.found("role "+role+" cannot open a slot, so markers are polled for and have no LSN", fix)
+	}
+	status, err := sql.Inspect(ctx, d.pool)
+	if err != nil {
+		return err
+	}
+	if !status.Published && !d.server.mayCreate {
+		c.found("role "+role+" cannot create shapedrop's schema and publication",
+			"run GRANT CREATE ON DATABASE "+d.server.database+" TO "+role)
+	}
+	if status.Owner != "" && !status.Usable {
+		c.found("role "+role+" lacks the rights of "+quote(status.Owner)+", which owns shapedrop's schema",
+			"connect as that role, or run GRANT "+quote(status.Owner)+" TO "+role)
+	}
+	return nil
+}
+
+func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
