@@ -42,12 +42,14 @@ func (t *Target) armCanary(ctx context.Context, j *job, deletable func() bool) (
 		seen := t.refresh(canary)
 		diedSince = seen.fate == dead && seen.outlived >= j.lastSeq
 	}
-	switch {
-	case canary != nil && canary.Fate == alive:
 	// A new canary makes a better witness of a decoy. With no decoy to come, it
 	// would wait for a purge that is over.
-	case diedSince && (j.refused != nil || !j.place.published()):
+	replaceable := j.refused == nil && j.place.published()
+	switch {
+	case diedSince && !replaceable:
 		return nil
+	case canary != nil && canary.Fate == alive:
+		// Its poll is still held.
 	case j.place.published():
 		canary, err = t.takeCanary(ctx, j.place, j.place.key)
 		if key := keyBefore(j.markers[0]); errors.Is(err, errInvalid) && !slices.Equal(key, j.place.key) {

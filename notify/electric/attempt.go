@@ -153,6 +153,10 @@ func (t *Target) save(ctx context.Context, jobs []*job) error {
 	notes := map[string]any{}
 	var spent []string
 	for _, j := range jobs {
+		// Most tables of a large batch are unused, and losing that verdict costs only a decoy.
+		if j.Evidence == Unused {
+			continue
+		}
 		if encoded := j.encode(); encoded != j.stored {
 			notes[j.key()] = json.RawMessage(encoded)
 			if j.Evidence == Witnessed || j.Evidence == Consumed {
