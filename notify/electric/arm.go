@@ -40,7 +40,7 @@ func (t *Target) armCanary(ctx context.Context, j *job, deletable func() bool) (
 	var diedSince bool
 	if canary != nil {
 		seen := t.refresh(canary)
-		diedSince = seen.fate == dead && seen.outlived >= j.lastSeq
+		diedSince = seen.fate == dead && seen.outlived >= j.LastSeq
 	}
 	// A new canary makes a better witness of a decoy. With no decoy to come, it
 	// would wait for a purge that is over.

@@ -31,6 +31,7 @@ func (w watched) probes() []*probe {
 type attempt struct {
 	// Markers had all committed before anything below was seen or done.
 	Markers []string  `json:"markers"`
+	LastSeq int64     `json:"last_seq"`
 	Started time.Time `json:"started"`
 	// UnusedIn is the OID of the publication that the table was absent from.
 	UnusedIn uint32 `json:"unused_in,omitempty"`
@@ -63,7 +64,6 @@ type job struct {
 	table   name
 	relID   uint32
 	markers []notify.Marker
-	lastSeq int64
 
 	// The rest lasts for one call to Purge.
 	stored  string
@@ -99,7 +99,7 @@ func (t *Target) load(ctx context.Context, markers []notify.Marker) (jobs, byMar
 			byKey[j.key()] = j
 			jobs, keys = append(jobs, j), append(keys, j.key(), preparedKey(j.table))
 		}
-		j.markers, j.lastSeq = append(j.markers, m), max(j.lastSeq, m.Seq)
+		j.markers = append(j.markers, m)
 		byMarker = append(byMarker, j)
 	}
 	notes, err := t.getNotes(ctx, keys)
@@ -108,6 +108,9 @@ func (t *Target) load(ctx context.Context, markers []notify.Marker) (jobs, byMar
 	}
 	for _, j := range jobs {
 		j.resume(notes[j.key()], notes[preparedKey(j.table)])
+		if j.Evidence == Consumed && t.options.RequireWitness {
+			j.Evidence = "" // That was enough for another run, but not for this one.
+		}
 	}
 	return jobs, byMarker, nil
 }
@@ -130,7 +133,7 @@ func (j *job) resume(stored, prepared []byte) {
 	}
 	j.attempt = attempt{Started: time.Now()}
 	for _, m := range j.markers {
-		j.Markers = append(j.Markers, m.ID)
+		j.Markers, j.LastSeq = append(j.Markers, m.ID), max(j.LastSeq, m.Seq)
 	}
 	if earlier.Evidence == "" {
 		j.watched, j.Survived = earlier.watched, earlier.Survived
@@ -139,6 +142,46 @@ func (j *job) resume(stored, prepared []byte) {
 	if json.Unmarshal(prepared, &w) == nil && w.sound() {
 		j.watched = w
 	}
+}
+
+// maxCovered bounds the markers that one call adds to its attempts.
+const maxCovered = 20_000
+
+// widen has each new attempt cover all that is owed on its table, in this batch
+// or not. Otherwise a backlog would purge a table once for each batch, and two
+// unconfirmed batches would keep starting each other over.
+func (t *Target) widen(ctx context.Context, jobs []*job) error {
+	fresh := map[string]*job{}
+	covered := map[string]bool{}
+	var relIDs []uint32
+	for _, j := range jobs {
+		if j.stored == "" && j.UnusedIn == 0 {
+			fresh[j.key()], relIDs = j, append(relIDs, j.relID)
+			for _, id := range j.Markers {
+				covered[id] = true
+			}
+		}
+	}
+	if relIDs == nil {
+		return nil
+	}
+	rows, _ := t.db.Query(ctx, `
+		SELECT m.id::text, m.seq, m.schema_name, m.table_name, m.relid
+		FROM shapedrop.markers m LEFT JOIN shapedrop.ledger l ON l.marker = m.id AND l.target = $1
+		WHERE m.relid = ANY ($2::oid[]) AND coalesce(l.state, 'owed') = 'owed'
+		ORDER BY m.seq LIMIT $3::int`, t.name, relIDs, maxCovered)
+	var id string
+	var seq int64
+	var of job
+	if _, err := pgx.ForEachRow(rows, []any{&id, &seq, &of.table.schema, &of.table.table, &of.relID}, func() error {
+		if j := fresh[of.key()]; j != nil && !covered[id] {
+			j.Markers, j.LastSeq = append(j.Markers, id), max(j.LastSeq, seq)
+		}
+		return nil
+	}); err != nil {
+		return fmt.Errorf("read what %s owes: %w", t.name, err)
+	}
+	return nil
 }
 
 func (w watched) sound() bool { return !slices.Contains(w.Named, nil) }

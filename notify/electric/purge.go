@@ -34,6 +34,9 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 		return nil, err
 	}
 	t.noteUnused(ctx, jobs)
+	if err := t.widen(ctx, jobs); err != nil {
+		return nil, err
+	}
 	err = t.purge(ctx, only(jobs, (*job).open))
 
 	// What was seen is kept even if time has run out, for it may not be seen again.

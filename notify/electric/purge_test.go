@@ -134,6 +134,8 @@ func TestRequireWitness(t *testing.T) {
 	w.sticks(markers, "--require witnessed")
 	w.restart(electric.Options{})
 	w.confirms(markers, electric.Consumed)
+	w.restart(electric.Options{RequireWitness: true})
+	w.sticks(markers, "--require witnessed")
 }
 
 func TestOneDecoyForEachTableInABatch(t *testing.T) {
@@ -152,6 +154,19 @@ func TestOneDecoyForEachTableInABatch(t *testing.T) {
 	shape := w.electric.Subscribe("items")
 	w.confirms(w.change("ALTER TABLE items DROP note"), electric.Witnessed)
 	require.False(t, w.electric.Has(shape), "an earlier purge was taken for this one")
+}
+
+func TestABacklogInSeveralBatchesGetsOneDecoy(t *testing.T) {
+	w := newWorld(t, standin.Options{}, electric.Options{})
+	w.electric.Subscribe("items")
+	first, second := w.change(rewrite), w.change(rewrite)
+	w.electric.SetStalled(true)
+	w.leaves(first, "to pass the decoy")
+	w.leaves(second, "to pass the decoy")
+	w.electric.SetStalled(false)
+	w.confirms(first, electric.Witnessed)
+	w.confirms(second, electric.Witnessed)
+	require.Equal(t, []string{"public.items"}, w.decoys())
 }
 
 func TestTheDecoyLeavesNoTrace(t *testing.T) {
