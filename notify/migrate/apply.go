@@ -1,0 +1,125 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/pressly/goose/v3"
+
+	"github.com/shapedrop/shapedrop/notify"
+)
+
+var errGoMigration = errors.New("this is a Go migration, which only a program that has it compiled in can run: " +
+	"wrap yours with the package github.com/shapedrop/shapedrop/notify/migrate, or run it under shapedrop exec")
+
+// apply runs one migration, and again if a lock timeout rolled all of it back.
+func (m *Migrator) apply(ctx context.Context, step step) Result {
+	result, start := Result{File: step.file, Down: step.down}, time.Now()
+	delays := &backoff.ExponentialBackOff{
+		InitialInterval: max(m.options.LockTimeout, 100*time.Millisecond), MaxInterval: 30 * time.Second,
+		Multiplier: 2, RandomizationFactor: 0.25,
+	}
+	for retries := m.options.LockRetries; ; retries-- {
+		a := &attempt{m: m, step: step}
+		err := a.run(ctx)
+		result.Duration, result.Markers = time.Since(start), a.committed
+		if err == nil {
+			return result
+		}
+		result.Err = a.explain(err)
+		pgErr, ok := errors.AsType[*pgconn.PgError](err)
+		if !ok || pgErr.Code != "55P03" || m.options.LockTimeout == 0 || a.leaked || retries == 0 {
+			return result
+		}
+		notify.Progress(ctx, fmt.Sprintf("%s did not get a lock within %s; %d more tries", step.file.Name, m.options.LockTimeout, retries))
+		select {
+		case <-ctx.Done():
+			return result
+		case <-time.After(delays.NextBackOff()):
+			result.Err = nil
+		}
+	}
+}
+
+// run has goose run the migration, between the hooks that go round it.
+func (a *attempt) run(ctx context.Context) (err error) {
+	m := a.m
+	provider := m.provider
+	if a.file.Go && !a.file.registered {
+		return errGoMigration
+	} else if !a.file.Go {
+		if a.source, err = readSource(m.options.FS, a.file.Name, a.down); err != nil {
+			return err
+		}
+		m.sources.current = a.source
+		// A Provider parses a file once, and ours differs with the direction.
+		if provider, err = m.providerFor(a.file); err != nil {
+			return err
+		}
+	}
+
+	var entered []Hook
+	for _, hook := range m.options.Hooks {
+		entered = append(entered, hook)
+		if hook.Before != nil {
+			if err = m.withConn(ctx, func(conn *pgx.Conn) error { return hook.Before(ctx, conn) }); err != nil {
+				break
+			}
+		}
+	}
+	if err == nil {
+		m.versions.applied = a.down
+		m.attempt.Store(a)
+		_, err = provider.ApplyVersion(ctx, a.file.Version, !a.down)
+		m.attempt.Store(nil)
+		if partial, ok := errors.AsType[*goose.PartialError](err); ok {
+			err = partial.Err
+		}
+	}
+
+	// What follows has to run, however the migration ended.
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastCaptureTimeout)
+		defer cancel()
+	}
+	if err == nil && !a.finished {
+		err = m.withConn(ctx, func(conn *pgx.Conn) error {
+			_, err := a.finish(ctx, conn)
+			return err
+		})
+	} else if err != nil && (a.leaked || a.file.Go) {
+		err = errors.Join(err, a.captureCommitted(ctx, false))
+	}
+	for _, hook := range entered {
+		if hook.After != nil {
+			failure := err
+			err = errors.Join(err, m.withConn(ctx, func(conn *pgx.Conn) error { return hook.After(ctx, conn, failure) }))
+		}
+	}
+	return err
+}
+
+// providerFor returns a Provider that has yet to parse the file.
+func (m *Migrator) providerFor(file File) (*goose.Provider, error) {
+	if !m.parsed[file.Version] {
+		m.parsed[file.Version] = true
+		return m.provider, nil
+	}
+	return m.newProvider()
+}
+
+// withConn lends out the connection that goose used last, and will use next.
+func (m *Migrator) withConn(ctx context.Context, use func(*pgx.Conn) error) error {
+	pooled, err := m.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = pooled.Close() }()
+	return pooled.Raw(func(raw any) error { return use(raw.(*conn).Conn.Conn()) })
+}

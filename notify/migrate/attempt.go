@@ -1,0 +1,185 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// attempt is one try at one migration. The driver shows it every statement and
+// commit, and it puts a capture wherever something is about to commit, or has.
+type attempt struct {
+	m *Migrator
+	step
+	// source is nil for a Go migration.
+	source *source
+
+	// A Go migration may use several connections at once.
+	mu sync.Mutex
+	// line is where the running statement starts, and text is that statement.
+	line int
+	text string
+	// leaked says that something committed other than by goose's own COMMIT.
+	leaked bool
+	// uncaptured says that something committed since the last full capture.
+	uncaptured bool
+	// finished says that the Changed and Captured hooks have run.
+	finished  bool
+	committed []notify.Marker
+}
+
+// commitStatement only decides where to capture early. A COMMIT that it misses
+// is captured just after.
+var commitStatement = regexp.MustCompile(`(?i)^(COMMIT|END)\b`)
+
+// begin returns what opens the migration's transaction. SET is the one kind of
+// statement that may come before a file's SET TRANSACTION.
+func (a *attempt) begin() string {
+	var settings strings.Builder
+	if !a.m.options.NoCapture {
+		// Event triggers would mark each statement by itself.
+		fmt.Fprintf(&settings, "; SET LOCAL shapedrop.quiet = on; SET LOCAL shapedrop.migration = '%d'", a.file.Version)
+	}
+	if timeout := a.m.options.LockTimeout; timeout > 0 {
+		fmt.Fprintf(&settings, "; SET LOCAL lock_timeout = %d", max(timeout.Milliseconds(), 1))
+	}
+	return settings.String()
+}
+
+// statement runs one of the migration's statements, through the hooks.
+func (a *attempt) statement(ctx context.Context, conn *pgx.Conn, text string) (tag pgconn.CommandTag, err error) {
+	statement := Statement{SQL: text}
+	if a.source != nil {
+		a.line, a.text = a.source.locate(text), text
+		statement.File, statement.Line = a.file.Name, a.line
+	}
+	run := func() (err error) {
+		tag, err = a.execute(ctx, conn, text)
+		return err
+	}
+	for _, hook := range slices.Backward(a.m.options.Hooks) {
+		if next := run; hook.Statement != nil {
+			run = func() error { return hook.Statement(ctx, conn, statement, next) }
+		}
+	}
+	if err = run(); err == nil && a.source != nil {
+		a.line, a.text = 0, ""
+	}
+	return tag, err
+}
+
+func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag pgconn.CommandTag, err error) {
+	var early []notify.Marker
+	if inTransaction(conn) && commitStatement.MatchString(text) {
+		if early, err = a.captureTransaction(ctx, conn); err != nil {
+			return tag, err
+		}
+	}
+
+	// One text may hold several statements. Their tags say what they were.
+	leaked, count := conn.PgConn().TxStatus() == 'I', 0
+	results := conn.PgConn().Exec(ctx, text)
+	for results.NextResult() {
+		tag, _ = results.ResultReader().Close()
+		if count++; tag.String() == "COMMIT" {
+			leaked = true
+			a.add(early)
+			early = nil
+		}
+	}
+	err = results.Close()
+	if !leaked && conn.PgConn().TxStatus() != 'I' {
+		return tag, err
+	}
+
+	a.mu.Lock()
+	alone := count == 1 && !a.uncaptured
+	a.leaked, a.uncaptured = true, true
+	a.mu.Unlock()
+	// Capturing after each statement that commits marks it at once, and sees a
+	// state that the next one undoes. A backfill is spared the cost.
+	if err != nil || tag.Insert() || tag.Update() || tag.Delete() {
+		return tag, err
+	}
+	return tag, a.captureCommitted(ctx, alone && (tag.String() == "VACUUM" || tag.String() == "CLUSTER"))
+}
+
+// commit ends a transaction that goose or a Go migration began. last says that
+// nothing of the migration comes after it.
+func (a *attempt) commit(ctx context.Context, conn *pgx.Conn, tx pgx.Tx, last bool) (err error) {
+	var markers []notify.Marker
+	if last {
+		markers, err = a.finish(ctx, conn)
+	} else if inTransaction(conn) {
+		markers, err = a.captureTransaction(ctx, conn)
+	}
+	if err != nil {
+		_ = tx.Rollback(ctx)
+		return err
+	}
+	if err := tx.Commit(ctx); err != nil {
+		return err
+	}
+	a.add(markers)
+	return nil
+}
+
+// finish runs once the migration's SQL has: before goose's COMMIT, or where
+// there is no transaction, after goose has recorded the version. It returns the
+// markers that have yet to commit.
+func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.Marker, err error) {
+	a.finished = true
+	for _, hook := range a.m.options.Hooks {
+		if hook.Changed != nil {
+			if err := hook.Changed(ctx, conn); err != nil {
+				return nil, err
+			}
+			a.uncaptured = true
+		}
+	}
+	if inTransaction(conn) {
+		markers, err = a.captureTransaction(ctx, conn)
+	} else if a.leaked = true; a.uncaptured || a.file.Go {
+		err = a.captureCommitted(ctx, false)
+	}
+	for _, hook := range a.m.options.Hooks {
+		if hook.Captured != nil && err == nil {
+			err = hook.Captured(ctx, conn, slices.Concat(a.committed, markers))
+		}
+	}
+	return markers, err
+}
+
+func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn) ([]notify.Marker, error) {
+	if a.m.options.NoCapture {
+		return nil, nil
+	}
+	return notify.CaptureTransaction(ctx, conn, sourceGoose)
+}
+
+// captureCommitted marks what the migration has committed so far.
+func (a *attempt) captureCommitted(ctx context.Context, maintenance bool) error {
+	markers, err := a.m.capture(ctx, sql.CaptureOptions{Source: sourceGoose, Migration: a.file.Version, Maintenance: maintenance})
+	a.add(markers)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.uncaptured = err != nil
+	return err
+}
+
+func (a *attempt) add(markers []notify.Marker) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.committed = append(a.committed, markers...)
+}
+
+func inTransaction(conn *pgx.Conn) bool { return conn.PgConn().TxStatus() == 'T' }

@@ -1,0 +1,111 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// The sources of the markers that this package writes.
+const (
+	sourceGoose     = "goose"
+	sourceReconcile = "reconcile"
+)
+
+// lastCaptureTimeout bounds a capture that runs although the context has ended:
+// an interrupted migration may have committed something.
+const lastCaptureTimeout = 30 * time.Second
+
+// run carries out a verb. plan decides from the version table what to do.
+func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) (results []Result, err error) {
+	if len(m.files) == 0 {
+		return nil, errNoFiles
+	}
+	planNow := func(ctx context.Context) ([]step, error) {
+		h, err := m.history(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return plan(h)
+	}
+	if err := m.install(ctx); err != nil {
+		return nil, err
+	}
+	// Most runs have nothing to do, and need no lock to see that.
+	if steps, err := planNow(ctx); err == nil && len(steps) == 0 && m.versions.exists {
+		return nil, m.captureStrays(ctx, sourceReconcile)
+	}
+
+	err = m.locked(ctx, func(ctx context.Context) error {
+		// What changed behind our back is not the next migration's doing.
+		if err := m.captureStrays(ctx, sourceReconcile); err != nil {
+			return err
+		}
+		steps, err := planNow(ctx)
+		if err != nil || len(steps) == 0 {
+			return err
+		}
+		if m.options.Starting != nil && steps[0].err == nil {
+			if err := m.options.Starting(ctx); err != nil {
+				return err
+			}
+		}
+		results, err = m.applyAll(ctx, steps)
+
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCaptureTimeout)
+		defer cancel()
+		return errors.Join(err, m.captureStrays(ctx, sourceGoose))
+	})
+	return results, err
+}
+
+func (m *Migrator) applyAll(ctx context.Context, steps []step) (results []Result, err error) {
+	for _, step := range steps {
+		if step.err != nil {
+			return results, step.err
+		}
+		result := m.apply(ctx, step)
+		results = append(results, result)
+		if m.options.Observe != nil {
+			m.options.Observe(result)
+		}
+		if result.Err != nil {
+			return results, result.Err
+		}
+	}
+	return results, nil
+}
+
+func (m *Migrator) install(ctx context.Context) error {
+	if m.options.NoCapture {
+		return nil
+	}
+	if _, err := sql.Install(ctx, m.pool, m.options.Install); err != nil {
+		return err
+	}
+	if err := m.versions.ignore(ctx, m.pool); err != nil {
+		return fmt.Errorf("exempt the version table from markers: %w", err)
+	}
+	return nil
+}
+
+// capture compares every table, on a connection that no migration has touched.
+func (m *Migrator) capture(ctx context.Context, options sql.CaptureOptions) ([]notify.Marker, error) {
+	if m.options.NoCapture {
+		return nil, nil
+	}
+	return notify.Capture(ctx, m.pool, options)
+}
+
+// captureStrays marks what belongs to no one migration.
+func (m *Migrator) captureStrays(ctx context.Context, source string) error {
+	markers, err := m.capture(ctx, sql.CaptureOptions{Source: source})
+	if len(markers) > 0 && m.options.Marked != nil {
+		m.options.Marked(markers)
+	}
+	return err
+}
