@@ -122,6 +122,25 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.Cat
 			t.doubt(local.Named(now.Name))
 		}
 	}
+	if len(t.journal.Padding.Widened) == 0 {
+		return nil
+	}
+	return t.refuseBinary(ctx, tx)
+}
+
+// refuseBinary is for a column that is sent in two types. Text takes both, unless
+// they are sent in binary.
+func (t *turn) refuseBinary(ctx context.Context, tx pgx.Tx) error {
+	for _, s := range t.subscriptions {
+		var binary bool
+		if err := tx.QueryRow(ctx, `SELECT subbinary FROM pg_subscription WHERE oid = $1::oid`, s.OID).Scan(&binary); err != nil {
+			return err
+		}
+		if binary {
+			return fmt.Errorf("a column is written to in both its old and its new type, which a binary subscription cannot take: "+
+				"run ALTER SUBSCRIPTION %s SET (binary = false) on the subscriber", s.Ident())
+		}
+	}
 	return nil
 }
 
@@ -169,16 +188,23 @@ func (t *turn) guard(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.C
 // admit refuses a table that could not be copied, before anything relies on
 // that. upstream is its OID there, or 0 if it cannot be seen yet.
 func (t *turn) admit(ctx context.Context, tx pgx.Tx, table *catalog.Table, upstream uint32) error {
-	var shared, policed, triggered, forbidden bool
+	var shared, policed, triggered, forbidden, circular bool
+	var slots []string
 	err := tx.QueryRow(ctx, `
 		SELECT (SELECT count(*) > 1 FROM pg_subscription_rel WHERE srrelid = $1::oid), row_security_active($1::oid),
-		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1::oid AND tgenabled = 'O')`, table.OID).
-		Scan(&shared, &policed, &triggered)
+		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1::oid AND tgenabled = 'O'),
+		       ARRAY(SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database())`, table.OID).
+		Scan(&shared, &policed, &triggered, &slots)
+	for _, below := range t.below {
+		slots = slices.DeleteFunc(slots, func(slot string) bool { return slices.Contains(below.slots, slot) })
+	}
 	if err == nil {
 		err = t.upstream().QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = $1::oid AND (row_security_active(oid) OR
-			               NOT has_table_privilege(oid, 'SELECT') OR NOT has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE')))`,
-			upstream).Scan(&forbidden)
+			               NOT has_table_privilege(oid, 'SELECT') OR NOT has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE'))),
+			       EXISTS (SELECT FROM pg_catalog.pg_subscription_rel r JOIN pg_catalog.pg_subscription s ON s.oid = r.srsubid
+			               WHERE r.srrelid = $1::oid AND s.subslotname = ANY ($2::name[]))`,
+			upstream, slots).Scan(&forbidden, &circular)
 	}
 	reason := ""
 	switch {
@@ -186,6 +212,8 @@ func (t *turn) admit(ctx context.Context, tx pgx.Tx, table *catalog.Table, upstr
 		return fmt.Errorf("see whether %s can be copied: %w", table.Name, err)
 	case shared:
 		reason = "another subscription also feeds it, and those rows would be deleted: change it by hand"
+	case circular:
+		reason = "it also replicates back to the publisher: change it by hand"
 	case policed || forbidden:
 		reason = "a role may not see or lock all of it: connect to both sides with BYPASSRLS, SELECT and UPDATE"
 	case triggered && !mayActAsReplica(ctx, tx):

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 )
 
 // barrierPatience is how long a migration keeps its locks for a subscriber to
@@ -77,7 +78,7 @@ func (b *barrier) captured(ctx context.Context, conn *pgx.Conn, markers []notify
 		return nil
 	}
 	// The file may have set a role and a search_path, which it gets back.
-	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_barrier; SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
+	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_barrier; SET LOCAL role TO DEFAULT; "+catalog.Settings); err != nil {
 		return err
 	}
 	m, err := readMigration(ctx, conn, b.publisher, markers)
@@ -86,10 +87,10 @@ func (b *barrier) captured(ctx context.Context, conn *pgx.Conn, markers []notify
 	}
 	surveys := map[*node]*survey{}
 	for _, n := range b.nodes {
-		if !n.placed || n.parent != nil {
-			if err := b.trouble[n]; !n.placed && len(markers) > 0 {
-				return refusal(n, err)
-			}
+		if !n.placed.Load() && len(markers) > 0 {
+			return refusal(n, b.trouble[n])
+		}
+		if !n.placed.Load() || n.parent != nil {
 			continue
 		}
 		if surveys[n], err = b.concerns(ctx, n, m); err != nil {

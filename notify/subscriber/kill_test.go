@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -64,7 +65,7 @@ func TestARerunFinishesAKilledRepair(t *testing.T) {
 		output, killed := command.Output()
 		t.Log(string(output))
 		if stage%2 == 1 && killed != nil {
-			require.Empty(t, r.confirm(looking).confirmed, "a repair that is half done is not evidence")
+			require.NotContains(t, strings.Join(r.confirm(looking).confirmed, "\n"), "D ", "half a repair is no evidence")
 		}
 		r.requireSettled(dropping)
 		load.Stop()

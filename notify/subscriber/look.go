@@ -30,13 +30,16 @@ const (
 // lookPatience is the wait for a subscriber that lags. It is asked again later.
 const lookPatience = 15 * time.Second
 
-var errUnfinished = errors.New("a repair of this subscriber did not finish: run shapedrop confirm --repair")
+var unfinished = notify.Problem{What: "a repair of this subscriber did not finish", Fix: "run shapedrop confirm --repair"}
 
 // Purge implements notify.Target. A repair may take as long as copying its tables.
 func (n *node) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
 	var failure error
 	if n.group.options.Repair {
-		failure = n.repair(ctx)
+		if failure = n.repair(ctx); failure != nil && ctx.Err() != nil {
+			return nil, fmt.Errorf("the repair was cut short: run shapedrop confirm --repair, with a longer --confirm-timeout "+
+				"if it was copying: %w", failure)
+		}
 	}
 	results, err := n.lookDown(ctx, markers)
 	if err != nil {
@@ -151,7 +154,7 @@ func (v *view) judge(ctx context.Context, marker notify.Marker) (notify.Result, 
 		tables = append(tables, child.RelID)
 	}
 	if v.journal.Unfinished {
-		return notify.Result{Note: errUnfinished.Error(), Stuck: true}, nil
+		return notify.Result{Note: unfinished.What + ": " + unfinished.Fix, Stuck: true}, nil
 	}
 	if mend := v.disagreement(marker, tables); mend != "" {
 		if halted(v.behind) {

@@ -18,10 +18,10 @@ type migration struct {
 	db      sql.DB
 	markers []notify.Marker
 	// written and altered hold the tables that its locks show it to have written
-	// to and altered. scratch means that it wrote to a table that is gone.
+	// to and altered. scratch means that it created something and dropped it.
 	written, altered []uint32
 	scratch          bool
-	// filenodes holds each marked table's storage as it was before.
+	// filenodes holds the storage that each marked or dropped table had before.
 	filenodes map[uint32]uint32
 }
 
@@ -29,12 +29,13 @@ type migration struct {
 // not see its changes yet.
 func readMigration(ctx context.Context, conn *pgx.Conn, committed sql.DB, markers []notify.Marker) (*migration, error) {
 	m := &migration{db: conn, markers: markers, filenodes: map[uint32]uint32{}}
+	var gone []uint32
 	err := conn.QueryRow(ctx, `
 		SELECT coalesce(array_agg(l.relation) FILTER (WHERE l.mode = 'RowExclusiveLock'), '{}'),
 		       coalesce(array_agg(l.relation) FILTER (WHERE l.mode = 'AccessExclusiveLock'), '{}'),
-		       coalesce(bool_or(l.mode = 'RowExclusiveLock' AND c.oid IS NULL), false)
+		       coalesce(array_agg(l.relation) FILTER (WHERE c.oid IS NULL), '{}')
 		FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
-		WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'`).Scan(&m.written, &m.altered, &m.scratch)
+		WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'`).Scan(&m.written, &m.altered, &gone)
 	if err != nil {
 		return nil, fmt.Errorf("see what the migration wrote to: %w", err)
 	}
@@ -43,11 +44,14 @@ func readMigration(ctx context.Context, conn *pgx.Conn, committed sql.DB, marker
 		marked[i] = marker.RelID
 	}
 	var oid, filenode uint32
-	rows, _ := committed.Query(ctx, `SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])`, marked)
+	rows, _ := committed.Query(ctx, `SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])`,
+		slices.Concat(marked, gone))
 	_, err = pgx.ForEachRow(rows, []any{&oid, &filenode}, func() error { m.filenodes[oid] = filenode; return nil })
 	if err != nil {
 		return nil, fmt.Errorf("see what the migration rewrote: %w", err)
 	}
+	// CREATE TABLE AS takes no lock for its rows, so any table that came and went counts.
+	m.scratch = slices.ContainsFunc(gone, func(oid uint32) bool { _, existed := m.filenodes[oid]; return !existed })
 	return m, nil
 }
 

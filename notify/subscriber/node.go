@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -21,11 +22,13 @@ type node struct {
 
 	// placed means that parent and slots are known. A node with no parent reads
 	// from the publisher.
-	placed bool
+	placed atomic.Bool
 	parent *node
 	slots  []string
 	// lost is why it could not be placed, when that was last tried.
 	lost error
+	// surveyed means that every node has been tried since this one was placed.
+	surveyed atomic.Bool
 }
 
 // Name implements notify.Target.
@@ -50,14 +53,18 @@ func (n *node) root() *node {
 // place finds whom each node reads from, and returns why n could not be placed.
 // A sibling that is down is not tried again on behalf of a node that is placed.
 func (n *node) place(ctx context.Context) error {
+	if n.surveyed.Load() {
+		return nil
+	}
 	g := n.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for i, other := range g.nodes {
-		if !other.placed && (other.lost == nil || !n.placed) {
+		if !other.placed.Load() && (other.lost == nil || !n.placed.Load()) {
 			other.lost = other.seek(ctx, g.nodes[:i])
 		}
 	}
+	n.surveyed.Store(n.lost == nil)
 	return n.lost
 }
 
@@ -65,7 +72,7 @@ func (n *node) place(ctx context.Context) error {
 // A chain often uses one slot name at every hop, so a slot counts only once.
 func (n *node) seek(ctx context.Context, earlier []*node) error {
 	for _, parent := range append([]*node{nil}, earlier...) {
-		if parent != nil && !parent.placed {
+		if parent != nil && !parent.placed.Load() {
 			continue
 		}
 		n.parent = parent
@@ -75,12 +82,13 @@ func (n *node) seek(ctx context.Context, earlier []*node) error {
 		}
 		for _, s := range subscriptions {
 			if !slices.ContainsFunc(earlier, func(other *node) bool {
-				return other.placed && other.parent == parent && slices.Contains(other.slots, s.Slot)
+				return other.placed.Load() && other.parent == parent && slices.Contains(other.slots, s.Slot)
 			}) {
-				n.slots, n.placed = append(n.slots, s.Slot), true
+				n.slots = append(n.slots, s.Slot)
 			}
 		}
-		if n.placed {
+		if len(n.slots) > 0 {
+			n.placed.Store(true)
 			return nil
 		}
 	}
@@ -106,9 +114,7 @@ func (n *node) subscriptions(ctx context.Context) ([]link.Subscription, error) {
 
 // children returns the nodes that read from n.
 func (n *node) children() []*node {
-	n.group.mu.Lock()
-	defer n.group.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(n.group.nodes), func(other *node) bool { return !other.placed || other.parent != n })
+	return slices.DeleteFunc(slices.Clone(n.group.nodes), func(other *node) bool { return !other.placed.Load() || other.parent != n })
 }
 
 // catchUp waits until n has applied all that its upstream has committed, and

@@ -52,6 +52,11 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 				"in both forms: move the writes to a migration of their own", name)
 		}
 	}
+	if slices.ContainsFunc(d.Retyped, func(name catalog.Name) bool { return m.wroteTo(s.source.Named(name)) }) {
+		if err := t.refuseBinary(ctx, tx); err != nil {
+			return err
+		}
+	}
 	err = d.Run(ctx, tx)
 	if failure := (*pgconn.PgError)(nil); errors.As(err, &failure) && failure.Code == "57014" && ctx.Err() == nil {
 		// Postgres checks what it can before it starts on the rows.

@@ -97,12 +97,8 @@ func TestRepairCarriesSchemaChanges(t *testing.T) {
 					r.U.Exec(step.write)
 					r.requireSettled(dropping)
 					r.requireAgreement()
-				}
-				if way == "in step" && r.F.Version() >= 15 {
-					for _, db := range r.chain {
-						require.Equal(t, "0", db.Value(`SELECT apply_error_count + sync_error_count FROM pg_stat_subscription_stats
-							JOIN pg_subscription s ON s.oid = subid JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()`),
-							"the worker was never stuck")
+					if way == "in step" {
+						r.requireNeverStuck()
 					}
 				}
 			})
@@ -117,7 +113,7 @@ func TestRepairCatchesUpOnSeveralMigrations(t *testing.T) {
 	for _, migration := range []string{
 		`ALTER TABLE items ADD w text DEFAULT 'w'`,
 		`ALTER TABLE items RENAME TO goods`,
-		`ALTER TABLE goods ALTER w TYPE int USING v * 100`,
+		`ALTER TABLE goods ALTER w DROP DEFAULT, ALTER w TYPE int USING v * 100`,
 		`ALTER TABLE goods DROP note`,
 		`CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items SELECT generate_series(1, 30)`,
 	} {
@@ -234,7 +230,7 @@ func TestWhatCannotBeCarriedHasAWayOut(t *testing.T) {
 func TestRepairRespectsOthers(t *testing.T) {
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
-	subscription := r.F.Value(`SELECT subname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()`)
+	subscription := r.subscription()
 
 	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + subscription + ` DISABLE`)
 	require.ErrorContains(t, r.up(dropping, `ALTER TABLE items ADD w int`), "it is disabled")
@@ -254,7 +250,7 @@ func TestRepairRevivesWhatAMigrationDisabled(t *testing.T) {
 	if r.F.Version() < 15 {
 		t.Skip("disable_on_error needs Postgres 15")
 	}
-	subscription := r.F.Value(`SELECT subname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()`)
+	subscription := r.subscription()
 	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + subscription + ` SET (disable_on_error = true)`)
 	r.exec(`ALTER TABLE items ADD luck float8 DEFAULT random(); DELETE FROM items WHERE id = 1`)
 	r.requireSettled(repairing)
@@ -270,4 +266,36 @@ func TestRepairFollowsFiltersAndColumnLists(t *testing.T) {
 	require.NoError(t, r.up(repairing, `ALTER PUBLICATION pub SET TABLE items (id, v) WHERE (id <= 5); ALTER TABLE items ADD secret text`))
 	r.requireSettled(repairing)
 	require.Equal(t, "5|0", r.F.Value(`SELECT count(*), (SELECT count(*) FROM pg_attribute WHERE attname = 'secret') FROM items`))
+}
+
+func TestRepairRefusesWhatItCouldNotCopy(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	subscription := r.subscription()
+	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + subscription + ` SET (binary = true)`)
+	require.ErrorContains(t, r.up(repairing, `UPDATE items SET note = '1'; ALTER TABLE items ALTER note TYPE int USING note::int`), "binary = false")
+
+	// Rows from a second publisher would be deleted as differences.
+	other := r.U.Cluster.NewDB(t)
+	other.Exec(items + `INSERT INTO items VALUES (100, 1); CREATE PUBLICATION pub FOR TABLE items`)
+	r.F.Subscribe(other, "pub", "")
+	require.ErrorContains(t, r.up(repairing, `ALTER TABLE items ALTER v TYPE bigint USING -v`), "another subscription also feeds it")
+	r.exec(`ALTER TABLE items ALTER v TYPE bigint USING -v`)
+	require.Contains(t, r.confirm(repairing).String(), "another subscription also feeds it")
+	require.Equal(t, "41|1", r.F.Value(`SELECT count(*), min(v) FROM items`))
+}
+
+func TestRepairCarriesOnWhenRowsArriveBeforeTheCommit(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	subscription := r.subscription()
+	streaming := "on"
+	if r.F.Version() >= 16 {
+		streaming = "parallel"
+	}
+	r.U.Admin.Exec(`ALTER DATABASE ` + r.U.Name + ` SET logical_decoding_work_mem = '64kB'`)
+	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + subscription + ` SET (streaming = ` + streaming + `)`)
+	require.NoError(t, r.up(repairing, `ALTER TABLE items ADD w int; INSERT INTO items SELECT n, n, 'x', n FROM generate_series(41, 5000) n`))
+	r.requireSettled(repairing)
+	r.requireAgreement()
 }

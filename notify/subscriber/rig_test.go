@@ -78,6 +78,11 @@ func (r *rig) start(ddl, seed, tables string) {
 
 func nodeName(i int) string { return []string{"F", "D"}[i] }
 
+// subscription returns the name of F's.
+func (r *rig) subscription() string {
+	return r.F.Value(`SELECT subname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()`)
+}
+
 func (r *rig) urls() []string {
 	urls := []string{r.U.URL}
 	for _, db := range r.chain {
@@ -261,6 +266,17 @@ func (r *rig) requireAgreement() {
 		require.Equal(r.t, r.U.Admin.Rows(shapes), db.Admin.Rows(shapes))
 		for _, table := range r.U.Admin.Rows(`SELECT oid::regclass FROM pg_class WHERE ` + userTables) {
 			require.Equal(r.t, rows(r.U, table), rows(db, table), table)
+		}
+	}
+}
+
+// requireNeverStuck checks that no worker has ever failed, where Postgres counts that.
+func (r *rig) requireNeverStuck() {
+	r.t.Helper()
+	for _, db := range r.chain {
+		if db.Version() >= 15 {
+			require.Equal(r.t, "0", db.Value(`SELECT apply_error_count + sync_error_count FROM pg_stat_subscription_stats
+				JOIN pg_subscription s ON s.oid = subid JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()`))
 		}
 	}
 }

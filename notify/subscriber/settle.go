@@ -18,8 +18,8 @@ func (n *node) Prepare(ctx context.Context) error {
 	return n.place(ctx)
 }
 
-// Settle deals with what no marker announces: new tables and enum labels, and a
-// worker that is stuck. It is called once nothing is owed.
+// Settle implements notify.Settler. No marker announces a new table, a new enum
+// label or a worker that is stuck.
 func (n *node) Settle(ctx context.Context) error {
 	if n.group.options.Repair {
 		if err := n.repair(ctx); err != nil {
@@ -36,25 +36,37 @@ func (n *node) Settle(ctx context.Context) error {
 	if problems := v.problems(); len(problems) > 0 {
 		return errors.New(problems[0].What + ": " + problems[0].Fix)
 	}
-	if !n.group.options.Repair || !v.journal.Stored() {
+	if !n.group.options.Repair || !v.journal.Stored() && n.parent == nil {
 		return nil
 	}
-	// The journal is only there to keep owed markers from being acted on twice.
-	t := &turn{node: n}
-	defer t.release(ctx)
-	if err := t.open(ctx); err != nil {
-		return err
+	return n.root().forget(ctx)
+}
+
+// forget erases the journals of a chain once none of it owes anything. They are
+// only there to keep owed markers from being acted on twice.
+func (n *node) forget(ctx context.Context) error {
+	top := n.take(ctx)
+	defer top.release(ctx)
+	for _, t := range top.all() {
+		_, recent, err := t.owed(ctx, n.group.publisher)
+		if err != nil || len(recent) > 0 {
+			return err
+		}
 	}
-	if _, recent, err := n.owed(ctx, n.group.publisher); err != nil || len(recent) > 0 || t.journal.Unfinished {
-		return err
+	for _, t := range top.all() {
+		if t.err == nil && t.journal.Stored() && !t.journal.Unfinished {
+			if err := t.journal.Erase(ctx, t.db); err != nil {
+				return err
+			}
+		}
 	}
-	return t.journal.Erase(ctx, n.db)
+	return nil
 }
 
 // problems returns what is wrong with a node, apart from its copies' rows.
 func (v *view) problems() []notify.Problem {
 	if v.journal.Unfinished {
-		return []notify.Problem{{What: "a repair of this subscriber did not finish", Fix: "run shapedrop confirm --repair"}}
+		return []notify.Problem{unfinished}
 	}
 	var problems []notify.Problem
 	steps := v.Steps

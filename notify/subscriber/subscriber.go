@@ -50,7 +50,7 @@ type Group struct {
 	publisher *pgxpool.Pool
 	nodes     []*node
 
-	// mu guards where each node stands in its chain.
+	// mu is held while nodes are being placed in their chains.
 	mu sync.Mutex
 	// stage, if set, is told of each point at which a repair could be cut off.
 	stage func(name string)
@@ -98,7 +98,7 @@ func newPool(config *pgx.ConnConfig, targets int) (*pgxpool.Pool, error) {
 }
 
 // Targets returns a target for each endpoint, in order. Each is also a
-// notify.Preparer and a notify.Examiner.
+// notify.Preparer, a notify.Settler and a notify.Examiner.
 func (g *Group) Targets() []notify.Target {
 	targets := make([]notify.Target, len(g.nodes))
 	for i, n := range g.nodes {

@@ -178,6 +178,7 @@ func (p *planner) addColumn(j *job, column catalog.Column) bool {
 // so when only a length or precision changes and the publisher rewrote nothing.
 func (p *planner) retypeColumn(j *job, local *catalog.Column, column catalog.Column) bool {
 	p.useEnum(column, nil)
+	p.Retyped = include(p.Retyped, j.up.Name)
 	r := &retype{table: j.up.Name, column: column.Name, to: column.Type}
 	p.alter(j, local, "ALTER COLUMN %s TYPE %s USING %s::%s", ident(r.column), r.to, ident(r.column), r.to).retype = r
 	base := func(name string) string { before, _, _ := strings.Cut(name, "("); return before }

@@ -67,9 +67,9 @@ type Plan struct {
 	Unsubscribed, Strangers []catalog.Name
 	// Tighten holds SET NOT NULL statements, for when the rows are right.
 	Tighten []string
-	// Rekeyed and Relabelled tables can no longer take changes that were written
-	// in their old form.
-	Rekeyed, Relabelled []catalog.Name
+	// Rekeyed, Relabelled and Retyped tables can no longer take changes that were
+	// written in their old form.
+	Rekeyed, Relabelled, Retyped []catalog.Name
 	// Copies says which marked tables the subscriber has, or should have.
 	Copies map[uint32]bool
 	// Known is the histories as they stand after the steps.

@@ -124,8 +124,8 @@ func (p *planner) abandoned(relID uint32) {
 }
 
 func (p *planner) unpublished(relID uint32, local *catalog.Table, now catalog.Name) {
-	p.note(relID, "%s is no longer published, so its copy has stopped following: add it to the publication again "+
-		"(ALTER PUBLICATION … ADD TABLE %[1]s), or run DROP TABLE %s on the subscriber", now, local.Name)
+	p.note(relID, "%s is no longer published, so its copy has stopped following: publish it again "+
+		"(ALTER PUBLICATION … ADD TABLE %[1]s, or SET LOGGED), or run DROP TABLE %s on the subscriber", now, local.Name)
 }
 
 // leftParent reports whether a partition's copy is attached where it no longer
