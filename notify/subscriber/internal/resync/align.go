@@ -42,7 +42,7 @@ func (j *job) align(ctx context.Context) error {
 			return err
 		}
 		if err := j.release(ctx); err != nil {
-			return err
+			return fmt.Errorf("a connection was lost, and no row was changed: run resync again: %w", err)
 		}
 		if time.Now().After(j.deadline) {
 			return fmt.Errorf("could not line the subscriber up within a pause of %s: try at a quieter time, "+
@@ -115,7 +115,7 @@ func (j *job) meet(ctx context.Context, limit time.Duration) error {
 		_ = j.gate.run(ctx, "ROLLBACK") // the lock is also gone if this fails
 	} else if err = j.gate.run(ctx, "COMMIT"); err != nil {
 		// Only a commit shows that the lock was held all along.
-		err = fmt.Errorf("the lock may have lapsed, so nothing was changed: run resync again: %w", err)
+		err = fmt.Errorf("the lock may have lapsed, so no row was changed: run resync again: %w", err)
 	}
 	j.counts.Pause = max(j.counts.Pause, time.Since(start))
 	return err
