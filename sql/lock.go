@@ -1,0 +1,100 @@
+package sql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// ErrLockLost is wrapped by WithLock's error when the lock went before the work ended.
+var ErrLockLost = errors.New("the connection that held the lock was lost")
+
+const lockPoll = 50 * time.Millisecond
+
+// WithLock runs work while holding an advisory lock, and cancels it if the lock
+// is lost. waiting is called once if the lock is not free within a second.
+//
+// The lock has a connection of its own, out of reach of whatever SQL work runs.
+// It is polled for, since a backend that blocks on it would hold a snapshot
+// that the holder's CREATE INDEX CONCURRENTLY has to wait for.
+func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting func(), work func(context.Context) error) error {
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(context.WithoutCancel(ctx)) }()
+	if err := acquire(ctx, conn, key, waiting); err != nil {
+		return fmt.Errorf("wait for the lock: %w", err)
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	watched := make(chan struct{})
+	go func() {
+		defer close(watched)
+		for err := error(nil); err == nil; {
+			_, err = conn.PgConn().Frontend().Receive()
+		}
+		cancel(ErrLockLost)
+	}()
+	defer func() {
+		cancel(nil)
+		_ = conn.PgConn().Conn().SetReadDeadline(time.Now())
+		<-watched
+	}()
+
+	if err = work(ctx); errors.Is(context.Cause(ctx), ErrLockLost) {
+		return errors.Join(ErrLockLost, err)
+	}
+	return err
+}
+
+func acquire(ctx context.Context, conn *pgx.Conn, key int64, waiting func()) error {
+	// run returns the first value of the last statement's result.
+	run := func(statements string) (string, error) {
+		results, err := conn.PgConn().Exec(ctx, statements).ReadAll()
+		if err != nil || len(results[len(results)-1].Rows) == 0 {
+			return "", err
+		}
+		return string(results[len(results)-1].Rows[0][0]), nil
+	}
+	pid, err := run("SELECT pg_catalog.pg_backend_pid()")
+	if err != nil {
+		return err
+	}
+	// The keepalives make the server free the lock of a host that vanished.
+	try := `SET idle_session_timeout = 0; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;
+		SET tcp_keepalives_count = 3; SELECT pg_catalog.pg_try_advisory_lock(%d)`
+	// A pooler gives us a made-up process id, and a server connection only for
+	// the length of a transaction. An idle one holds no snapshot.
+	pooled := pid != strconv.FormatUint(uint64(conn.PgConn().PID()), 10)
+	if pooled {
+		try = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0;
+			SELECT pg_catalog.set_config('transaction_timeout', '0', true)
+			WHERE pg_catalog.current_setting('transaction_timeout', true) <> '0';
+			SELECT pg_catalog.pg_try_advisory_xact_lock(%d)`
+	}
+	for pause, waited := lockPoll, time.Duration(0); ; waited += pause {
+		if got, err := run(fmt.Sprintf(try, key)); err != nil || got == "t" {
+			return err
+		}
+		// Give the server connection back: whoever has the lock may need it.
+		if pooled {
+			if _, err := run("ROLLBACK"); err != nil {
+				return err
+			}
+		}
+		if waited == time.Second {
+			waiting()
+			pause = 5 * lockPoll
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
