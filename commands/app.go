@@ -1,0 +1,112 @@
+// Package commands is shapedrop's command line. Each command has a file that
+// reads flags, calls a library and prints.
+package commands
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/commands/internal/argv"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
+)
+
+// Run runs a command line, program name first, and returns its exit code. An
+// empty version is taken from the build.
+func Run(ctx context.Context, version string, args []string) int {
+	app := newApp(version)
+	line, err := argv.Arrange(app, args[1:], os.Getenv)
+	if err == nil {
+		err = loadEnv(line.EnvFile)
+	}
+	if err == nil {
+		// The file may have set goose's variables, which decide how the line reads.
+		line, err = argv.Arrange(app, args[1:], os.Getenv)
+	}
+	if err != nil {
+		err = usage(err)
+	} else {
+		err = app.RunContext(ctx, append([]string{app.Name}, line.Args...))
+	}
+	if err != nil && err.Error() != "" {
+		fmt.Fprintln(os.Stderr, "shapedrop:", render.Lines(err.Error()))
+	}
+	return exitCode(err)
+}
+
+func newApp(version string) *cli.App {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = cmp.Or(version, info.Main.Version)
+	}
+	app := &cli.App{
+		Name:      "shapedrop",
+		Usage:     "migrate Postgres, and purge every replicated copy of what changed",
+		UsageText: "shapedrop COMMAND [flags]\nshapedrop [flags] postgres DBSTRING COMMAND",
+		Description: "Flags may stand anywhere, with one dash or two. Each has a SHAPEDROP_* variable.\n" +
+			"Exit codes: 0 done and confirmed, 1 failed, 2 bad usage,\n" +
+			"3 migrated but a purge is unconfirmed, 4 check or doctor found something.",
+		Version: cmp.Or(version, "(devel)"),
+		Commands: []*cli.Command{
+			upCommand(),
+			upByOneCommand(),
+			upToCommand(),
+			downCommand(),
+			downToCommand(),
+			redoCommand(),
+			resetCommand(),
+			execCommand(),
+
+			statusCommand(),
+			versionCommand(),
+			createCommand(),
+			fixCommand(),
+			validateCommand(),
+
+			confirmCommand(),
+			tailCommand(),
+			notifyCommand(),
+			reconcileCommand(),
+			markersCommand(),
+
+			installCommand(),
+			uninstallCommand(),
+		},
+		// -v is goose's "verbose", so the version has no short form.
+		HideVersion: true,
+		Flags:       []cli.Flag{&cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}},
+		Action: func(c *cli.Context) error {
+			if c.Bool("version") {
+				_, err := fmt.Fprintln(c.App.Writer, "shapedrop", c.App.Version)
+				return err
+			}
+			c.App.Writer = c.App.ErrWriter
+			_ = cli.ShowAppHelp(c)
+			return exitWith(exitUsage)
+		},
+		// A comma is part of a URL, or of a list of columns.
+		DisableSliceFlagSeparator: true,
+		Writer:                    os.Stdout,
+		ErrWriter:                 os.Stderr,
+		ExitErrHandler:            func(*cli.Context, error) {},
+	}
+	for _, command := range app.Commands {
+		command.HideHelpCommand = true
+		command.Flags = withCommonFlags(command.Flags)
+		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error {
+			return usagef("%v: see shapedrop %s --help", err, command.Name)
+		}
+	}
+	return app
+}
+
+// The headings of the list of commands, which shows them in this order.
+const (
+	categoryMigrate = "1. Migrate, purge and confirm"
+	categoryFiles   = "2. Migration files"
+	categoryPurge   = "3. Markers and purges"
+	categorySetUp   = "4. Set up and look ahead"
+)

@@ -1,0 +1,130 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/joho/godotenv"
+	"github.com/urfave/cli/v2"
+)
+
+// variables names a flag's own variable, then any others that it reads.
+func variables(name string, others ...string) []string {
+	return append([]string{"SHAPEDROP_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))}, others...)
+}
+
+func stringFlag(name, usage string, otherVariables ...string) *cli.StringFlag {
+	return &cli.StringFlag{Name: name, Usage: usage, EnvVars: variables(name, otherVariables...)}
+}
+
+// listFlag is a flag that may be repeated.
+func listFlag(name, usage string) *cli.StringSliceFlag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage, EnvVars: variables(name)}
+}
+
+func boolFlag(name, usage string) *cli.BoolFlag {
+	return &cli.BoolFlag{Name: name, Usage: usage, EnvVars: variables(name), DisableDefaultText: true}
+}
+
+func intFlag(name string, value int, usage string) *cli.IntFlag {
+	return &cli.IntFlag{Name: name, Value: value, Usage: usage, EnvVars: variables(name), Action: notNegative[int](name)}
+}
+
+func durationFlag(name string, value time.Duration, usage string) *cli.DurationFlag {
+	flag := &cli.DurationFlag{
+		Name: name, Value: value, Usage: usage, EnvVars: variables(name), Action: notNegative[time.Duration](name),
+	}
+	if value == 0 {
+		flag.DefaultText = "none"
+	}
+	return flag
+}
+
+func notNegative[T int | time.Duration](name string) func(*cli.Context, T) error {
+	return func(_ *cli.Context, value T) error {
+		if value < 0 {
+			return usagef("--%s cannot be negative", name)
+		}
+		return nil
+	}
+}
+
+func dbFlag() cli.Flag {
+	// goose's comes first: a script that sets both meant that one for migrating.
+	return stringFlag("db", "the database, as a `URL` or key=value string; libpq's PG* variables also count",
+		"GOOSE_DBSTRING", "DATABASE_URL")
+}
+
+func dirFlag() cli.Flag {
+	flag := stringFlag("dir", "the `FOLDER` of migration files", "GOOSE_MIGRATION_DIR")
+	flag.Value = "."
+	return flag
+}
+
+func tableFlag() cli.Flag {
+	flag := stringFlag("table", "goose's version `TABLE`", "GOOSE_TABLE")
+	flag.Value = "goose_db_version"
+	return flag
+}
+
+func jsonFlag() cli.Flag { return boolFlag("json", "print the result as JSON") }
+
+// withCommonFlags adds, hidden, those of the shared flags that a command has no
+// use for, so that a script can pass the same ones to every command.
+func withCommonFlags(flags []cli.Flag) []cli.Flag {
+	flags = append(flags, stringFlag("env", "read variables from `FILE`, or from none (default: .env, if it is there)"))
+	common := slices.Concat(migrateFlags(), []cli.Flag{
+		sequentialFlag(), boolFlag("no-color", "has no effect: there is no colour"),
+	})
+	for _, flag := range common {
+		if slices.ContainsFunc(flags, func(own cli.Flag) bool { return own.Names()[0] == flag.Names()[0] }) {
+			continue
+		}
+		switch flag := flag.(type) {
+		case *cli.StringFlag:
+			flag.Hidden = true
+		case *cli.StringSliceFlag:
+			flag.Hidden = true
+		case *cli.BoolFlag:
+			flag.Hidden = true
+		case *cli.IntFlag:
+			flag.Hidden = true
+		case *cli.DurationFlag:
+			flag.Hidden = true
+		}
+		flags = append(flags, flag)
+	}
+	return flags
+}
+
+// loadEnv reads a file of variables as goose does. Those already set win.
+func loadEnv(file string) error {
+	var err error
+	switch file {
+	case "none":
+	case "":
+		_ = godotenv.Load()
+	default:
+		err = godotenv.Load(file)
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("--env: %w", pathErr)
+	} else if err != nil {
+		// The parser's own message quotes the file, secrets and all.
+		return fmt.Errorf("--env: %s is not a list of NAME=value lines: look for an unclosed quote", file)
+	}
+	// A pipeline passes a variable that it has no value for as an empty one,
+	// which must not hide a default or the next variable in line.
+	for _, pair := range os.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		if value == "" && (strings.HasPrefix(name, "SHAPEDROP_") || strings.HasPrefix(name, "GOOSE_")) {
+			_ = os.Unsetenv(name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package commands
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+func installCommand() *cli.Command {
+	return &cli.Command{
+		Name:     "install",
+		Usage:    "create or upgrade shapedrop's schema; up does so by itself",
+		Category: categorySetUp,
+		Flags: []cli.Flag{
+			dbFlag(),
+			jsonFlag(),
+			boolFlag("print", "print the SQL of a first install, and touch no database"),
+			boolFlag("event-triggers", "also mark DDL from any client as it happens; needs a superuser"),
+			stringFlag("owner", "the `ROLE` that will run shapedrop (default: this one, or for a superuser the database's owner)"),
+			allTablesFlag(),
+		},
+		Action: func(c *cli.Context) error {
+			if !c.Bool("print") {
+				return withDB(0, 0, runInstall)(c)
+			}
+			_, err := fmt.Fprint(c.App.Writer, sql.Script(c.Bool("event-triggers")))
+			return err
+		},
+	}
+}
+
+func runInstall(ctx context.Context, s *session) error {
+	s.install.Owner, s.install.EventTriggers = s.flags.String("owner"), s.flags.Bool("event-triggers")
+	changed, err := sql.Install(ctx, s.pool, s.install)
+	if err != nil {
+		return explainInstall(err)
+	}
+	if err := s.register(ctx); err != nil {
+		return err
+	}
+	status, err := sql.Inspect(ctx, s.pool)
+	if err != nil {
+		return err
+	}
+	state, extra := "installed", ""
+	if !changed {
+		state = "already installed:"
+	}
+	if status.EventTriggers {
+		extra = ", with event triggers"
+	}
+	s.out.Line("%s schema shapedrop, version %d, for role %s%s", state, status.Version, status.Owner, extra)
+	return s.out.JSON(map[string]any{
+		"changed": changed, "version": status.Version, "owner": status.Owner, "event_triggers": status.EventTriggers,
+	})
+}

@@ -1,0 +1,138 @@
+// Package argv puts a command line in the one order that urfave/cli reads:
+// command, flags, arguments. It takes flags anywhere, and goose's
+// "DRIVER DBSTRING COMMAND".
+package argv
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// Line is a command line, arranged.
+type Line struct {
+	Args []string
+	// EnvFile is the value of --env, which is needed before any flag is parsed.
+	EnvFile string
+}
+
+var (
+	postgresDrivers = []string{"postgres", "pgx"}
+	otherDrivers    = []string{
+		"mysql", "sqlite3", "sqlite", "mssql", "azuresql", "redshift", "tidb", "clickhouse",
+		"vertica", "ydb", "turso", "starrocks", "spanner", "dsql",
+	}
+	// plainWord is safe to repeat in an error: it is no connection string.
+	plainWord = regexp.MustCompile(`^[\w-]{1,40}$`)
+)
+
+// Arrange reorders args, which lack the program's name. After the command
+// "exec", its first argument and all that follows are left as they are.
+func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, error) {
+	line := Line{EnvFile: getenv("SHAPEDROP_ENV")}
+	valued := valuedFlags(app)
+	var flags, words []string
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		if arg == "--" {
+			words, args = append(words, args...), nil
+			break
+		}
+		if len(arg) < 2 || arg[0] != '-' {
+			command := slices.IndexFunc(words, func(word string) bool { return app.Command(word) != nil })
+			if command >= 0 && words[command] == "exec" {
+				words, args = slices.Concat(words, []string{arg}, args), nil
+			} else {
+				words = append(words, arg)
+			}
+			continue
+		}
+		name, value, inline := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		takesValue, known := valued[name]
+		switch {
+		case !known && plainWord.MatchString(name):
+			return line, fmt.Errorf("there is no flag --%s: see shapedrop COMMAND --help", name)
+		case !known:
+			return line, errors.New("one of the flags is not known: see shapedrop COMMAND --help")
+		case takesValue && !inline && len(args) == 0:
+			return line, fmt.Errorf("--%s needs a value", name)
+		case takesValue && !inline:
+			value, args = args[0], args[1:]
+			arg += "=" + value
+		}
+		if flags = append(flags, arg); name == "env" {
+			line.EnvFile = value
+		}
+	}
+
+	if slices.Contains(flags, "--version") || slices.Contains(flags, "-version") {
+		line.Args = []string{"--version"}
+		return line, nil
+	}
+	if len(words) > 0 && words[0] == "help" {
+		words, flags = words[1:], []string{"--help"}
+	}
+	if len(words) == 0 {
+		line.Args = slices.DeleteFunc(flags, func(flag string) bool { return !isHelp(flag) })
+		return line, nil
+	}
+	db, words, err := splitGoose(app, words, getenv)
+	if err != nil {
+		return line, err
+	}
+	if slices.ContainsFunc(flags, isHelp) {
+		line.Args = []string{words[0], "--help"}
+		return line, nil
+	}
+	if db != "" {
+		flags = append(flags, "--db="+db)
+	}
+	line.Args = slices.Concat(words[:1], flags, []string{"--"}, words[1:])
+	return line, nil
+}
+
+func isHelp(flag string) bool {
+	name := strings.TrimLeft(flag, "-")
+	return name == "h" || name == "help"
+}
+
+// splitGoose takes goose's driver and connection string off the front of words,
+// and returns the rest, which starts with a command.
+func splitGoose(app *cli.App, words []string, getenv func(string) string) (db string, rest []string, err error) {
+	isCommand := func(i int) bool { return i < len(words) && app.Command(words[i]) != nil }
+	driver := getenv("GOOSE_DRIVER")
+	if slices.Contains(postgresDrivers, words[0]) || slices.Contains(otherDrivers, words[0]) {
+		driver, words = words[0], words[1:]
+	}
+	switch {
+	case driver != "" && !slices.Contains(postgresDrivers, driver):
+		return "", nil, errors.New("shapedrop works on Postgres only: the driver, also in GOOSE_DRIVER, must be postgres or pgx")
+	case isCommand(0):
+		return "", words, nil
+	case isCommand(1) && (driver != "" || !plainWord.MatchString(words[0])):
+		return words[0], words[1:], nil
+	}
+	if i := slices.IndexFunc(words, plainWord.MatchString); i >= 0 {
+		return "", nil, fmt.Errorf("there is no command %q: see shapedrop --help", words[i])
+	}
+	return "", nil, errors.New("the command is missing: see shapedrop --help")
+}
+
+// valuedFlags says, for the name of every flag of any command, whether it takes a value.
+func valuedFlags(app *cli.App) map[string]bool {
+	valued := map[string]bool{"h": false, "help": false, "version": false}
+	for _, command := range app.Commands {
+		for _, flag := range command.Flags {
+			_, isBool := flag.(*cli.BoolFlag)
+			for _, name := range flag.Names() {
+				valued[name] = !isBool
+			}
+		}
+	}
+	return valued
+}

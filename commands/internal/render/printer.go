@@ -1,0 +1,88 @@
+// Package render prints results for people and for programs.
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+)
+
+// Printer writes results to stdout, as text or as one JSON value, and progress
+// to stderr. A command calls both Line and JSON, and one of them does nothing.
+type Printer struct {
+	out, err io.Writer
+	json     bool
+
+	mu   sync.Mutex
+	said map[string]time.Time
+}
+
+// NewPrinter returns a Printer.
+func NewPrinter(out, err io.Writer, json bool) *Printer {
+	return &Printer{out: out, err: err, json: json, said: map[string]time.Time{}}
+}
+
+// Line prints one line of a text result, with Text applied.
+func (p *Printer) Line(format string, args ...any) {
+	if !p.json {
+		_, _ = fmt.Fprintln(p.out, Text(fmt.Sprintf(format, args...)))
+	}
+}
+
+// JSON prints a JSON result.
+func (p *Printer) JSON(value any) error {
+	if !p.json {
+		return nil
+	}
+	encoder := json.NewEncoder(p.out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// Progress says what is being waited for, unless it has just said the same.
+func (p *Printer) Progress(message string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.said[message]) < 15*time.Second {
+		return
+	}
+	p.said[message] = time.Now()
+	_, _ = fmt.Fprintln(p.err, "…", Lines(message))
+}
+
+// Text escapes whatever a terminal or a CI log would act on and not show, so
+// that a table's name cannot move the cursor or start a line of its own.
+func Text(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String()
+}
+
+// Lines is Text for a message of several lines. A bar marks those after the
+// first, so that none can pass for a message, or a CI command, of its own.
+func Lines(text string) string {
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	for i, line := range lines {
+		lines[i] = Text(strings.ReplaceAll(line, "\t", "  "))
+	}
+	return strings.Join(lines, "\n  | ")
+}
+
+// Count is "1 marker" or "2 markers".
+func Count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

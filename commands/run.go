@@ -1,0 +1,150 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/stream"
+)
+
+// maxListed is the most markers that a report lists. All are purged and counted.
+const maxListed = 10_000
+
+// run follows one command from its first marker to its exit code.
+type run struct {
+	*session
+	confirmer notify.Confirmer
+	recorder  *stream.Recorder
+	report    render.Report
+
+	// The report lists the markers past after, and those in also.
+	mu    sync.Mutex
+	after *int64
+	also  map[int64]bool
+}
+
+func (s *session) newRun() *run {
+	r := &run{session: s, also: map[int64]bool{}}
+	r.confirmer = notify.Confirmer{
+		Ledger: s.ledger, Targets: s.targets,
+		Observe: func(_ string, marker notify.Marker, _ notify.Result) { r.marked([]notify.Marker{marker}) },
+	}
+	return r
+}
+
+// start is called just before the tables change: it opens the slot, and lets
+// the targets look.
+func (r *run) start(ctx context.Context) error {
+	after, err := r.ledger.Latest(ctx)
+	if err != nil {
+		return err
+	}
+	r.after = &after
+	var prepared sync.WaitGroup
+	defer prepared.Wait()
+	prepared.Go(func() {
+		ctx, cancel := withTimeout(ctx, r.flags.Duration("confirm-timeout"))
+		defer cancel()
+		defer r.whileWaiting(ctx, "to prepare")()
+		r.confirmer.Prepare(ctx)
+	})
+	if r.recorder, err = stream.Record(ctx, r.direct, r.ledger, stream.Options{}); err != nil {
+		notify.Progress(ctx, err.Error()+"\ncarrying on from the marker table, where markers have no LSN")
+	}
+	return nil
+}
+
+func (r *run) migrated(result migrate.Result) {
+	r.report.Migrations = append(r.report.Migrations, r.out.Migration(result))
+}
+
+func (r *run) marked(markers []notify.Marker) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, marker := range markers {
+		if len(r.also) <= maxListed {
+			r.also[marker.Seq] = true
+		}
+	}
+}
+
+// confirm has the targets purge all that they owe, prints the report, and
+// returns the command's error. failure is how the work before it ended.
+func (r *run) confirm(ctx context.Context, failure error) error {
+	if r.recorder != nil {
+		if err := r.recorder.Finish(ctx); err != nil {
+			notify.Progress(ctx, err.Error()+"\ncarrying on from the marker table, where markers have no LSN")
+		}
+	}
+	waiting, cancel := withTimeout(ctx, r.flags.Duration("confirm-timeout"))
+	defer cancel()
+	stop := r.whileWaiting(waiting, "to purge")
+	r.report.Targets = r.confirmer.Confirm(waiting)
+	stop()
+
+	// The report is owed also after Ctrl-C.
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if err := r.listMarkers(ctx); err != nil && failure == nil {
+		notify.Progress(ctx, explainConnection(err).Error())
+	}
+	for _, outcome := range r.report.Targets {
+		if !outcome.Done && failure == nil {
+			failure = &exitError{exitUnconfirmed, errors.New(
+				"a purge is unconfirmed, so a copy may be serving wrong data: mend the target, then run shapedrop confirm")}
+		}
+	}
+	return r.print(failure)
+}
+
+// abandon ends a run that changed nothing.
+func (r *run) abandon(failure error) error {
+	r.report.Abandoned = true
+	return r.print(failure)
+}
+
+func (r *run) print(failure error) error {
+	if r.report.ExitCode = exitCode(failure); failure != nil {
+		r.report.Error = explainConnection(failure).Error()
+	}
+	return errors.Join(failure, r.out.Report(r.report))
+}
+
+func (r *run) listMarkers(ctx context.Context) error {
+	if r.after == nil && len(r.also) == 0 {
+		return nil
+	}
+	filter := notify.Filter{After: 1<<63 - 1, Last: maxListed + 1}
+	if r.after != nil {
+		filter.After = *r.after
+	}
+	for seq := range r.also {
+		filter.Also = append(filter.Also, seq)
+	}
+	err := r.ledger.History(ctx, filter, func(entry notify.Entry) error {
+		r.report.Markers = append(r.report.Markers, entry)
+		return nil
+	})
+	if r.report.Truncated = len(r.report.Markers) > maxListed; r.report.Truncated {
+		r.report.Markers = r.report.Markers[1:]
+	}
+	return err
+}
+
+func (r *run) whileWaiting(ctx context.Context, what string) (stop func()) {
+	return whileSlow(ctx, func(ctx context.Context, waited time.Duration) {
+		notify.Progress(ctx, fmt.Sprintf("waiting for the targets %s: %s of %s", what, waited, r.flags.Duration("confirm-timeout")))
+	})
+}
+
+func (r *run) close() {
+	if r.recorder != nil {
+		r.recorder.Close()
+	}
+}

@@ -1,0 +1,52 @@
+package commands
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/commands/internal/service"
+)
+
+func tailCommand() *cli.Command {
+	format := stringFlag("log-format", "text or json; --json means json")
+	format.Value = "text"
+	return &cli.Command{
+		Name:        "tail",
+		Usage:       "follow the slot and have every marker purged, until stopped",
+		Description: "Of several copies with the same targets, one acts and the others stand by.",
+		Category:    categoryPurge,
+		Flags: append([]cli.Flag{
+			stringFlag("listen", "serve /healthz and /metrics at `ADDRESS`, such as 127.0.0.1:9187"),
+			durationFlag("reconcile-every", 30*time.Second, "how often to look for unannounced changes; 0 is never"),
+			format,
+		}, targetFlags()...),
+		Action: withDB(0, 0, runTail),
+	}
+}
+
+func runTail(ctx context.Context, s *session) error {
+	var handler slog.Handler
+	switch format := s.flags.String("log-format"); {
+	case format == "json" || s.flags.Bool("json"):
+		handler = slog.NewJSONHandler(s.flags.App.ErrWriter, nil)
+	case format == "text":
+		handler = slog.NewTextHandler(s.flags.App.ErrWriter, nil)
+	default:
+		return usagef("--log-format is text or json")
+	}
+	if err := s.requireTargets(); err != nil {
+		return err
+	}
+	return service.Run(ctx, service.Config{
+		Pool:           s.pool,
+		Direct:         s.direct,
+		Targets:        s.targets,
+		Install:        s.ensureInstalled,
+		Listen:         s.flags.String("listen"),
+		ReconcileEvery: s.flags.Duration("reconcile-every"),
+		Log:            slog.New(handler),
+	})
+}

@@ -1,0 +1,29 @@
+package commands
+
+import (
+	"context"
+
+	"github.com/urfave/cli/v2"
+)
+
+func versionCommand() *cli.Command {
+	return &cli.Command{
+		Name:     "version",
+		Usage:    "show the version of the last migration applied; the program's is --version",
+		Category: categoryFiles,
+		Flags:    []cli.Flag{dbFlag(), dirFlag(), tableFlag(), noVersioningFlag(), jsonFlag()},
+		Action: withDB(0, 0, func(ctx context.Context, s *session) error {
+			migrator, err := s.openMigrator(ctx, nil)
+			if err != nil {
+				return err
+			}
+			defer migrator.Close()
+			version, err := migrator.Version(ctx)
+			if err != nil {
+				return err
+			}
+			s.out.Line("version %d", version)
+			return s.out.JSON(map[string]int64{"version": version})
+		}),
+	}
+}
