@@ -93,8 +93,8 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.Cat
 	sinks := map[catalog.Name]*catalog.Table{}
 	for _, r := range relations {
 		up, table := s.upstream.Named(r.Name), local.Named(r.Name)
-		if streamed(local, r.Name) && streamed(s.upstream, r.Name) && len(r.Identity()) > 0 && !identifies(r, table) &&
-			!slices.Equal(r.Identity(), up.IdentityColumns()) && up.Identity != "f" {
+		if streamed(local, r.Name) && streamed(s.upstream, r.Name) && len(r.Identity) > 0 && !identifies(r, table) &&
+			!slices.Equal(r.Identity, up.IdentityColumns()) && up.Identity != "f" {
 			return fmt.Errorf("the subscriber has yet to be sent changes to %s under its old key, and no table can take "+
 				"them under two keys: drop the table there to have it created and copied anew, then run shapedrop confirm --repair", r.Name)
 		}
@@ -151,9 +151,9 @@ func identifies(r backlog.Relation, table *catalog.Table) bool {
 		key = table.Key
 	}
 	if key == nil {
-		return len(r.Identity()) == len(r.Columns)
+		return len(r.Identity) == len(r.Columns)
 	}
-	return !slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(r.Identity(), name) })
+	return !slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(r.Identity, name) })
 }
 
 // guard has the worker discard its changes to stale tables until each is copied.

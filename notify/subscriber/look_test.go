@@ -61,12 +61,12 @@ func TestAdviceMendsTheSubscriber(t *testing.T) {
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems+seedMoods, "ALL TABLES")
 	for _, migration := range []string{
-		`ALTER TABLE items ADD w int NOT NULL DEFAULT 5; ALTER TABLE items ALTER w DROP NOT NULL`,
+		`ALTER TABLE items ADD w int`,
 		`ALTER TABLE items RENAME w TO x`,
 		`ALTER TABLE items ALTER x TYPE bigint`,
 		`ALTER TABLE items ALTER v DROP NOT NULL`,
 		`ALTER TABLE items DROP note`,
-		`ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, x)`,
+		`ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, v)`,
 		`ALTER TABLE items RENAME TO goods`,
 		`ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`,
 		`ALTER TYPE mood ADD VALUE 'glad'`,
@@ -150,4 +150,13 @@ func TestExamine(t *testing.T) {
 	require.Contains(t, problems[0].Fix, `CREATE TABLE "public"."fresh" ("id" integer);`)
 	require.Contains(t, problems[1].What, "is not applying changes")
 	require.Empty(t, r.F.Value(`SELECT to_regclass('fresh')`))
+}
+
+func TestADefaultIsNeverShown(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	r.exec(`ALTER TABLE items ADD token text DEFAULT 'hunter2'`)
+	o := r.confirm(looking)
+	require.Contains(t, o.String(), `ADD COLUMN IF NOT EXISTS "token" text; then, if its rows differ: shapedrop resync`)
+	require.NotContains(t, o.String(), "hunter2")
 }

@@ -124,6 +124,7 @@ func TestRepairCatchesUpOnSeveralMigrations(t *testing.T) {
 	load.Await(10)
 	load.Stop()
 	r.requireAgreement()
+	require.NotEqual(t, "0", r.D.Value(`SELECT count(*) FROM goods WHERE id <> v`), "the writers moved rows")
 }
 
 func TestRepairCopiesNoRowsThatItNeedNot(t *testing.T) {
@@ -298,4 +299,34 @@ func TestRepairCarriesOnWhenRowsArriveBeforeTheCommit(t *testing.T) {
 	require.NoError(t, r.up(repairing, `ALTER TABLE items ADD w int; INSERT INTO items SELECT n, n, 'x', n FROM generate_series(41, 5000) n`))
 	r.requireSettled(repairing)
 	r.requireAgreement()
+}
+
+func TestASubscriberMayPartitionInItsOwnWay(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, events, seedEvents, viaRoot)
+	r.F.Exec(`CREATE TABLE kept AS SELECT * FROM events; DROP TABLE events_1, events_2;
+		CREATE TABLE everything PARTITION OF events DEFAULT; INSERT INTO events SELECT * FROM kept; DROP TABLE kept`)
+	require.NoError(t, r.up(dropping, `DROP TABLE events_1; ALTER TABLE events ADD w int DEFAULT 1;
+		CREATE TABLE events_3 PARTITION OF events FOR VALUES FROM (20) TO (30); INSERT INTO events VALUES (20, 1)`))
+	r.requireSettled(dropping)
+	require.Equal(t, rows(r.U, "events"), rows(r.F, "everything"))
+}
+
+func TestRepairCarriesInheritanceIdentityAndForeignKeys(t *testing.T) {
+	t.Parallel()
+	r := newChain(t, items+`CREATE TABLE special (extra int, PRIMARY KEY (id)) INHERITS (items);
+		CREATE TABLE orders (id int PRIMARY KEY, item int REFERENCES items, code int NOT NULL, twice int GENERATED ALWAYS AS (id * 2) STORED);`,
+		seedItems+`INSERT INTO special VALUES (50, 1, 'x', 1); INSERT INTO orders VALUES (1, 1, 1)`, "ALL TABLES")
+	for _, step := range []struct{ migration, write string }{
+		{`ALTER TABLE items ADD w int DEFAULT 3; ALTER TABLE items RENAME note TO memo`, `UPDATE items SET v = 2 WHERE id IN (1, 50)`},
+		{`ALTER TABLE items ALTER id TYPE bigint, ALTER v DROP NOT NULL, DROP memo`, `UPDATE items SET v = NULL WHERE id IN (1, 50)`},
+		{`CREATE UNIQUE INDEX by_code ON orders (code); ALTER TABLE orders REPLICA IDENTITY USING INDEX by_code`, `UPDATE orders SET id = 2`},
+		{`DROP TABLE orders, special, items`, `SELECT`},
+	} {
+		require.NoError(t, r.up(dropping, step.migration))
+		r.U.Exec(step.write)
+		r.requireSettled(dropping)
+		r.requireAgreement()
+		r.requireNeverStuck()
+	}
 }

@@ -3,17 +3,21 @@ package subscriber
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/migrate"
 	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
@@ -72,7 +76,7 @@ func (r *rig) start(ddl, seed, tables string) {
 	_, err := sql.Install(r.t.Context(), r.U.Pool, sql.InstallOptions{AllTables: true, BeforeCommit: r.group(looking).Mirror})
 	require.NoError(r.t, err)
 	for i := range r.chain {
-		r.U.Exec(`INSERT INTO shapedrop.targets (name) VALUES ($1::text)`, nodeName(i))
+		require.NoError(r.t, notify.Ledger{DB: r.U.Pool}.Register(r.t.Context(), nodeName(i), false))
 	}
 }
 
@@ -111,7 +115,7 @@ func groupOf(urls []string, options Options) (*Group, error) {
 	return New(endpoints[0].Config, endpoints[1:], options)
 }
 
-// up runs a migration as the goose wrapper does, with the group's hook.
+// up runs a migration with the group's hook.
 func (r *rig) up(options Options, migration string) error {
 	g := r.group(options)
 	defer g.Close()
@@ -119,50 +123,22 @@ func (r *rig) up(options Options, migration string) error {
 }
 
 func runHooked(ctx context.Context, g *Group, migration string) error {
-	conn, err := g.publisher.Acquire(ctx)
+	file := "-- +goose Up\n-- +goose StatementBegin\n" + migration + ";\n-- +goose StatementEnd\n"
+	m, err := migrate.Open(ctx, g.publisher.Config().ConnConfig, migrate.Options{
+		FS: fstest.MapFS{"1_test.sql": {Data: []byte(file)}}, NoVersioning: true, Hooks: []migrate.Hook{g.Hook()},
+	})
 	if err != nil {
 		return err
 	}
-	defer conn.Release()
-	hook := g.Hook()
-	if err := hook.Before(ctx, conn.Conn()); err != nil {
-		return err
-	}
-	failure := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, migration); err != nil {
-			return err
-		}
-		seqs, err := sql.Capture(ctx, tx, sql.CaptureOptions{Source: "test"})
-		if err != nil {
-			return err
-		}
-		markers, err := selectMarkers(ctx, tx, `seq = ANY ($1::bigint[])`, seqs)
-		if err != nil {
-			return err
-		}
-		return hook.Captured(ctx, conn.Conn(), markers)
-	})
-	if err := hook.After(ctx, conn.Conn(), failure); err != nil {
-		return err
-	}
-	return failure
+	defer m.Close()
+	_, err = m.Up(ctx)
+	return err
 }
 
 // exec commits a migration with no hook, as another tool would.
 func (r *rig) exec(migration string) {
 	r.U.Exec(migration)
 	r.U.Exec("SELECT shapedrop.capture()")
-}
-
-func selectMarkers(ctx context.Context, db sql.DB, where string, arg any) ([]notify.Marker, error) {
-	rows, _ := db.Query(ctx, `SELECT id::text, kind, schema_name, table_name, relid, detail::text
-		FROM shapedrop.markers m WHERE `+where+` ORDER BY seq`, arg)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m notify.Marker, err error) {
-		var detail string
-		err = row.Scan(&m.ID, &m.Kind, &m.Schema, &m.Table, &m.RelID, &detail)
-		m.Detail = []byte(detail)
-		return m, err
-	})
 }
 
 // An outcome has a line for each marker and target, and for each failure to settle.
@@ -172,55 +148,32 @@ type outcome struct {
 
 func (o outcome) String() string { return strings.Join(o.unconfirmed, "\n") }
 
-// confirm offers each target what it owes until it is confirmed or stuck.
-func (r *rig) confirm(options Options) outcome {
+// confirm has the targets confirm side by side, until each is done or stuck.
+func (r *rig) confirm(options Options) (o outcome) {
 	g := r.group(options)
 	defer g.Close()
-	o, err := confirmAll(r.t.Context(), g, g.publisher)
-	require.NoError(r.t, err)
-	return o
-}
-
-func confirmAll(ctx context.Context, g *Group, db *pgxpool.Pool) (o outcome, err error) {
-	for _, n := range g.nodes {
-		markers, err := selectMarkers(ctx, db,
-			`NOT EXISTS (SELECT FROM shapedrop.ledger WHERE marker = m.id AND target = $1::text)`, n.name)
-		if err != nil {
-			return o, err
-		}
-		stuck := len(o.unconfirmed)
-		for tries := 0; len(markers) > 0; tries++ {
-			results, err := n.Purge(ctx, markers)
-			if err != nil {
-				return o, err
-			}
-			var waiting []notify.Marker
-			for i, result := range results {
-				line := fmt.Sprintf("%s %s %s: ", n.name, markers[i].Kind, markers[i].Table)
-				switch {
-				case result.Evidence != "":
-					o.confirmed = append(o.confirmed, line+result.Evidence)
-					_, err = db.Exec(ctx, `INSERT INTO shapedrop.ledger (marker, target, state, evidence)
-						VALUES ($1::uuid, $2::text, 'confirmed', $3::text)`, markers[i].ID, n.name, result.Evidence)
-				case result.Stuck || tries == 3:
-					o.unconfirmed = append(o.unconfirmed, line+result.Note)
-				default:
-					waiting = append(waiting, markers[i])
-				}
-				if err != nil {
-					return o, err
-				}
-			}
-			markers = waiting
-		}
-		if len(o.unconfirmed) > stuck {
-			continue
-		}
-		if err := n.Settle(ctx); err != nil {
-			o.unconfirmed = append(o.unconfirmed, n.name+": "+err.Error())
+	var mu sync.Mutex
+	last := map[string]string{}
+	confirmer := notify.Confirmer{Ledger: notify.Ledger{DB: r.U.Pool}, Targets: g.Targets()}
+	confirmer.Observe = func(target string, marker notify.Marker, result notify.Result) {
+		mu.Lock()
+		defer mu.Unlock()
+		key, line := target+" "+marker.ID, fmt.Sprintf("%s %s %s: ", target, marker.Kind, marker.Table)
+		if last[key] = line + result.Note; result.Evidence != "" {
+			o.confirmed = append(o.confirmed, line+result.Evidence)
+			delete(last, key)
 		}
 	}
-	return o, nil
+	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Minute)
+	defer cancel()
+	outcomes := confirmer.Confirm(ctx)
+	o.unconfirmed = slices.Sorted(maps.Values(last))
+	for _, outcome := range outcomes {
+		if !outcome.Done && len(last) == 0 {
+			o.unconfirmed = append(o.unconfirmed, outcome.Target+": "+outcome.Trouble)
+		}
+	}
+	return o
 }
 
 const (

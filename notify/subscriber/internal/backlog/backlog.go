@@ -22,6 +22,16 @@ type Relation struct {
 	catalog.Name
 	OID     uint32
 	Columns []*pglogrepl.RelationMessageColumn
+	// Identity holds the columns by which updates and deletes in this shape name
+	// their rows. It is empty if there are no updates or deletes.
+	Identity []string
+}
+
+// message is a Relation as the stream has it.
+type message struct {
+	Data []byte
+	// Keyed means that it describes an update or a delete.
+	Keyed bool
 }
 
 // Read returns each shape in which s has yet to be sent rows. passed is a
@@ -41,7 +51,7 @@ func Read(ctx context.Context, l link.Link, s link.Subscription, passed pglogrep
 	if _, err := l.Fence(ctx); err != nil {
 		return nil, err
 	}
-	var messages [][]byte
+	var messages []message
 	// One transaction keeps a pooler from parting us from the slot.
 	err = pgx.BeginFunc(ctx, l.Publisher, func(tx pgx.Tx) (err error) {
 		messages, err = peek(ctx, tx, s, passed)
@@ -52,21 +62,47 @@ func Read(ctx context.Context, l link.Link, s link.Subscription, passed pglogrep
 			"the REPLICATION attribute: %w", s.Ident(), err)
 	}
 	relations := make([]Relation, len(messages))
-	for i, data := range messages {
-		var message pglogrepl.RelationMessage
-		if err := message.Decode(data[1:]); err != nil {
+	for i, m := range messages {
+		if relations[i], err = m.decode(); err != nil {
 			return nil, fmt.Errorf("decode what subscription %s has yet to be sent: %w", s.Ident(), err)
-		}
-		relations[i] = Relation{
-			Name: catalog.Name{Schema: message.Namespace, Table: message.RelationName},
-			OID:  message.RelationID, Columns: message.Columns,
 		}
 	}
 	return relations, nil
 }
 
+func (m message) decode() (Relation, error) {
+	var decoded pglogrepl.RelationMessage
+	if err := decoded.Decode(m.Data[1:]); err != nil {
+		return Relation{}, err
+	}
+	r := Relation{
+		Name: catalog.Name{Schema: decoded.Namespace, Table: decoded.RelationName},
+		OID:  decoded.RelationID, Columns: decoded.Columns,
+	}
+	for _, column := range r.Columns {
+		if m.Keyed && column.Flags&1 != 0 {
+			r.Identity = append(r.Identity, column.Name)
+		}
+	}
+	return r, nil
+}
+
+// peekQuery keeps the rows on the server. Relation, update and delete messages
+// all start with a letter and the table's OID, and a relation message describes
+// that table's changes up to the next one.
+const peekQuery = `
+	WITH messages AS (
+		SELECT place, substr(data, 2, 4) AS oid, CASE substr(data, 1, 1) WHEN 'R' THEN data END AS shape
+		FROM pg_logical_slot_peek_binary_changes($1::name, NULL, NULL, 'proto_version', '1', 'publication_names', $2::text)
+		     WITH ORDINALITY m (lsn, xid, data, place)
+		WHERE substr(data, 1, 1) IN ('R', 'U', 'D')
+	), followed AS (
+		SELECT shape, lead(shape IS NULL, 1, false) OVER (PARTITION BY oid ORDER BY place) AS keyed FROM messages
+	)
+	SELECT shape, bool_or(keyed) FROM followed WHERE shape IS NOT NULL GROUP BY shape ORDER BY shape`
+
 // peek leaves no slot behind: Postgres drops temporary slots on any error.
-func peek(ctx context.Context, tx pgx.Tx, s link.Subscription, passed pglogrepl.LSN) ([][]byte, error) {
+func peek(ctx context.Context, tx pgx.Tx, s link.Subscription, passed pglogrepl.LSN) ([]message, error) {
 	slot := "shapedrop_" + strings.ToLower(rand.Text())
 	if _, err := tx.Exec(ctx, "SET LOCAL statement_timeout = 0"); err != nil {
 		return nil, err
@@ -82,11 +118,8 @@ func peek(ctx context.Context, tx pgx.Tx, s link.Subscription, passed pglogrepl.
 	for _, name := range s.Publications {
 		publications = append(publications, pgx.Identifier{name}.Sanitize())
 	}
-	rows, _ := tx.Query(ctx, `
-		SELECT data
-		FROM pg_logical_slot_peek_binary_changes($1::name, NULL, NULL, 'proto_version', '1', 'publication_names', $2::text)
-		WHERE get_byte(data, 0) = ascii('R') GROUP BY data ORDER BY data`, slot, strings.Join(publications, ","))
-	messages, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
+	rows, _ := tx.Query(ctx, peekQuery, slot, strings.Join(publications, ","))
+	messages, err := pgx.CollectRows(rows, pgx.RowToStructByPos[message])
 	if err != nil {
 		return nil, err
 	}
@@ -105,15 +138,4 @@ func (r Relation) Matches(t *catalog.Table) bool {
 		}
 	}
 	return true
-}
-
-// Identity returns the columns by which its updates and deletes name a row.
-func (r Relation) Identity() []string {
-	var names []string
-	for _, column := range r.Columns {
-		if column.Flags&1 != 0 {
-			names = append(names, column.Name)
-		}
-	}
-	return names
 }

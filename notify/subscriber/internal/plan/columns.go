@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -169,8 +170,8 @@ func (p *planner) addColumn(j *job, column catalog.Column) bool {
 			return t.Column(column.Name) != nil && t.Column(column.Name).Missing != nil
 		})
 	}
-	p.step(j.relID, add+" DEFAULT %s", j.up.Name, ident(column.Name), column.Type, Literal(*column.Missing))
-	p.step(j.relID, "ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", j.up.Name, ident(column.Name))
+	p.step(j.relID, add, j.up.Name, ident(column.Name), column.Type).private = fmt.Sprintf(
+		" DEFAULT %s; ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", Literal(*column.Missing), j.up.Name, ident(column.Name))
 	return j.history.added[p.sourceNum(j, column.Name)]
 }
 

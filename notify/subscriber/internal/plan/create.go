@@ -10,7 +10,8 @@ import (
 // create adds the tables and partitions that the subscriber lacks. No marker
 // announces them, so it goes by the catalogs alone.
 func (p *planner) create() {
-	created := map[catalog.Name]bool{}
+	// mirrored holds the partitioned tables that are to have the same partitions.
+	mirrored := map[*catalog.Table]bool{}
 	for _, up := range p.Upstream.Tables {
 		if !up.Carried() {
 			continue
@@ -25,14 +26,15 @@ func (p *planner) create() {
 			}
 		}
 		local := p.copies[up.Name]
-		attach := up.Bound != "" && (created[up.Parent.Name] || p.mirrors(up.Parent))
+		attach := up.Bound != "" && mirrored[up.Parent]
 		switch {
 		case local == nil && (up.Streamed || attach || up.Bound == "" && !p.flattened(up)):
-			created[up.Name] = true
+			mirrored[up] = true
 			p.createTable(relID, up, attach)
 		case local == nil:
 			continue
 		default:
+			mirrored[up] = up.PartitionKey != "" && p.mirrors(up)
 			for _, column := range up.Sent() {
 				p.useEnum(column, local.Column(column.Name))
 			}

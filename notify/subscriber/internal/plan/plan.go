@@ -43,8 +43,10 @@ type Step struct {
 	// Destructive means that it needed Input.Drop.
 	Destructive bool
 
-	drop   *catalog.Name
-	retype *retype
+	// private is run as the rest of SQL, and never shown: a default may be a secret.
+	private string
+	drop    *catalog.Name
+	retype  *retype
 }
 
 // Finding is a disagreement that no step mends, and what a person can do.

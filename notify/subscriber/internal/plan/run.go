@@ -19,13 +19,13 @@ func (p *Plan) Run(ctx context.Context, tx pgx.Tx) error {
 		// Tables that refer to each other can only be dropped together.
 		for step.drop != nil && i+1 < len(p.Steps) && p.Steps[i+1].drop != nil {
 			i++
-			step.SQL += ", " + p.Steps[i].drop.String()
+			step.private += ", " + p.Steps[i].drop.String()
 		}
 		var err error
 		if r := step.retype; r != nil {
 			err = Retype(ctx, tx, r.table, r.column, r.to)
 		} else {
-			_, err = tx.Exec(ctx, step.SQL)
+			_, err = tx.Exec(ctx, step.SQL+step.private)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", step.SQL, err)

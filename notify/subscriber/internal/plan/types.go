@@ -12,11 +12,11 @@ import (
 // useEnum notes that the subscriber needs the labels of a column's enum. local
 // is the column's copy, if it has one: its enum may go by another name.
 func (p *planner) useEnum(column catalog.Column, local *catalog.Column) {
-	up := p.Upstream.Type(column.Enum)
-	if up == nil {
+	if column.Enum == 0 {
 		return
 	}
-	if _, known := p.enums[up]; known {
+	up := p.Upstream.Type(column.Enum)
+	if _, known := p.enums[up]; known || up == nil {
 		return
 	}
 	switch named := p.Local.TypeNamed(up.Name); {
