@@ -74,6 +74,9 @@ func newApp(version string) *cli.App {
 
 			installCommand(),
 			uninstallCommand(),
+			doctorCommand(),
+			demoCommand(),
+			completionCommand(),
 		},
 		// -v is goose's "verbose", so the version has no short form.
 		HideVersion: true,

@@ -8,9 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // checkTimeout bounds each check, so that a hung one does not hide the others.
@@ -19,6 +20,10 @@ const checkTimeout = 30 * time.Second
 // Options says what to check besides the database.
 type Options struct {
 	Targets []notify.Target
+	// Slot is the way in for the replication connection.
+	Slot *pgx.ConnConfig
+	// AllTables says that the install may go ahead under FOR ALL TABLES.
+	AllTables bool
 	// MaxWAL is how many bytes of WAL one slot may hold back.
 	MaxWAL int64
 }
@@ -41,14 +46,14 @@ func (c *Check) skip(why string) { c.Seen, c.Skipped = why, true }
 
 type doctor struct {
 	Options
-	pool   *pgxpool.Pool
+	db     sql.DB
 	server server
 }
 
 // Run makes every check. It fails only if the server cannot be read at all.
-func Run(ctx context.Context, pool *pgxpool.Pool, options Options) ([]Check, error) {
-	d := &doctor{Options: options, pool: pool}
-	if err := d.server.read(ctx, pool); err != nil {
+func Run(ctx context.Context, db sql.DB, options Options) ([]Check, error) {
+	d := &doctor{Options: options, db: db}
+	if err := d.server.read(ctx, db); err != nil {
 		return nil, err
 	}
 	checks := []Check{

@@ -31,6 +31,9 @@ func findings(t *testing.T, db *testutil.DB, options Options) []string {
 	if options.MaxWAL == 0 {
 		options.MaxWAL = 1 << 30
 	}
+	if options.Slot == nil {
+		options.Slot = db.Pool.Config().ConnConfig
+	}
 	checks, err := Run(t.Context(), db.Pool, options)
 	require.NoError(t, err)
 	var lines []string
@@ -122,7 +125,7 @@ func TestWALLevelAndManagedServices(t *testing.T) {
 	requireOnly(t, found, "^wal_level: .*rds.logical_replication", "^rights: .* => run GRANT rds_replication TO app")
 	// Here the role confers nothing, which only the attempt to connect shows.
 	follow(db, found[1])
-	requireOnly(t, findings(t, db, Options{}), "^wal_level", "^replication: a replication connection is refused")
+	requireOnly(t, findings(t, db, Options{}), "^wal_level", "^replication: .*cannot open a slot")
 }
 
 func TestRights(t *testing.T) {
@@ -138,6 +141,21 @@ func TestRights(t *testing.T) {
 	requireOnly(t, found, "^rights: role app lacks the rights of")
 	follow(db, found[0])
 	requireOnly(t, findings(t, db, Options{}))
+}
+
+func TestSlotConnection(t *testing.T) {
+	db := install(t, testutil.NewDB(t))
+	slot := as(t, db, "streamer").Pool.Config().ConnConfig
+	found := findings(t, db, Options{Slot: slot})
+	requireOnly(t, found, `^replication: role "streamer\w+" cannot open a slot`)
+	follow(db, found[0])
+	requireOnly(t, findings(t, db, Options{Slot: slot}))
+
+	slot.Password = "wrong"
+	requireOnly(t, findings(t, db, Options{Slot: slot}), "^replication: .*refused: password authentication failed.* => .*--slot-db")
+
+	slot.Host = t.TempDir()
+	requireOnly(t, findings(t, db, Options{Slot: slot}), "^replication: no replication connection can be made")
 }
 
 func TestSlots(t *testing.T) {
@@ -189,6 +207,7 @@ func TestInstall(t *testing.T) {
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
 	requireOnly(t, findings(t, db, Options{}), "^install: .*not installed", "^install: publication everything is FOR ALL TABLES")
+	requireOnly(t, findings(t, db, Options{AllTables: true}), "^install: .*not installed")
 	db.Admin.Exec("DROP PUBLICATION everything")
 
 	install(t, db).Exec("DROP PUBLICATION shapedrop")
@@ -220,14 +239,12 @@ func TestOwedPurges(t *testing.T) {
 	db.Exec(`INSERT INTO shapedrop.targets VALUES ('done'), ('half');
 		INSERT INTO shapedrop.ledger (marker, target, state, evidence)
 		SELECT id, name, 'confirmed', 'http-204' FROM shapedrop.markers, shapedrop.targets WHERE name = 'done' OR table_name = 'a'`)
-	requireOnly(t, findings(t, db, Options{Targets: []notify.Target{mute{}}}),
-		"^owed purges: target half owes 1 .* => run shapedrop confirm with that target$",
-		"^owed purges: target mute owes 2 .* => run shapedrop confirm$")
+	requireOnly(t, findings(t, db, Options{}), "^owed purges: target half owes 1 marker,.* => run shapedrop confirm")
 }
 
 func TestTargets(t *testing.T) {
 	db := install(t, testutil.NewDB(t))
-	checks, err := Run(t.Context(), db.Pool, Options{Targets: []notify.Target{mute{}, ailing{}}})
+	checks, err := Run(t.Context(), db.Pool, Options{Slot: db.Pool.Config().ConnConfig, Targets: []notify.Target{mute{}, ailing{}}})
 	require.NoError(t, err)
 	require.Equal(t, []Check{
 		{Name: "target mute", Seen: "it cannot be checked without a purge", Skipped: true, Problems: []notify.Problem{}},

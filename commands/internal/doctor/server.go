@@ -14,6 +14,7 @@ const oldestVersion = 14
 // server holds the facts that any role may read.
 type server struct {
 	major int
+	user  string
 	// role and database are quoted for SQL.
 	role, database        string
 	standby, readOnly     bool
@@ -29,14 +30,14 @@ func (s *server) read(ctx context.Context, db sql.DB) error {
 	// RDS gives the right to replicate through a role, and not as an attribute.
 	err := db.QueryRow(ctx, `
 		SELECT current_setting('server_version_num')::int / 10000,
-		       quote_ident(rolname), quote_ident(current_database()),
+		       rolname, quote_ident(rolname), quote_ident(current_database()),
 		       pg_is_in_recovery(), current_setting('transaction_read_only')::bool, current_setting('wal_level'),
 		       rolsuper OR rolreplication OR coalesce(pg_has_role(me.oid, to_regrole('rds_replication')::oid, 'MEMBER'), false),
 		       has_database_privilege(current_database(), 'CREATE'),
 		       CASE WHEN to_regrole('rds_replication') IS NOT NULL THEN 'rds'
 		            WHEN to_regrole('cloudsqlsuperuser') IS NOT NULL THEN 'cloudsql' ELSE '' END
 		FROM pg_catalog.pg_roles me WHERE rolname = session_user`).Scan(
-		&s.major, &s.role, &s.database, &s.standby, &s.readOnly, &s.walLevel, &s.replicates, &s.mayCreate, &s.service)
+		&s.major, &s.user, &s.role, &s.database, &s.standby, &s.readOnly, &s.walLevel, &s.replicates, &s.mayCreate, &s.service)
 	if err != nil {
 		return fmt.Errorf("read the server's settings: %w", err)
 	}
@@ -81,14 +82,10 @@ func (d *doctor) walLevel(_ context.Context, c *Check) error {
 func (d *doctor) rights(ctx context.Context, c *Check) error {
 	role := d.server.role
 	c.Seen = "role " + role + " has what it needs"
-	if !d.server.replicates {
-		fix := "run ALTER ROLE " + role + " REPLICATION"
-		if d.server.service == "rds" {
-			fix = "run GRANT rds_replication TO " + role
-		}
-		c.found("role "+role+" cannot open a slot, so markers are polled for and have no LSN", fix)
+	if d.Slot.User == d.server.user && !d.server.replicates {
+		c.found("role "+role+" cannot open a slot, so markers are polled for and have no LSN", d.server.grantReplication(role))
 	}
-	status, err := sql.Inspect(ctx, d.pool)
+	status, err := sql.Inspect(ctx, d.db)
 	if err != nil {
 		return err
 	}
@@ -101,6 +98,13 @@ func (d *doctor) rights(ctx context.Context, c *Check) error {
 			"connect as that role, or run GRANT "+quote(status.Owner)+" TO "+role)
 	}
 	return nil
+}
+
+func (s server) grantReplication(role string) string {
+	if s.service == "rds" {
+		return "run GRANT rds_replication TO " + role
+	}
+	return "run ALTER ROLE " + role + " REPLICATION"
 }
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }

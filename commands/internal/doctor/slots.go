@@ -8,11 +8,13 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/notify/stream"
 )
 
 func (d *doctor) freeSlots(ctx context.Context, c *Check) error {
 	var slots, maxSlots, senders, maxSenders int
-	err := d.pool.QueryRow(ctx, `
+	err := d.db.QueryRow(ctx, `
 		SELECT (SELECT count(*) FROM pg_catalog.pg_replication_slots), current_setting('max_replication_slots')::int,
 		       (SELECT count(*) FROM pg_catalog.pg_stat_replication), current_setting('max_wal_senders')::int`).
 		Scan(&slots, &maxSlots, &senders, &maxSenders)
@@ -33,11 +35,11 @@ func (d *doctor) freeSlots(ctx context.Context, c *Check) error {
 // replication makes the connection that a slot needs, but opens no slot. Only
 // trying shows a pooler or a rule in pg_hba.conf.
 func (d *doctor) replication(ctx context.Context, c *Check) error {
-	if !d.server.replicates {
+	if d.Slot.User == d.server.user && !d.server.replicates {
 		c.skip("the role may not replicate")
 		return nil
 	}
-	config := d.pool.Config().ConnConfig.Config.Copy()
+	config := d.Slot.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err == nil {
@@ -49,13 +51,28 @@ func (d *doctor) replication(ctx context.Context, c *Check) error {
 	case err == nil:
 		c.Seen = "a replication connection works"
 	case !errors.As(err, &refusal):
-		return err
+		c.found("no replication connection can be made: "+err.Error(), "check the host, port and sslmode of --slot-db or --db")
 	case refusal.Code == "53300": // too_many_connections
 		c.found("the server has no room for a replication connection: "+refusal.Message,
 			"raise the limit that it names, or end a connection")
+	case refusal.Code == "42501": // insufficient_privilege
+		c.found("role "+quote(config.User)+" cannot open a slot", d.server.grantReplication(quote(config.User)))
 	default:
 		c.found("a replication connection is refused: "+refusal.Message,
-			"point --db at Postgres itself and not at a pooler or proxy, and check pg_hba.conf")
+			"if --db is a pooler or proxy, give the server's own URL as --slot-db; otherwise check that URL and pg_hba.conf")
+	}
+	return nil
+}
+
+func (d *doctor) synchronousStandby(ctx context.Context, c *Check) error {
+	var setting string
+	if err := d.db.QueryRow(ctx, "SHOW synchronous_standby_names").Scan(&setting); err != nil {
+		return err
+	}
+	c.Seen = "synchronous_standby_names does not match shapedrop"
+	if stream.WouldBeSynchronous(setting) {
+		c.found("synchronous_standby_names is '"+setting+"', which would take shapedrop for a standby, so it opens no slot",
+			"list the real standbys by name there, with neither * nor "+stream.ApplicationName)
 	}
 	return nil
 }
@@ -63,7 +80,7 @@ func (d *doctor) replication(ctx context.Context, c *Check) error {
 // heldWAL looks at everyone's slots: any of them can fill the disk, and a lost
 // one means a copy that no longer follows.
 func (d *doctor) heldWAL(ctx context.Context, c *Check) error {
-	rows, _ := d.pool.Query(ctx, `
+	rows, _ := d.db.Query(ctx, `
 		SELECT slot_name, active, coalesce(wal_status, ''), held::bigint, pg_size_pretty(held)
 		FROM pg_catalog.pg_replication_slots,
 		     greatest(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - restart_lsn, 0) held
