@@ -13,6 +13,7 @@ import (
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/database"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -21,6 +22,10 @@ type versions struct {
 	database.Store
 	schema, name string
 	exists       bool
+	// personal says that it is in the schema named after the role only because
+	// "$user" comes first on the search_path. rows is what it holds.
+	personal bool
+	rows     history
 	// applied is the answer for GetMigration: the verb has decided already.
 	applied bool
 }
@@ -34,8 +39,10 @@ func findVersions(ctx context.Context, db sql.DB, table string) (*versions, erro
 	err := db.QueryRow(ctx, `
 		SELECT coalesce((SELECT relnamespace::regnamespace::text FROM pg_catalog.pg_class WHERE oid = found),
 		                pg_catalog.quote_ident(coalesce(parts[cardinality(parts) - 1], pg_catalog.current_schema()))),
-		       parts[cardinality(parts)], found IS NOT NULL
-		FROM pg_catalog.parse_ident($1::text) parts, pg_catalog.to_regclass($1::text) found`, table).Scan(&schema, &v.name, &v.exists)
+		       parts[cardinality(parts)], found IS NOT NULL,
+		       coalesce(cardinality(parts) = 1 AND pg_catalog.current_schema() = current_user, false)
+		FROM pg_catalog.parse_ident($1::text) parts, pg_catalog.to_regclass($1::text) found`,
+		table).Scan(&schema, &v.name, &v.exists, &v.personal)
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"22023", "42601", "42602", "0A000"}, pgErr.Code) {
 		return nil, fmt.Errorf("the version table %q is not a valid name: write table or schema.table, as in SQL", table)
 	} else if err != nil {
@@ -43,9 +50,41 @@ func findVersions(ctx context.Context, db sql.DB, table string) (*versions, erro
 	} else if schema == nil {
 		return nil, fmt.Errorf("no schema on the search_path can hold the version table %s: qualify it, or set search_path", table)
 	}
-	v.schema = *schema
-	v.Store, err = database.NewStore(database.DialectPostgres, v.schema+"."+pgx.Identifier{v.name}.Sanitize())
-	return v, err
+	return v, v.place(*schema)
+}
+
+// place puts the table in a schema, whose name is quoted already.
+func (v *versions) place(schema string) (err error) {
+	v.schema = schema
+	v.Store, err = database.NewStore(database.DialectPostgres, schema+"."+pgx.Identifier{v.name}.Sanitize())
+	return err
+}
+
+// follow makes the table anew, rows and all, where the search_path now leads, if
+// a migration dropped or renamed the role's own schema. Nobody chose to keep it
+// there, and the next run would find no table and apply everything again.
+func (v *versions) follow(ctx context.Context, db database.DBTxConn) error {
+	if !v.personal {
+		return nil
+	}
+	var next *string
+	err := db.QueryRowContext(ctx, `SELECT CASE WHEN pg_catalog.to_regnamespace($1::text) IS NULL
+		THEN pg_catalog.quote_ident(pg_catalog.current_schema()) END`, v.schema).Scan(&next)
+	if err != nil || next == nil {
+		return err
+	}
+	if err := v.place(*next); err != nil {
+		return err
+	}
+	notify.Progress(ctx, "the version table's schema is gone, so it is now "+v.Tablename())
+	err = v.CreateVersionTable(ctx, db)
+	for _, r := range slices.Backward(v.rows) {
+		if err == nil {
+			_, err = db.ExecContext(ctx, `INSERT INTO `+v.Tablename()+` (version_id, is_applied, tstamp)
+				VALUES ($1, $2, $3::timestamptz)`, r.Version, r.Applied, r.At)
+		}
+	}
+	return err
 }
 
 // create makes the table as goose would, unless it is there. Call it under the lock.
@@ -81,62 +120,25 @@ func (v *versions) ignore(ctx context.Context, db sql.DB) error {
 	return err
 }
 
-// row is a row of the version table. Old releases of goose recorded a rollback
-// as one more row, with applied false.
-type row struct {
-	Version int64
-	Applied bool
-	At      time.Time
-}
-
-// history holds the rows, newest first.
-type history []row
-
-func (v *versions) read(ctx context.Context, db sql.DB) (history, error) {
-	if !v.exists {
-		return nil, nil
-	}
-	rows, _ := db.Query(ctx, `
-		SELECT version_id, is_applied, pg_catalog.to_json(coalesce(tstamp, 'epoch')::timestamptz)
-		FROM `+v.Tablename()+` ORDER BY id DESC`)
-	h, err := pgx.CollectRows(rows, pgx.RowToStructByPos[row])
-	if err != nil {
-		return nil, fmt.Errorf("read the version table %s: %w", v.Tablename(), err)
-	}
-	return h, nil
-}
-
-// latest returns each version's newest row.
-func (h history) latest() map[int64]row {
-	latest := make(map[int64]row, len(h))
-	for _, r := range slices.Backward(h) {
-		latest[r.Version] = r
-	}
-	return latest
-}
-
-// applied lists the versions that are applied, last applied first.
-func (h history) applied() []int64 {
-	var applied []int64
-	seen := make(map[int64]bool, len(h))
-	for _, r := range h {
-		if !seen[r.Version] && r.Applied {
-			applied = append(applied, r.Version)
-		}
-		seen[r.Version] = true
-	}
-	return applied
-}
-
 // bookkeeping marks the context of a statement that is goose's, not the file's.
 type bookkeeping struct{}
 
 func (v *versions) Insert(ctx context.Context, db database.DBTxConn, request database.InsertRequest) error {
-	return v.Store.Insert(context.WithValue(ctx, bookkeeping{}, true), db, request)
+	ctx = context.WithValue(ctx, bookkeeping{}, true)
+	if err := v.follow(ctx, db); err != nil {
+		return err
+	}
+	v.rows = slices.Insert(v.rows, 0, row{Version: request.Version, Applied: true, At: time.Now()})
+	return v.Store.Insert(ctx, db, request)
 }
 
 func (v *versions) Delete(ctx context.Context, db database.DBTxConn, version int64) error {
-	return v.Store.Delete(context.WithValue(ctx, bookkeeping{}, true), db, version)
+	ctx = context.WithValue(ctx, bookkeeping{}, true)
+	if err := v.follow(ctx, db); err != nil {
+		return err
+	}
+	v.rows = slices.DeleteFunc(v.rows, func(r row) bool { return r.Version == version })
+	return v.Store.Delete(ctx, db, version)
 }
 
 func (v *versions) GetMigration(context.Context, database.DBTxConn, int64) (*database.GetMigrationResult, error) {
