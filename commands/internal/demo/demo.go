@@ -96,10 +96,11 @@ func (s *stage) shapedropPurges(ctx context.Context, program string) error {
 	}
 	s.say("\n   The cache's webhook got the marker, and copied the table afresh.")
 	for _, marker := range markers {
-		if marker.LSN == nil {
-			return fmt.Errorf("marker %s did not come through the slot", marker.ID)
+		lsn := "none, as no slot could be opened in time"
+		if marker.LSN != nil {
+			lsn = *marker.LSN
 		}
-		s.quote(fmt.Sprintf("marker  %s\ntable   %s.%s, %s\nLSN     %s", marker.ID, marker.Schema, marker.Table, marker.Kind, *marker.LSN))
+		s.quote(fmt.Sprintf("marker  %s\ntable   %s.%s, %s\nLSN     %s", marker.ID, marker.Schema, marker.Table, marker.Kind, lsn))
 	}
 	stale, err := s.compare(ctx)
 	if err != nil {

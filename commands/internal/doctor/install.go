@@ -57,7 +57,7 @@ func (d *doctor) owed(ctx context.Context, c *Check) error {
 		return nil
 	}
 	debts, err := notify.Ledger{DB: d.db}.Debts(ctx)
-	c.Seen = "none, by " + render.Count(len(debts), "known target")
+	c.Seen = "none"
 	for _, debt := range debts {
 		if debt.Owed > 0 {
 			c.found("target "+debt.Target+" owes "+render.Count(debt.Owed, "marker")+", so it may be serving wrong data",
