@@ -25,7 +25,7 @@ func demoCommand() *cli.Command {
 				return err
 			}
 			err = demo.Run(c.Context, c.App.Writer, program, newPrinter(c).Progress)
-			if err != nil && c.Context.Err() != nil {
+			if err != nil && c.Err() != nil {
 				return errors.New("the demo was interrupted")
 			}
 			return err
