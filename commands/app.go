@@ -71,6 +71,7 @@ func newApp(version string) *cli.App {
 			notifyCommand(),
 			reconcileCommand(),
 			markersCommand(),
+			resyncCommand(),
 
 			installCommand(),
 			uninstallCommand(),

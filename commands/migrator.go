@@ -32,6 +32,7 @@ func migrateFlags() []cli.Flag {
 			intFlag("lock-retries", 3, "how often to try again after --lock-timeout"),
 			verbose,
 		},
+		publishFlags(),
 
 		targetFlags(),
 	)

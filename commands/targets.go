@@ -32,6 +32,7 @@ func allTablesFlag() cli.Flag {
 // addTargets has each kind of target read its flags. None of them connects yet.
 func (s *session) addTargets() error {
 	for _, add := range []func(*session) error{
+		addUpkeep, // first, so that the targets' hooks see what it publishes
 		addWebhooks,
 	} {
 		if err := add(s); err != nil {
