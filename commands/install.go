@@ -20,6 +20,7 @@ func installCommand() *cli.Command {
 			boolFlag("print", "print the SQL of a first install, and touch no database"),
 			boolFlag("event-triggers", "also mark DDL from any client as it happens; needs a superuser"),
 			stringFlag("owner", "the `ROLE` that will run shapedrop (default: this one, or for a superuser the database's owner)"),
+			subscriberFlag(),
 			allTablesFlag(),
 		},
 		Action: func(c *cli.Context) error {

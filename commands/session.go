@@ -33,6 +33,8 @@ type session struct {
 	targets []notify.Target
 	hooks   []migrate.Hook
 	install sql.InstallOptions
+	// closers release what the targets hold.
+	closers []func()
 }
 
 // action is a command's work. Progress reported on ctx goes to stderr.
@@ -97,6 +99,9 @@ func (s *session) close() {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
+		for _, closer := range s.closers {
+			closer()
+		}
 		s.pool.Close()
 	}()
 	select {

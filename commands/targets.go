@@ -22,6 +22,7 @@ func targetFlags() []cli.Flag {
 		},
 
 		webhookFlags(),
+		subscriberFlags(),
 	)
 }
 
@@ -34,6 +35,7 @@ func (s *session) addTargets() error {
 	for _, add := range []func(*session) error{
 		addUpkeep, // first, so that the targets' hooks see what it publishes
 		addWebhooks,
+		addSubscribers,
 	} {
 		if err := add(s); err != nil {
 			return err

@@ -33,8 +33,7 @@ type barrier struct {
 
 // Hook returns what carries each migration across as it commits, and refuses one
 // that cannot be carried while it can still roll back. It does nothing without
-// Options.Repair. The targets must be registered in the ledger, and the hook must
-// come after any that changes publications.
+// Options.Repair. The targets must be registered in the ledger.
 func (g *Group) Hook() migrate.Hook {
 	if !g.options.Repair {
 		return migrate.Hook{}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
@@ -250,9 +251,17 @@ func (v *view) offer(marker notify.Marker, destructive bool) string {
 func (v *view) resyncCommand(name catalog.Name) string {
 	command := "shapedrop resync " + shellQuote(name.String())
 	if v.parent != nil {
-		command += " --db " + v.parent.name
+		command += " --db " + v.parent.address()
 	}
-	return command + " --subscriber " + v.name
+	return command + " --subscriber " + v.address()
+}
+
+// address stands for the node's URL in advice. Its name may be just a name.
+func (n *node) address() string {
+	if strings.Contains(n.name, "://") {
+		return n.name
+	}
+	return "<URL of " + n.name + ">"
 }
 
 // compare compares a table's rows with the publisher's, once for each look.

@@ -49,7 +49,7 @@ func TestLookingNeverConfirmsAWrongCopy(t *testing.T) {
 		before := rows(r.F, c.resync)
 		o := r.confirm(looking)
 		require.Contains(t, o.String(), c.want, c.migration)
-		require.Contains(t, o.String(), `run shapedrop resync '"public"."`+c.resync+`"' --subscriber F`)
+		require.Contains(t, o.String(), `run shapedrop resync '"public"."`+c.resync+`"' --subscriber <URL of F>`)
 		require.Equal(t, before, rows(r.F, c.resync))
 		r.resync(c.resync)
 		require.Contains(t, strings.Join(r.requireSettled(looking).confirmed, "\n"), ": compared")
