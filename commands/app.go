@@ -75,6 +75,7 @@ func newApp(version string) *cli.App {
 
 			installCommand(),
 			uninstallCommand(),
+			checkCommand(),
 			doctorCommand(),
 			demoCommand(),
 			completionCommand(),

@@ -30,8 +30,8 @@ type Sandbox struct {
 }
 
 // Start runs a throwaway server.
-func Start(ctx context.Context, binDir string) (*Sandbox, error) {
-	server, err := scratch.Start(ctx, scratch.Options{BinDir: binDir, Settings: map[string]string{
+func Start(ctx context.Context, progress func(message string)) (*Sandbox, error) {
+	server, err := scratch.Start(ctx, scratch.Options{Progress: progress, Settings: map[string]string{
 		// A history of thousands of tables may come in one transaction.
 		"max_locks_per_transaction": "1024",
 		// Nothing here has to survive, or to be fast on many rows.
@@ -44,8 +44,6 @@ func Start(ctx context.Context, binDir string) (*Sandbox, error) {
 	if err != nil {
 		return nil, errors.Join(err, server.Stop())
 	}
-	// PGOPTIONS and the like are meant for the real database.
-	config.RuntimeParams, config.ValidateConnect = map[string]string{}, nil
 	return &Sandbox{Config: config, server: server}, nil
 }
 

@@ -1,0 +1,173 @@
+package commands
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/commands/internal/check"
+	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/check/format"
+)
+
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name:     "check",
+		Usage:    "run pending migrations on a throwaway Postgres, and say what they would break",
+		Category: categorySetUp,
+		Flags: []cli.Flag{
+			dirFlag(),
+			tableFlag(),
+			stringFlag("db", "the real database, as a `URL`: optional, and only read", "GOOSE_DBSTRING", "DATABASE_URL"),
+			listFlag("subscriber", "the `URL` of a native subscriber, which is only read"),
+			stringFlag("since", "the migrations newer than `VERSION` are pending"),
+			stringFlag("git-base", "the migrations added since git `REF` are pending"),
+			stringFlag("baseline", "start from the pg_dump in `FILE`, not from the history"),
+			stringFlag("setup", "run the SQL in `FILE` first, for roles and extensions"),
+			stringFlag("scratch-db", "use a temporary database on the server at `URL`"),
+			listFlag("var", "let ENVSUB read `NAME[=VALUE]`; it reads no other variable"),
+			stringFlag("fail-on", "exit 4 from this `LEVEL` up: note, warning, error (the default) or never"),
+			stringFlag("format", "print as `FORMAT`: text, json, sarif, github or markdown"),
+			listFlag("report", "also write `FORMAT=FILE`"),
+			jsonFlag(),
+			durationFlag("timeout", 10*time.Minute, "how long the check may take"),
+		},
+		Action: runCheck,
+	}
+}
+
+func runCheck(c *cli.Context) error {
+	if err := wantArgs(c, 0, 0); err != nil {
+		return err
+	}
+	threshold, err := finding.ParseSeverity(cmp.Or(c.String("fail-on"), "error"))
+	if err != nil {
+		return usagef("--fail-on: %w", err)
+	}
+	write, err := checkOutputs(c)
+	if err != nil {
+		return err
+	}
+	options, err := checkOptions(c)
+	if err != nil {
+		return err
+	}
+	ctx := c.Context
+	if timeout := c.Duration("timeout"); timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+
+	report, err := check.Run(ctx, options)
+	switch {
+	case errors.Is(err, check.ErrSameCluster):
+		return usage(err)
+	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("the check did not finish in %s: raise --timeout, or skip the history with --baseline", c.Duration("timeout"))
+	case err != nil:
+		return explainConnection(err)
+	}
+	if err := write(report); err != nil {
+		return err
+	}
+	if report.Fails(threshold) {
+		return exitWith(exitFound)
+	}
+	return nil
+}
+
+func checkOptions(c *cli.Context) (options check.Options, err error) {
+	options = check.Options{
+		Dir: c.String("dir"), Table: c.String("table"), GitBase: c.String("git-base"),
+		Setup: c.String("setup"), Baseline: c.String("baseline"),
+		Vars: map[string]string{}, Progress: newPrinter(c).Progress,
+	}
+	if since := c.String("since"); since != "" {
+		version, err := strconv.ParseInt(since, 10, 64)
+		if err != nil || version < 0 {
+			return options, usagef("--since takes a migration's version, such as 42")
+		} else if options.GitBase != "" {
+			return options, usagef("--since and --git-base both say what is pending: pass one")
+		}
+		options.Since = &version
+	}
+	for _, pair := range c.StringSlice("var") {
+		name, value, given := strings.Cut(pair, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if !given || strings.ContainsAny(value, "\r\n") {
+			return options, usagef("--var %s needs a value of one line: set the variable, or write NAME=VALUE", name)
+		}
+		options.Vars[name] = value
+	}
+
+	connection := func(flag, address string) *pgx.ConnConfig {
+		if address == "" {
+			return nil
+		}
+		config, parseErr := parseDB(flag, address)
+		if err = cmp.Or(err, parseErr); parseErr != nil {
+			return nil
+		}
+		return config.ConnConfig
+	}
+	// PG* variables fill a URL in, but alone they name no database: in CI they
+	// are as likely to be the test suite's.
+	options.DB, options.ScratchDB = connection("--db", c.String("db")), connection("--scratch-db", c.String("scratch-db"))
+	for _, a := range addresses(c, "subscriber") {
+		if config := connection("--subscriber", a.url); config != nil {
+			where := net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + config.Database
+			options.Subscribers = append(options.Subscribers, check.Subscriber{Name: cmp.Or(a.name, where), Config: config})
+		}
+	}
+	if err == nil {
+		_, err = migrationDir(c)
+	}
+	return options, err
+}
+
+// checkOutputs returns what writes a report to stdout and to each --report file.
+func checkOutputs(c *cli.Context) (func(finding.Report) error, error) {
+	name := c.String("format")
+	switch {
+	case c.Bool("json") && name != "" && name != "json":
+		return nil, usagef("--json and --format %s disagree: pass one, and write the other with --report", name)
+	case c.Bool("json"):
+		name = "json"
+	case name == "" && os.Getenv("GITHUB_ACTIONS") == "true":
+		name = "github"
+	}
+	stdout, err := format.Named(cmp.Or(name, "text"))
+	if err != nil {
+		return nil, usagef("--format: %w", err)
+	}
+	files := map[string]format.Format{}
+	for _, pair := range c.StringSlice("report") {
+		name, path, _ := strings.Cut(pair, "=")
+		if path == "" {
+			return nil, usagef("--report takes FORMAT=FILE, such as sarif=check.sarif")
+		}
+		if files[path], err = format.Named(name); err != nil {
+			return nil, usagef("--report: %w", err)
+		}
+	}
+	return func(report finding.Report) error {
+		_, err := io.WriteString(c.App.Writer, stdout(report))
+		for path, file := range files {
+			err = errors.Join(err, os.WriteFile(path, []byte(file(report)), 0o644))
+		}
+		return err
+	}, nil
+}

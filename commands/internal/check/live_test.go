@@ -1,0 +1,232 @@
+package check
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
+)
+
+// production is the cluster that stands for the real one. The shared cluster
+// cannot, being the scratch server.
+var production struct {
+	sync.Once
+	*testutil.Cluster
+	cleanups []func()
+}
+
+// lasting lets a cluster outlive the test that happens to start it.
+type lasting struct{ testing.TB }
+
+func (lasting) Cleanup(cleanup func()) { production.cleanups = append(production.cleanups, cleanup) }
+
+func realCluster(t *testing.T) *testutil.Cluster {
+	production.Do(func() { production.Cluster = testutil.NewCluster(lasting{t}, nil) })
+	require.NotNil(t, production.Cluster)
+	return production.Cluster
+}
+
+// deployed returns a real database in which history is version 1.
+func deployed(t *testing.T, history string) *testutil.DB {
+	db := realCluster(t).NewDB(t)
+	db.Exec(history + `;
+		CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint, is_applied boolean, tstamp timestamp DEFAULT now());
+		INSERT INTO goose_db_version (version_id, is_applied) VALUES (0, true), (1, true), (2, true), (2, false)`)
+	return db
+}
+
+func dump(t *testing.T, db *testutil.DB, flags ...string) string {
+	t.Helper()
+	out, err := exec.Command(filepath.Join(db.Cluster.BinDir(), "pg_dump"), append(flags, "--dbname", db.Admin.URL)...).Output()
+	require.NoError(t, err)
+	return string(out)
+}
+
+func TestRealDatabaseIsUnchanged(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders+"INSERT INTO orders VALUES (1, 5); CREATE PUBLICATION shop FOR TABLE orders")
+	everything := func() string {
+		return regexp.MustCompile(`(?m)^\\(un)?restrict .*`).ReplaceAllString(dump(t, db), "") + db.Value("SELECT 'orders'::regclass::oid")
+	}
+	before := everything()
+	// As the superuser, so that nothing but check's own conduct protects it.
+	report, err := Run(t.Context(), Options{DB: config(t, db.Admin.URL), Dir: folder(t, orders, "DROP TABLE orders; COMMIT;")})
+	require.NoError(t, err)
+	require.Equal(t, finding.Error, only(t, report, finding.TableDropped).Severity)
+	require.Contains(t, before, "1\t5")
+	require.Equal(t, before, everything())
+}
+
+func TestNamesWhoIsListening(t *testing.T) {
+	t.Parallel()
+	const history = orders + "CREATE TABLE shapes (id int PRIMARY KEY); CREATE TABLE private (id int);"
+	db := deployed(t, history+`INSERT INTO orders SELECT generate_series(1, 1000); ANALYZE orders;
+		CREATE PUBLICATION shop FOR TABLE orders;
+		CREATE PUBLICATION electric_publication_eu FOR TABLE shapes; ALTER TABLE shapes REPLICA IDENTITY FULL`)
+	db.Exec("SELECT pg_create_logical_replication_slot('warehouse', 'pgoutput')")
+	db.Exec("SELECT pg_create_logical_replication_slot('electric_slot_eu', 'pgoutput')")
+	options := Options{DB: config(t, db.URL), Dir: folder(t, history+"\nALTER PUBLICATION shop ADD TABLE private;",
+		"DROP TABLE orders;\n"+orders+"ALTER TABLE shapes DROP CONSTRAINT shapes_pkey;\nDROP TABLE private;")}
+
+	report := run(t, options)
+	require.Equal(t, "the database is at version 1", report.Basis)
+	require.Equal(t, []string{"2:2 error table-dropped public.orders", "2:3 error table-unpublished public.orders",
+		"2:4 error key-changed public.shapes", "2:5 note table-dropped public.private"}, brief(report.Findings))
+	var size int64
+	require.NoError(t, db.Pool.QueryRow(t.Context(), "SELECT pg_relation_size('orders')").Scan(&size))
+	reach := report.Findings[0].Reach
+	require.GreaterOrEqual(t, *reach.Bytes, size)
+	require.Equal(t, &finding.Reach{Publications: []string{"shop"}, Slots: []string{"warehouse"}, Electric: []string{},
+		Bytes: reach.Bytes, Rows: new(int64(1000))}, reach)
+	require.Equal(t, []string{"eu"}, report.Findings[2].Reach.Electric)
+	require.Equal(t, []string{"electric_slot_eu"}, report.Findings[2].Reach.Slots)
+
+	t.Run("a locked table holds nothing up", func(t *testing.T) {
+		holder := db.Conn()
+		_, err := holder.Exec(t.Context(), "BEGIN; LOCK orders")
+		require.NoError(t, err)
+		require.Equal(t, size, *run(t, options).Findings[0].Reach.Bytes)
+		require.NoError(t, holder.Close(t.Context()))
+	})
+}
+
+func TestMirrorsEveryKindOfPublication(t *testing.T) {
+	t.Parallel()
+	const history = orders + `CREATE SCHEMA "App"; CREATE TABLE "App".a (id int PRIMARY KEY);`
+	db := deployed(t, history)
+	if db.Version() < 15 {
+		t.Skip("needs Postgres 15")
+	}
+	db.Admin.Exec(`CREATE PUBLICATION "Some" FOR TABLE orders (id, total) WHERE (id > 0 AND 'it''s' <> '');
+		CREATE PUBLICATION by_schema FOR TABLES IN SCHEMA "App"; CREATE PUBLICATION inserts FOR ALL TABLES WITH (publish = 'insert')`)
+	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history,
+		"ALTER TABLE orders DROP COLUMN total CASCADE;\nCREATE TABLE \"App\".keyless (id int);\nCREATE TABLE keyless (id int);")})
+	require.Equal(t, []string{"2:2 error column-dropped public.orders", "2:2 error publication-changed public.orders",
+		"2:3 error no-replica-identity App.keyless"}, brief(report.Findings))
+	require.Equal(t, []string{"Some", "inserts"}, report.Findings[0].Reach.Publications)
+}
+
+func TestDatabaseBehindOrAdrift(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders+"CREATE TABLE by_hand (id int); CREATE PUBLICATION shop FOR TABLE orders, by_hand")
+	dir := folder(t, orders, "ALTER TABLE orders RENAME TO purchases;", "DROP TABLE purchases;\nDROP TABLE IF EXISTS by_hand;")
+	report := run(t, Options{DB: config(t, db.URL), Dir: dir, Since: new(int64(2))})
+	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error table-dropped public.purchases",
+		"3:3 error could-not-analyse public.by_hand"}, brief(report.Findings))
+
+	db.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (3, true)")
+	report = run(t, Options{DB: config(t, db.URL), Dir: folder(t, orders, "SELECT 1;", "SELECT 1;")})
+	require.Equal(t, "2_m.sql", filepath.Base(only(t, report, finding.OutOfOrder).File))
+}
+
+func TestSubscriber(t *testing.T) {
+	t.Parallel()
+	const history = orders + "CREATE TABLE private (id int PRIMARY KEY);"
+	db := deployed(t, history+"CREATE PUBLICATION shop FOR TABLE orders")
+	replica := realCluster(t).NewDB(t)
+	replica.Exec("CREATE TABLE orders (id int PRIMARY KEY, total int, ready text)")
+	db.Exec("SELECT pg_create_logical_replication_slot('replica', 'pgoutput')")
+	replica.Admin.Exec(fmt.Sprintf("CREATE SUBSCRIPTION replica CONNECTION '%s' PUBLICATION shop WITH (create_slot = false, copy_data = false)", db.Admin.URL))
+	options := Options{Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}, Dir: folder(t, history,
+		"ALTER TABLE orders ADD ready text;\nALTER TABLE orders ADD note text;\nALTER TABLE private ADD note text;")}
+
+	want := []string{"2:2 note column-added public.orders", "2:3 note column-added public.orders",
+		"2:3 error subscriber-missing-column public.orders", "2:4 note column-added public.private"}
+	options.Since = new(int64(1))
+	require.Equal(t, want, brief(run(t, options).Findings), "without --db")
+	options.DB = config(t, db.URL)
+	require.Equal(t, want, brief(run(t, options).Findings))
+
+	options.Dir = folder(t, history, "ALTER TABLE orders RENAME TO purchases;")
+	missing := only(t, run(t, options), finding.SubscriberMissingTable)
+	require.Equal(t, "subscriber replica has no table public.purchases", missing.Message)
+	require.Equal(t, []string{"replica"}, missing.Reach.Slots)
+
+	options.Subscribers[0].Config = options.DB
+	_, err := Run(t.Context(), options)
+	require.ErrorContains(t, err, "it has no subscription")
+}
+
+func TestScratchServerMustNotBeTheRealOne(t *testing.T) {
+	t.Parallel()
+	db, other := deployed(t, orders), realCluster(t).NewDB(t)
+	options := Options{DB: config(t, db.URL), ScratchDB: config(t, other.Admin.URL), Dir: folder(t, orders, "DROP TABLE orders;")}
+	_, err := Run(t.Context(), options)
+	require.ErrorIs(t, err, ErrSameCluster)
+
+	db.Admin.Exec("REVOKE EXECUTE ON FUNCTION pg_control_system() FROM PUBLIC")
+	_, err = Run(t.Context(), options)
+	require.ErrorIs(t, err, ErrSameCluster)
+}
+
+func TestBorrowedServerIsLeftAsFound(t *testing.T) {
+	t.Parallel()
+	db := testutil.NewCluster(t, nil).NewDB(t)
+	db.Admin.Exec("ALTER ROLE app CREATEDB CREATEROLE; CREATE ROLE bystander")
+	state := func() string {
+		return db.Admin.Value(`SELECT ARRAY(SELECT (datname, datacl)::text FROM pg_database ORDER BY 1), ARRAY(SELECT r::text FROM pg_authid r ORDER BY 1),
+			ARRAY(SELECT s::text FROM pg_db_role_setting s), ARRAY(SELECT m::text FROM pg_auth_members m), pg_read_file('postgresql.auto.conf')`)
+	}
+	before := state()
+	commands := fmt.Sprintf(`-- +goose NO TRANSACTION
+		ALTER SYSTEM SET work_mem = '5MB';
+		CREATE DATABASE extra;
+		SELECT 1; ALTER DATABASE %[1]s SET work_mem = '5MB';
+		/* hidden */ DROP DATABASE %[1]s WITH (FORCE);
+		REVOKE CONNECT ON DATABASE %[1]s FROM PUBLIC;
+		ALTER ROLE bystander LOGIN; GRANT bystander TO app; DROP ROLE bystander;
+		CREATE ROLE bystander;
+		`, db.Name)
+	dir := folder(t, commands+"CREATE ROLE reader; ALTER ROLE reader NOINHERIT;"+orders, commands+"GRANT SELECT ON orders TO reader;")
+	for _, url := range []string{db.Admin.URL, db.URL} {
+		report := run(t, Options{ScratchDB: config(t, url), Dir: dir, Since: new(int64(1))})
+		require.Equal(t, []string{"2:3 warning alter-system", "2:4 warning database-command", "2:5 warning database-command",
+			"2:6 warning database-command", "2:7 warning database-command"}, brief(report.Findings), "%v", report.Findings)
+		require.Equal(t, before, state())
+	}
+}
+
+func TestBaseline(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders+`INSERT INTO orders VALUES (1, 5);
+		CREATE FUNCTION f() RETURNS text BEGIN ATOMIC SELECT CASE WHEN true THEN '\;' END; END;
+		CREATE TABLE notes (body text); INSERT INTO notes VALUES (E'it''s; \\. -- \n');
+		CREATE TABLE events (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
+		CREATE PUBLICATION shop FOR TABLE orders`)
+	db.Admin.Exec("CREATE ROLE only_in_production; GRANT SELECT ON orders TO only_in_production; ALTER TABLE notes OWNER TO only_in_production")
+	_, err := sql.Install(t.Context(), db.Admin.Pool, sql.InstallOptions{EventTriggers: true})
+	require.NoError(t, err)
+	dir := folder(t, "SELECT 'this history must not run'::int;",
+		"ALTER TABLE events ATTACH PARTITION loose DEFAULT;\nALTER TABLE orders DROP CONSTRAINT orders_pkey;")
+	file := func(text string) string {
+		return filepath.Join(testutil.Dir(t, map[string]string{"dump_.sql": text}), "dump_.sql")
+	}
+
+	for name, options := range map[string]Options{
+		"schema only":           {Baseline: file(dump(t, db, "--schema-only")), Since: new(int64(1))},
+		"clean and create":      {Baseline: file(dump(t, db, "--schema-only", "--clean", "--create")), Since: new(int64(1))},
+		"without our schema":    {Baseline: file(dump(t, db, "--schema-only", "--exclude-schema=shapedrop")), DB: config(t, db.URL)},
+		"rows give the version": {Baseline: file(dump(t, db))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			options.Dir = dir
+			report := run(t, options)
+			require.Len(t, report.Findings, 3, "%v", report.Findings)
+			require.Equal(t, "public.events", only(t, report, finding.ChildrenChanged).Table)
+			require.Equal(t, 3, only(t, report, finding.NoReplicaIdentity).Line)
+		})
+	}
+
+	report := run(t, Options{Dir: dir, Since: new(int64(1)), Baseline: file("\\restrict x\nSET from_the_future = 1;\n\\i other.sql\n")})
+	require.Equal(t, []string{"dump:3 error could-not-analyse"}, brief(report.Findings))
+	_, err = Run(t.Context(), Options{Dir: dir, Baseline: file(dump(t, db, "--format=custom"))})
+	require.ErrorContains(t, err, "is not plain SQL")
+}

@@ -1,0 +1,58 @@
+package check
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// plan divides the migrations into the three runs that check makes of them.
+type plan struct {
+	// deployed bring the sandbox to where the real database is, or are what a
+	// baseline stands for. merged are neither deployed nor under review.
+	deployed, merged, pending []*migration
+	// basis says in words what makes a migration pending.
+	basis string
+	// newest is the highest version that is not pending.
+	newest int64
+}
+
+// divide makes the plan. dumped holds the versions that a baseline records as
+// applied, if it has any rows to say so.
+func (a *analysis) divide(dumped map[int64]bool) plan {
+	applied, where := dumped, "the baseline"
+	if a.live != nil {
+		applied, where = a.live.Applied, "the database"
+	}
+	known := a.live != nil || dumped != nil
+
+	p := plan{basis: "all of them, for want of --db, --since or --git-base"}
+	pending := func(int64) bool { return true }
+	switch {
+	case a.Since != nil:
+		p.basis = fmt.Sprintf("newer than version %d", *a.Since)
+		pending = func(version int64) bool { return version > *a.Since }
+	case a.git != nil:
+		p.basis, p.newest = "added since "+a.git.ref, a.git.newest
+		pending = func(version int64) bool { return a.git.files[version] == "" }
+	case known:
+		p.newest = slices.Max(append(slices.Collect(maps.Keys(applied)), 0))
+		p.basis = fmt.Sprintf("%s is at version %d", where, p.newest)
+		pending = func(version int64) bool { return !applied[version] }
+	}
+	if dumped != nil {
+		// The dump may be older than the database.
+		applied = dumped
+	}
+	for _, m := range a.migrations {
+		switch {
+		case pending(m.version):
+			p.pending = append(p.pending, m)
+		case known && !applied[m.version]:
+			p.merged = append(p.merged, m)
+		default:
+			p.deployed = append(p.deployed, m)
+		}
+	}
+	return p
+}

@@ -1,0 +1,163 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/commands/internal/check/catalog"
+	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/check/sandbox"
+	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
+)
+
+// provision supplies what migrations take for granted.
+func (r *replay) provision(ctx context.Context) error {
+	if r.live != nil {
+		if err := r.box.AddRoles(ctx, r.conn, r.live.Roles); err != nil {
+			return fmt.Errorf("create the roles of --db on the scratch server: %w", err)
+		}
+	}
+	if err := r.load(ctx, r.setup); err != nil {
+		return err
+	}
+	if r.live == nil || r.baseline != nil {
+		return nil
+	}
+	// The history may add tables to a publication that was created by hand.
+	for _, p := range r.live.Publications {
+		creates := regexp.MustCompile(`(?i)create\s+publication\s+"?` + regexp.QuoteMeta(p.Name) + `\b`)
+		if slices.ContainsFunc(r.migrations, func(m *migration) bool { return creates.MatchString(m.text) }) ||
+			r.setup != nil && creates.MatchString(r.setup.text) {
+			continue
+		}
+		if _, err := r.conn.Exec(ctx, "CREATE PUBLICATION "+pgx.Identifier{p.Name}.Sanitize()); err != nil {
+			return fmt.Errorf("create publication %s on the scratch server: %w", finding.Name(p.Name), err)
+		}
+	}
+	return nil
+}
+
+func (r *replay) load(ctx context.Context, script *source) error {
+	if script == nil {
+		return nil
+	}
+	err := r.box.Load(ctx, script.text)
+	failed, ok := errors.AsType[*sandbox.ScriptError](err)
+	if !ok || ctx.Err() != nil {
+		return err
+	}
+	f := failure("this script", failed.Err, false)
+	if generic, _ := f.Rule.About(); f.Fix == generic.Fix {
+		f.Fix = fmt.Sprintf("Mend the script, or check on the Postgres that it is written for: the scratch server is %d, and SHAPEDROP_PG_BINDIR or --scratch-db chooses another.",
+			catalog.Major(r.conn))
+	}
+	return r.stop(script.at(failed.Line, f))
+}
+
+// restore loads the baseline, and takes out of it what describes the database
+// that it came from: goose's versions, and our own schema.
+func (r *replay) restore(ctx context.Context) error {
+	if err := r.load(ctx, r.baseline); err != nil {
+		return err
+	}
+	versions, err := r.versions(ctx)
+	if err != nil {
+		return err
+	}
+	r.plan = r.divide(versions.Applied)
+	script := "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"
+	if versions.OID != 0 {
+		script += "DROP TABLE " + versions.SQL + " CASCADE"
+	}
+	return r.box.Load(ctx, script)
+}
+
+// versions reads goose's table, which a migration's search_path resolves.
+func (r *replay) versions(ctx context.Context) (catalog.Versions, error) {
+	tx, err := r.conn.Begin(ctx)
+	if err != nil {
+		return catalog.Versions{}, err
+	}
+	defer tx.Rollback(ctx)
+	if _, err := tx.Exec(ctx, "SET LOCAL search_path TO DEFAULT"); err != nil {
+		return catalog.Versions{}, err
+	}
+	return catalog.ReadVersions(ctx, r.conn, r.Table)
+}
+
+// mirror makes the sandbox publish what the real database does.
+func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) {
+	if r.live == nil {
+		return nil, nil
+	}
+	twins, absent, err := r.live.Mirror(ctx, r.conn)
+	if err != nil && ctx.Err() == nil {
+		f := failure("mirroring the publications of --db", err, false)
+		f.Fix = fmt.Sprintf("The database is Postgres %d and the scratch server %d: SHAPEDROP_PG_BINDIR chooses another. "+
+			"A --scratch-db role needs superuser for FOR ALL TABLES. If the schemas differ, use --baseline.", r.live.Major, catalog.Major(r.conn))
+		return nil, r.stop(r.plan.pending[0].at(0, f))
+	}
+	// A database that is ahead has the pending migrations' own tables.
+	if !r.ahead() {
+		r.reportDrift(absent)
+	}
+	return twins, err
+}
+
+// ahead reports whether the real database has applied a pending migration.
+func (r *replay) ahead() bool {
+	return r.live != nil && slices.ContainsFunc(r.plan.pending, func(m *migration) bool { return r.live.Applied[m.version] })
+}
+
+// reportDrift speaks for the published tables that the sandbox lacks, on which
+// DROP TABLE IF EXISTS would otherwise pass.
+func (r *replay) reportDrift(absent []catalog.Name) {
+	if len(absent) == 0 {
+		return
+	}
+	var names []string
+	for _, name := range absent {
+		names = append(names, finding.Name(name.Schema, name.Table))
+	}
+	if len(names) > 5 {
+		names = append(names[:5], "…")
+	}
+	r.add(r.plan.pending[0].at(0, finding.New(finding.SchemaDrift, "the database replicates %s that the migrations do not create: %s",
+		finding.Count(len(absent), "table"), strings.Join(names, ", "))))
+	for _, m := range r.plan.pending {
+		lines := m.names()
+		for _, name := range absent {
+			if line := lines[name.Table]; line > 0 {
+				f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it",
+					finding.Name(name.Schema, name.Table))
+				f.Table, f.Fix = name.String(), "Start from a dump of the database with --baseline, or create the table in a --setup file."
+				r.add(m.at(line, f))
+			}
+		}
+	}
+}
+
+// names returns the first line on which each name occurs in m's Up half,
+// counting the bodies of DO blocks and functions.
+func (m *migration) names() map[string]int {
+	lines := map[string]int{}
+	var scan func(text string, offset int)
+	scan = func(text string, offset int) {
+		scanner := sqltext.NewScanner(text)
+		for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
+			if name := (sqltext.Tokens{token}).Name(); name != "" && lines[name] == 0 {
+				lines[name] = offset + token.Line
+			} else if token.Kind == sqltext.String && token.Text[0] == '$' {
+				scan(strings.NewReplacer("$", " ", "'", " ").Replace(token.Text), offset+token.Line-1)
+			}
+		}
+	}
+	scan(m.up(), 0)
+	return lines
+}
