@@ -137,6 +137,9 @@ func (a *api) version() release {
 // where it can, which no cache answers.
 func (a *api) shape(ctx context.Context, definition string, pairs ...string) (reply, error) {
 	if a.version().atLeast(hasPost) {
+		// A cache that ignores cache-buster still has to tell handles apart, and
+		// Electric discards one that comes with a starting offset.
+		pairs = append([]string{"handle", rand.Text()}, pairs...)
 		return a.request(ctx, http.MethodPost, definition, pairs...)
 	}
 	return a.request(ctx, http.MethodGet, definition, pairs...)

@@ -93,6 +93,7 @@ type Target struct {
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
+	autopsies  chan struct{}
 
 	mu      sync.Mutex
 	polls   map[string]*poll
@@ -141,6 +142,7 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 			shapes:      shapes,
 			instances:   targets,
 			run:         rand.Text(),
+			autopsies:   make(chan struct{}, 2),
 			polls:       map[string]*poll{},
 			explained:   map[refusal]bool{},
 		}

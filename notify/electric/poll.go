@@ -81,9 +81,13 @@ func (t *Target) await(ctx context.Context, table name, p probe, offset string) 
 // autopsy dates a death among the table's markers.
 func (t *Target) autopsy(ctx context.Context, table name, p probe, last reply) poll {
 	ended := poll{fate: dead}
+	// Hundreds of canaries can die at once, and must not each take a connection.
+	t.autopsies <- struct{}{}
+	defer func() { <-t.autopsies }()
 	var replaced bool
 	err := t.db.QueryRow(ctx, `
-		SELECT (SELECT coalesce(max(seq), 0) FROM shapedrop.markers WHERE schema_name = $1 AND table_name = $2),
+		SELECT (SELECT coalesce(max(seq), 0) FROM shapedrop.markers
+		        WHERE schema_name = $1 AND table_name = $2 AND seq > (SELECT max(seq) - 10000 FROM shapedrop.markers)),
 		       EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 		               WHERE n.nspname = $1::name AND c.relname = $2::name AND c.oid <> $3::oid)`,
 		table.schema, table.table, p.RelID).Scan(&ended.outlived, &replaced)

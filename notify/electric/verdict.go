@@ -14,7 +14,8 @@ const (
 	// the reconciler. An idle shape is the first to expire.
 	maxUnwatched = 15 * time.Minute
 
-	resetAdvice = "restart Electric on empty storage, which purges every table, and waive the marker if confirm still cannot tell"
+	resetAdvice = "restart Electric on empty storage, which purges every table, and run confirm " +
+		"(if that still cannot tell: markers --forget, then confirm --from-now)"
 )
 
 // judge gives a job its evidence, or a result that says what is missing. ripe
