@@ -21,6 +21,7 @@ func targetFlags() []cli.Flag {
 			allTablesFlag(),
 		},
 
+		electricFlags(),
 		webhookFlags(),
 		subscriberFlags(),
 	)
@@ -34,6 +35,7 @@ func allTablesFlag() cli.Flag {
 func (s *session) addTargets() error {
 	for _, add := range []func(*session) error{
 		addUpkeep, // first, so that the targets' hooks see what it publishes
+		addElectrics,
 		addWebhooks,
 		addSubscribers,
 	} {

@@ -1,0 +1,107 @@
+package commands
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/electric"
+	"github.com/shapedrop/shapedrop/notify/migrate"
+)
+
+func electricFlags() []cli.Flag {
+	return []cli.Flag{
+		listFlag("electric", "purge the Electric at `[NAME=]URL`; its secret is in ELECTRIC_SECRET"),
+		listFlag("electric-stream-id", "Electric's ELECTRIC_REPLICATION_STREAM_ID, as `[NAME=]ID`, if not \"default\""),
+		listFlag("electric-slot", "Electric's `[NAME=]SLOT`, if its stream id does not give it"),
+		listFlag("electric-publication", "Electric's `[NAME=]PUBLICATION`, if its stream id does not give it"),
+		listFlag("electric-vouch", "the `NAME` of a slot or standby that the decoy's TRUNCATE cannot harm"),
+		boolFlag("electric-no-decoy", "never send a decoy; wait for Electric's own reconciler"),
+		intFlag("electric-canaries", electric.DefaultCanaries, "the most tables that get a canary before a migration"),
+		listFlag("shape", "an Electric shape that must be dead too, as `TABLE?QUERY`, such as items?where=done"),
+		stringFlag("require", "set `EVIDENCE` to witnessed, to refuse to settle for consumed"),
+	}
+}
+
+func addElectrics(s *session) error {
+	instances, err := electricInstances(s.flags)
+	if err != nil {
+		return err
+	}
+	options := electric.Options{
+		Vouched:  words(s.flags, "electric-vouch"),
+		NoDecoy:  s.flags.Bool("electric-no-decoy"),
+		Canaries: s.flags.Int("electric-canaries"),
+	}
+	// A filter has commas and spaces in it, so a variable holds one shape a line.
+	for _, value := range s.flags.StringSlice("shape") {
+		options.Shapes = append(options.Shapes, strings.Split(strings.TrimSpace(value), "\n")...)
+	}
+	required := s.flags.String("require")
+	switch options.RequireWitness = required == electric.Witnessed; {
+	case required != "" && required != electric.Consumed && !options.RequireWitness:
+		return usagef("--require is %s or %s", electric.Witnessed, electric.Consumed)
+	case len(instances) == 0 && (options.RequireWitness || options.Shapes != nil):
+		return usagef("--require and --shape are about Electric: name one with --electric URL")
+	case len(instances) > 0 && options.Canaries == 0:
+		return usagef("--electric-canaries must be at least 1")
+	}
+	targets, err := electric.New(s.pool, instances, options)
+	if err != nil {
+		return usagef("--electric: %w", err)
+	}
+	for _, target := range targets {
+		s.targets, s.closers = append(s.targets, target), append(s.closers, target.Close)
+		s.hooks = append(s.hooks, migrate.Hook{
+			Captured: func(ctx context.Context, _ *pgx.Conn, markers []notify.Marker) error {
+				if len(markers) > 0 {
+					target.Glance(ctx)
+				}
+				return nil
+			},
+		})
+	}
+	return nil
+}
+
+func electricInstances(c *cli.Context) ([]electric.Instance, error) {
+	var instances []electric.Instance
+	for _, address := range addresses(c, "electric") {
+		suffix := strings.NewReplacer("-", "_", ".", "_").Replace(strings.ToUpper(address.name))
+		instances = append(instances, electric.Instance{
+			Name: address.name, URL: address.url,
+			Secret: cmp.Or(os.Getenv("ELECTRIC_SECRET_"+suffix), os.Getenv("ELECTRIC_SECRET")),
+		})
+	}
+	for flag, field := range map[string]func(*electric.Instance) *string{
+		"electric-stream-id":   func(i *electric.Instance) *string { return &i.StreamID },
+		"electric-slot":        func(i *electric.Instance) *string { return &i.Slot },
+		"electric-publication": func(i *electric.Instance) *string { return &i.Publication },
+	} {
+		for _, word := range words(c, flag) {
+			name, value, named := strings.Cut(word, "=")
+			which := slices.IndexFunc(instances, func(i electric.Instance) bool { return i.Name == name })
+			switch {
+			case named && which >= 0:
+				*field(&instances[which]) = value
+			case !named && len(instances) == 1:
+				*field(&instances[0]) = word
+			default:
+				return nil, usagef("--%s %s is for which Electric? Write --electric NAME=URL --%[1]s NAME=VALUE", flag, word)
+			}
+		}
+	}
+	return instances, nil
+}
+
+// words reads a list flag, one of whose values may hold several names.
+func words(c *cli.Context, flag string) []string {
+	return strings.FieldsFunc(strings.Join(c.StringSlice(flag), ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}

@@ -1,0 +1,400 @@
+package commands_test
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
+	"github.com/shapedrop/shapedrop/testutil/standin"
+)
+
+func TestElectricUpPurgesEveryShapeOnTheTable(t *testing.T) {
+	for name, change := range shopChanges {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			shapes := []*standin.Shape{
+				s.electric.Subscribe(change.table),
+				s.electric.Subscribe(change.table, "where", "id = 2"),
+				s.electric.Subscribe(change.table, "columns", "id"),
+			}
+			other := s.electric.Subscribe("others")
+			s.migration(change.sql)
+
+			require.Contains(t, s.run(0, "up"), "witnessed")
+			require.Equal(t, "witnessed", s.evidence())
+			for _, shape := range shapes {
+				require.False(t, s.electric.Has(shape))
+			}
+			require.True(t, s.electric.Has(other))
+			require.Contains(t, s.run(0, "reconcile"), "no table has changed")
+			require.Empty(t, s.db.Rows("SELECT FROM pg_publication_tables WHERE pubname = $1 AND schemaname = 'shapedrop'", s.electric.Publication))
+			require.Empty(t, s.db.Rows("SELECT FROM shapedrop.notes WHERE value::text LIKE '%hush%'"))
+		})
+	}
+}
+
+func TestElectricThatPurgesNothing(t *testing.T) {
+	for name, change := range shopChanges {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			s.electric.Subscribe(change.table)
+			s.electric.SetDeaf(true)
+			s.migration(change.sql)
+			s.run(3, "up", "--confirm-timeout", "3s")
+			require.Empty(t, s.evidence())
+		})
+	}
+}
+
+// Each of these ends in a confirmation, and must not if nothing is purged.
+func TestElectricThroughEveryCommand(t *testing.T) {
+	rewrite := shopChanges["rewrite"].sql
+	for name, command := range map[string]func(*shop) []string{
+		"notify": func(*shop) []string { return []string{"notify", "items"} },
+		"reconcile": func(s *shop) []string {
+			s.db.Exec(rewrite)
+			return []string{"reconcile"}
+		},
+		"confirm": func(s *shop) []string {
+			s.db.Exec(rewrite + "; SELECT shapedrop.capture()")
+			return []string{"confirm"}
+		},
+		"exec": func(s *shop) []string {
+			s.migration("DROP TABLE items")
+			// shapedrop with no target will do for another migration tool.
+			return []string{"exec", "--", "env", "SHAPEDROP_ELECTRIC=", "SHAPEDROP_ELECTRIC_STREAM_ID=", "shapedrop", "up"}
+		},
+		"down": func(s *shop) []string {
+			s.migration("SELECT 1;\n-- +goose Down\nDROP TABLE items")
+			s.run(0, "up")
+			return []string{"down"}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			shape := s.electric.Subscribe("items")
+			s.run(0, command(s)...)
+			require.Equal(t, "witnessed", s.evidence())
+			require.False(t, s.electric.Has(shape))
+		})
+		t.Run(name+" purging nothing", func(t *testing.T) {
+			s := newShop(t)
+			s.electric.Subscribe("items")
+			s.electric.SetDeaf(true)
+			s.unconfirmed("still alive", command(s)...)
+		})
+	}
+}
+
+func TestElectricUnderTail(t *testing.T) {
+	s := newShop(t)
+	shape := s.electric.Subscribe("items")
+	s.electric.SetDeaf(true)
+	tail := s.start("tail")
+	s.db.Exec(shopChanges["rewrite"].sql + "; SELECT shapedrop.capture()")
+	testutil.Eventually(t, "tail to see the canary survive", func() bool {
+		return strings.Contains(s.db.Value("SELECT note FROM shapedrop.ledger"), "still alive")
+	})
+	require.Empty(t, s.evidence())
+
+	s.electric.SetDeaf(false)
+	s.db.Exec("SELECT shapedrop.notify('items')")
+	testutil.Eventually(t, "both markers to be confirmed", func() bool {
+		return s.db.Value("SELECT count(*) FROM shapedrop.ledger WHERE evidence = 'witnessed'") == "2"
+	})
+	require.False(t, s.electric.Has(shape))
+	require.NoError(t, tail.Process.Kill())
+	s.finish(tail, -1)
+}
+
+func TestElectricThatIsDown(t *testing.T) {
+	for _, table := range []string{"items", "others"} {
+		t.Run(table, func(t *testing.T) {
+			s := newShop(t)
+			s.electric.Subscribe("items")
+			s.electric.Stop()
+			s.migration("DROP TABLE " + table)
+			s.unconfirmed("cannot reach Electric", "up")
+			require.Equal(t, "t", s.db.Value("SELECT to_regclass($1) IS NULL", table))
+		})
+	}
+}
+
+func TestElectricThatHangs(t *testing.T) {
+	s := newShop(t)
+	shape := s.electric.Subscribe("items")
+	s.electric.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+	s.migration(shopChanges["rewrite"].sql)
+	s.run(3, "up", "--confirm-timeout", "1s")
+	s.electric.Intercept(nil)
+	s.run(0, "confirm")
+	require.False(t, s.electric.Has(shape))
+}
+
+// worstCache answers every request that it has seen before, whatever its method
+// and headers. It goes by Electric's own parameters alone, and sends no Age.
+func worstCache(down func() bool) func(http.ResponseWriter, *http.Request, http.Handler) {
+	var stored sync.Map
+	return func(w http.ResponseWriter, r *http.Request, origin http.Handler) {
+		query := r.URL.Query()
+		query.Del("cache-buster")
+		key := r.Method + r.URL.Path + query.Encode()
+		found, hit := stored.Load(key)
+		if !hit && down() {
+			http.Error(w, "no origin", http.StatusBadGateway)
+			return
+		}
+		if !hit {
+			fetched := httptest.NewRecorder()
+			if origin.ServeHTTP(fetched, r); r.Context().Err() != nil {
+				return
+			}
+			found, _ = stored.LoadOrStore(key, fetched)
+		}
+		answer := found.(*httptest.ResponseRecorder)
+		maps.Copy(w.Header(), answer.Header())
+		w.WriteHeader(answer.Code)
+		_, _ = w.Write(answer.Body.Bytes())
+	}
+}
+
+func TestElectricBehindACache(t *testing.T) {
+	for _, trouble := range []string{"purges nothing", "is down"} {
+		t.Run(trouble, func(t *testing.T) {
+			s := newShop(t)
+			var down atomic.Bool
+			s.electric.Intercept(worstCache(down.Load))
+			// One real purge fills the cache with a canary's life and death.
+			s.electric.Subscribe("items")
+			s.migration(shopChanges["rewrite"].sql)
+			s.run(0, "up")
+
+			s.electric.Subscribe("items", "where", "id = 1")
+			s.electric.SetDeaf(true)
+			if trouble == "is down" {
+				down.Store(true)
+				s.migration("DROP TABLE others")
+				s.unconfirmed("not Electric's", "up")
+				return
+			}
+			s.migration(shopChanges["rewrite"].sql)
+			s.unconfirmed("still alive", "up")
+		})
+	}
+}
+
+func TestElectricSendsNoDecoyPastASubscriber(t *testing.T) {
+	for _, on := range []string{"all tables", "Electric's publication"} {
+		t.Run(on, func(t *testing.T) {
+			t.Parallel()
+			publisher, subscriber := testutil.NewPair(t)
+			s := newShopOn(t, publisher)
+			shape := s.electric.Subscribe("items")
+			subscriber.Exec(shopSchema + "; TRUNCATE items, events")
+			publication := s.electric.Publication
+			if on == "all tables" {
+				// The subscriber has to have every table that is published, shapedrop's too.
+				publication = "everything"
+				publisher.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
+				s.migration("SELECT 1")
+				s.run(0, "up")
+				mirrorTables(publisher, subscriber, "schemaname = 'shapedrop' OR tablename = 'goose_db_version'")
+			}
+			subscriber.Subscribe(publisher, publication, "")
+
+			s.migration(shopChanges["rewrite"].sql)
+			output := s.run(3, "up")
+			require.Contains(t, output, "might be sent the decoy's TRUNCATE")
+			require.Contains(t, output, "never notices")
+
+			publisher.Exec("INSERT INTO items VALUES (3, 3)")
+			subscriber.CatchUp(publisher)
+			require.Equal(t, []string{"1|1", "2|2", "3|3"}, subscriber.Rows("SELECT id, price FROM items ORDER BY 1"))
+			require.True(t, s.electric.Has(shape))
+		})
+	}
+}
+
+// mirrorTables gives the subscriber tables that can take the rows of the publisher's.
+func mirrorTables(publisher, subscriber *testutil.DB, which string) {
+	subscriber.Exec("CREATE SCHEMA shapedrop;" + publisher.Value(`
+		SELECT format('CREATE TABLE %I.%I (%s, PRIMARY KEY (%s));', schemaname, tablename,
+		              string_agg(format('%I %s', attname, format_type(atttypid, NULL)), ', '),
+		              string_agg(quote_ident(attname), ', ') FILTER (WHERE attnum = ANY (conkey)))
+		FROM pg_tables JOIN pg_attribute ON attrelid = format('%I.%I', schemaname, tablename)::regclass AND attnum > 0
+		JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
+		WHERE `+which+` GROUP BY schemaname, tablename`))
+}
+
+func TestElectricSendsNoDecoyPastAnotherPlugin(t *testing.T) {
+	s := newShop(t)
+	shape := s.electric.Subscribe("items")
+	slot := "audit_" + s.db.Name
+	s.db.Exec("SELECT pg_create_logical_replication_slot($1, 'test_decoding')", slot)
+	truncates := func() []string {
+		return s.db.Rows("SELECT data FROM pg_logical_slot_get_changes($1, NULL, NULL) WHERE data LIKE 'table public.items: TRUNCATE%'", slot)
+	}
+
+	// Electric notices a new column by itself, so that is waited for.
+	s.migration("ALTER TABLE items ADD note text")
+	up := s.start("up")
+	testutil.Eventually(t, "the wait to begin", func() bool {
+		return strings.Contains(s.db.Value("SELECT note FROM shapedrop.ledger"), "waiting for Electric's reconciler")
+	})
+	s.electric.Reconcile()
+	require.Contains(t, s.finish(up, 0), "no decoy")
+	require.False(t, s.electric.Has(shape))
+
+	shape = s.electric.Subscribe("items")
+	s.migration(shopChanges["rewrite"].sql)
+	require.Contains(t, s.run(3, "up"), "--electric-vouch")
+	require.Empty(t, truncates())
+
+	s.run(0, "confirm", "--electric-vouch", slot)
+	require.False(t, s.electric.Has(shape))
+	require.Len(t, truncates(), 1)
+}
+
+func TestElectricKilledBetweenDecoyAndProof(t *testing.T) {
+	for name, evidence := range map[string]string{"rewrite": "witnessed", "drop": "consumed", "recreate": "consumed"} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			shape := s.electric.Subscribe("items")
+			s.electric.SetStalled(true)
+			s.migration(shopChanges[name].sql)
+			up := s.start("up")
+			testutil.Eventually(t, "the decoy", func() bool {
+				return len(s.db.Rows("SELECT FROM shapedrop.notes WHERE value ? 'sent'")) > 0
+			})
+			require.NoError(t, up.Process.Kill())
+			s.finish(up, -1)
+			s.unconfirmed("to pass the decoy", "confirm")
+
+			s.electric.SetStalled(false)
+			s.run(0, "confirm")
+			require.Equal(t, evidence, s.evidence())
+			require.False(t, s.electric.Has(shape))
+			require.Equal(t, 1, strings.Count(strings.Join(s.electric.Truncated(), " "), "public.items"))
+		})
+	}
+}
+
+func TestElectricUnused(t *testing.T) {
+	s := newShop(t)
+	s.electric.Subscribe("others")
+	s.migration("DROP TABLE events")
+	require.Contains(t, s.run(0, "up", "--require", "witnessed"), "unused")
+	require.Empty(t, s.electric.Truncated())
+
+	// A client subscribes while the migration runs, just ahead of its DROP.
+	gate := s.db.Conn()
+	_, err := gate.Exec(t.Context(), "SELECT pg_advisory_lock(1)")
+	require.NoError(t, err)
+	s.migration("SELECT pg_advisory_xact_lock(1);\nDROP TABLE items")
+	up := s.start("up")
+	testutil.Eventually(t, "the migration to wait", func() bool {
+		return s.db.Value("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()") == "1"
+	})
+	shape := s.electric.Subscribe("items")
+	require.NoError(t, gate.Close(t.Context()))
+	require.Contains(t, s.finish(up, 0), "consumed")
+	require.False(t, s.electric.Has(shape))
+}
+
+func TestElectricRequireWitnessed(t *testing.T) {
+	s := newShop(t)
+	s.electric.Subscribe("items")
+	s.db.Exec("DROP TABLE items")
+	require.Contains(t, s.run(3, "reconcile", "--require", "witnessed"), "no canary witnessed it")
+	require.Contains(t, s.run(0, "confirm"), "consumed")
+}
+
+func TestElectricTwoInstances(t *testing.T) {
+	s := newShop(t)
+	// The one test with a stock stream id, since a slot's name is the cluster's.
+	stock := standin.Start(t, s.db, standin.Options{})
+	here, there := s.electric.Subscribe("items"), stock.Subscribe("items", "where", "id IN (1, 2)")
+	s.env = append(s.env, "ELECTRIC_SECRET=wrong", "ELECTRIC_SECRET_EU_WEST="+standin.Secret, "ELECTRIC_SECRET_US="+standin.Secret)
+	s.run(0, "markers", "--forget", s.electric.URL)
+	s.migration("DROP TABLE items")
+	markers := s.report(0, "up", "--electric", "eu-west="+s.electric.URL, "--electric", "us="+stock.URL,
+		"--electric-stream-id", "eu-west="+s.db.Name, "--shape", "items?where=id IN (1, 2)")
+
+	require.Len(t, markers, 1)
+	require.Len(t, markers[0].Targets, 2)
+	for _, standing := range markers[0].Targets {
+		require.Equal(t, "witnessed", standing.Evidence)
+	}
+	require.False(t, s.electric.Has(here))
+	require.False(t, stock.Has(there))
+}
+
+func TestElectricManyTables(t *testing.T) {
+	const tables = 1200
+	t.Parallel()
+	s := newShopOn(t, testutil.NewDB(t))
+	var names []string
+	var shapes []*standin.Shape
+	s.db.Exec(fmt.Sprintf("DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('CREATE TABLE t%%s (id int)', i); END LOOP; END $$", tables))
+	for i := 1; i <= tables; i++ {
+		if names = append(names, fmt.Sprint("t", i)); i%40 == 0 {
+			shapes = append(shapes, s.electric.Subscribe(names[i-1]))
+		}
+	}
+	s.migration("DROP TABLE " + strings.Join(names, ", "))
+	require.Len(t, s.report(0, "up", "--electric-canaries", "10"), tables)
+	require.Equal(t, "1170", s.db.Value("SELECT count(*) FROM shapedrop.ledger WHERE evidence = 'unused'"))
+	for _, shape := range shapes {
+		require.False(t, s.electric.Has(shape))
+	}
+}
+
+func TestElectricBadUsage(t *testing.T) {
+	s := newShop(t)
+	for want, args := range map[string][]string{
+		"must be like":          {"--electric", "localhost:3000"},
+		"for which Electric":    {"--electric-slot", "nobody=slot"},
+		"witnessed or consumed": {"--require", "proof"},
+		"shape 1":               {"--shape", "items?secret=" + standin.Secret},
+		"at least 1":            {"--electric-canaries", "0"},
+	} {
+		require.Contains(t, s.run(2, append([]string{"confirm"}, args...)...), want)
+	}
+	s.env = append(s.env, "ELECTRIC_SECRET=wrong")
+	require.Contains(t, s.run(3, "notify", "items"), "set ELECTRIC_SECRET")
+}
+
+// BenchmarkCommitToWitnessed times, by the database's clock, from the marker's
+// being written, just ahead of its commit, to its evidence entering the ledger.
+func BenchmarkCommitToWitnessed(b *testing.B) {
+	for name, sql := range map[string]string{
+		"rewrite":  "ALTER TABLE items ALTER id TYPE int USING id + 0",
+		"recreate": shopChanges["recreate"].sql,
+	} {
+		b.Run(name, func(b *testing.B) {
+			s := newShopOn(b, testutil.NewDB(b))
+			for b.Loop() {
+				s.electric.Subscribe("items")
+				s.migration(sql)
+				s.run(0, "up", "--require", "witnessed")
+			}
+			var median, worst float64
+			require.NoError(b, s.db.Pool.QueryRow(b.Context(), `
+				SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY ms), max(ms)
+				FROM shapedrop.markers m JOIN shapedrop.ledger l ON l.marker = m.id AND l.evidence = 'witnessed',
+				     LATERAL (SELECT 1000 * extract(epoch FROM l.updated_at - m.created_at)::float8) AS took (ms)`,
+			).Scan(&median, &worst))
+			b.ReportMetric(median, "median-ms")
+			b.ReportMetric(worst, "max-ms")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
