@@ -145,7 +145,7 @@ func TestAFlappingElectric(t *testing.T) {
 				switch query := r.URL.Query(); {
 				case query.Has("live"):
 					return polls.Add(1)%3 != 0
-				case query.Has("handle"):
+				case query.Get("offset") == "0_inf":
 					return asks.Add(1)%3 != 0
 				default:
 					return query.Has("table") && canaries.Add(1)%3 != 0
@@ -182,7 +182,7 @@ func TestAConflictThatIsNotElectricsKillsNoCanary(t *testing.T) {
 	w := newWorld(t, standin.Options{}, electric.Options{})
 	w.electric.Subscribe("items")
 	w.electric.SetDeaf(true)
-	w.answer(func(r *http.Request) bool { return r.URL.Query().Has("handle") },
+	w.answer(func(r *http.Request) bool { return strings.HasPrefix(r.URL.Query().Get("offset"), "0_") },
 		func(out http.ResponseWriter, _ *http.Request) { http.Error(out, "conflict", http.StatusConflict) })
 	w.leaves(w.change(rewrite), "answer 409")
 }
