@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"github.com/jackc/pgx/v5"
 )
 
 // Confirmer has targets purge what they owe, and enters their evidence in the
@@ -90,7 +90,10 @@ func (c Confirmer) settle(ctx context.Context, target Target) error {
 	if !ok {
 		return nil
 	}
-	return c.inTurn(ctx, target, func(pgx.Tx) error { return settler.Settle(ctx) })
+	return c.inTurn(ctx, target, func(turn turn) (err error) {
+		lost := turn.hold(ctx, func(ctx context.Context) { err = settler.Settle(ctx) })
+		return cmp.Or(lost, err)
+	})
 }
 
 func (c Confirmer) eachTarget(work func(int, Target)) {

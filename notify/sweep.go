@@ -1,23 +1,14 @@
 package notify
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"hash/fnv"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
-const (
-	// batchSize is the most markers that one Purge is given.
-	batchSize = 500
-	// recordTimeout is how long results may take to store once time is up.
-	// They were paid for, and losing them would mean a second purge.
-	recordTimeout = 5 * time.Second
-	turnPoll      = 25 * time.Millisecond
-)
+// batchSize is the most markers that one Purge is given.
+const batchSize = 500
 
 // sweep is what came of offering one target all that it owes.
 type sweep struct {
@@ -42,21 +33,15 @@ func (c Confirmer) sweep(ctx context.Context, target Target, from int64) sweep {
 			results  []Result
 			purgeErr error
 		)
-		s.err = c.inTurn(ctx, target, func(tx pgx.Tx) (err error) {
-			if markers, err = (Ledger{DB: tx}).owed(ctx, target.Name(), from, batchSize); err != nil || len(markers) == 0 {
+		s.err = c.inTurn(ctx, target, func(turn turn) (err error) {
+			if markers, err = turn.owed(ctx, from); err != nil || len(markers) == 0 {
 				return err
 			}
-			// This also ends the query's snapshot, which would hold up a
-			// CREATE INDEX CONCURRENTLY for as long as the target takes.
-			if _, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = off`); err != nil {
-				return err
+			err = turn.hold(ctx, func(ctx context.Context) { results, purgeErr = purge(ctx, target, markers) })
+			if err != nil || purgeErr != nil && ctx.Err() != nil {
+				return cmp.Or(err, purgeErr) // Keep the last note: it says more than "time is up".
 			}
-			if results, purgeErr = purge(ctx, target, markers); purgeErr != nil && ctx.Err() != nil {
-				return purgeErr // Keep the last note: it says more than "time is up".
-			}
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
-			defer cancel()
-			return Ledger{DB: tx}.record(ctx, target.Name(), markers, results)
+			return turn.record(ctx, markers, results)
 		})
 		if s.err != nil {
 			break
@@ -106,49 +91,6 @@ func purge(ctx context.Context, target Target, markers []Marker) ([]Result, erro
 		}
 	}
 	return results, err
-}
-
-// inTurn runs work while no other process works on the same target. The lock
-// belongs to a transaction so that it holds behind a pooler, and dies with us.
-func (c Confirmer) inTurn(ctx context.Context, target Target, work func(pgx.Tx) error) error {
-	key := fnv.New64a()
-	_, _ = key.Write([]byte("shapedrop target " + target.Name()))
-
-	tx, err := c.Ledger.DB.Begin(ctx)
-	if err != nil {
-		return fmt.Errorf("reach the ledger: %w", err)
-	}
-	finish := func(end func(context.Context) error) error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
-		defer cancel()
-		return end(ctx)
-	}
-	defer func() { _ = finish(tx.Rollback) }()
-
-	if _, err := tx.Exec(ctx, `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0`); err != nil {
-		return fmt.Errorf("reach the ledger: %w", err)
-	}
-	for tries := 1; ; tries++ {
-		var ours bool
-		err := tx.QueryRow(ctx, fmt.Sprintf(`SELECT pg_catalog.pg_try_advisory_xact_lock(%d)`, key.Sum64()>>1),
-			pgx.QueryExecModeSimpleProtocol).Scan(&ours)
-		if ours {
-			break
-		}
-		if tries == int(time.Second/turnPoll) {
-			Progress(ctx, target.Name()+": waiting for another shapedrop that is purging it")
-		}
-		if err != nil && ctx.Err() == nil {
-			return fmt.Errorf("reach the ledger: %w", err)
-		}
-		if !sleep(ctx, turnPoll) {
-			return errors.New("another shapedrop is still purging it")
-		}
-	}
-	if err := work(tx); err != nil {
-		return err
-	}
-	return finish(tx.Commit)
 }
 
 // sleep reports whether it slept its time out.

@@ -18,6 +18,8 @@ const (
 	// visibleTimeout bounds the wait for a streamed marker to show in the table.
 	// Its commit may be waiting for a synchronous standby.
 	visibleTimeout = 2 * time.Second
+	// locateTimeout ends the wait on a connection that has silently stalled.
+	locateTimeout = 10 * time.Second
 )
 
 // Tail keeps a slot open, and makes it the news for a notify.Confirmer to follow.
@@ -91,6 +93,8 @@ func (t Tail) read(ctx context.Context, s *Stream, news chan<- int64) error {
 // locate enters the markers' LSNs, and returns once other sessions can see
 // them. A copy that was purged any sooner could refetch the old rows.
 func (t Tail) locate(ctx context.Context, markers []notify.Marker) error {
+	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+	defer cancel()
 	lsnByID := make(map[string]string, len(markers))
 	for _, marker := range markers {
 		lsnByID[marker.ID] = *marker.LSN
