@@ -45,6 +45,7 @@ func Run(m interface{ Run() int }) int {
 		}
 	}
 	code := m.Run()
+	removeBinary()
 	if err := stopNodes(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1

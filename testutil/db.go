@@ -87,6 +87,26 @@ func (db *DB) Value(sql string, args ...any) string {
 	return strings.Join(db.Rows(sql, args...), "\n")
 }
 
+// Await waits until a query returns true.
+func (db *DB) Await(sql string, args ...any) {
+	db.t.Helper()
+	Eventually(db.t, sql, func() bool { return db.Value(sql, args...) == "t" })
+}
+
+// Begin runs SQL in a transaction on a connection of its own, and leaves it open.
+func (db *DB) Begin(sql string) (commit func()) {
+	db.t.Helper()
+	conn := db.Conn()
+	run := func(sql string) {
+		db.t.Helper()
+		if _, err := conn.Exec(context.Background(), sql); err != nil {
+			db.t.Fatalf("%v\nin: %s", err, sql)
+		}
+	}
+	run("BEGIN; " + sql)
+	return func() { run("COMMIT") }
+}
+
 // Version returns the server's major version.
 func (db *DB) Version() int {
 	db.t.Helper()

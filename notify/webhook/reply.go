@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -60,8 +61,8 @@ func withoutURL(err error) error {
 		return err
 	case urlErr.Timeout():
 		return errors.New("gave no answer in time")
-	case strings.Contains(urlErr.Err.Error(), "malformed"), strings.Contains(urlErr.Err.Error(), "Location header"):
-		// These quote the reply, which may quote the request.
+	case strings.Contains(urlErr.Err.Error(), `"`) && !errors.As(err, new(*tls.CertificateVerificationError)):
+		// It quotes the reply, which may quote the request.
 		return errors.New("gave an answer that is not valid HTTP")
 	}
 	return urlErr.Err

@@ -1,0 +1,116 @@
+package notify_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify"
+)
+
+func TestANewTargetOwesTheBacklogUnlessFromNow(t *testing.T) {
+	db, confirmer := setUp(t)
+	ledger := confirmer.Ledger
+	mark(db, 2)
+	require.NoError(t, ledger.Register(t.Context(), "old hand", false))
+	require.NoError(t, ledger.Register(t.Context(), "newcomer", true))
+	mark(db, 1)
+	// Asking again waives nothing more.
+	require.NoError(t, ledger.Register(t.Context(), "newcomer", true))
+	require.NoError(t, ledger.Register(t.Context(), "old hand", true))
+
+	debts, err := ledger.Debts(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []notify.Debt{{Target: "newcomer", Owed: 1}, {Target: "old hand", Owed: 3}}, debts)
+}
+
+func TestPruneNeverPassesWhatIsOwed(t *testing.T) {
+	db, confirmer := setUp(t, &cache{name: "cache"})
+	ledger := confirmer.Ledger
+	prune := func(age time.Duration) [2]int64 {
+		pruned, kept, err := ledger.Prune(t.Context(), age)
+		require.NoError(t, err)
+		return [2]int64{pruned, kept}
+	}
+	mark(db, 2)
+	require.True(t, confirmer.Confirm(t.Context())[0].Done)
+	mark(db, 1)
+
+	require.Equal(t, [2]int64{0, 0}, prune(time.Hour))
+	require.Equal(t, [2]int64{2, 1}, prune(0))
+	require.Equal(t, []string{"3"}, db.Rows("SELECT seq FROM shapedrop.markers"))
+	require.Empty(t, db.Rows(ledgerLines))
+
+	known, err := ledger.Forget(t.Context(), "cache")
+	require.NoError(t, err)
+	require.True(t, known)
+	require.Equal(t, [2]int64{1, 0}, prune(0))
+}
+
+func TestHistory(t *testing.T) {
+	db, confirmer := setUp(t, &cache{name: "cache"})
+	mark(db, 2)
+	confirmer.Confirm(t.Context())
+	db.Exec(`CREATE TABLE "Odd one" (); SELECT shapedrop.notify('"Odd one"', 'why not')`)
+	list := func(filter notify.Filter) (entries []notify.Entry, seqs []int64) {
+		require.NoError(t, confirmer.Ledger.History(t.Context(), filter, func(entry notify.Entry) error {
+			entries, seqs = append(entries, entry), append(seqs, entry.Seq)
+			return nil
+		}))
+		return entries, seqs
+	}
+
+	entries, _ := list(notify.Filter{})
+	require.Equal(t, []notify.Standing{{Target: "cache", State: notify.Confirmed, Evidence: "seen", Attempts: 1}}, entries[0].Targets)
+	require.Equal(t, []notify.Standing{{Target: "cache", State: notify.Owed}}, entries[2].Targets)
+	require.WithinDuration(t, time.Now(), entries[2].CreatedAt, time.Hour)
+	change, err := entries[2].Change()
+	require.NoError(t, err)
+	require.Equal(t, "why not", change.Reason)
+
+	for _, c := range []struct {
+		filter notify.Filter
+		want   []int64
+	}{
+		{notify.Filter{Owed: true}, []int64{3}},
+		{notify.Filter{Last: 2}, []int64{2, 3}},
+		{notify.Filter{After: 2, Also: []int64{1}}, []int64{1, 3}},
+		{notify.Filter{Table: "ITEMS"}, []int64{1, 2}},
+		{notify.Filter{Table: `public."Odd one"`}, []int64{3}},
+		{notify.Filter{Table: "elsewhere.items"}, nil},
+	} {
+		_, seqs := list(c.filter)
+		require.Equal(t, c.want, seqs, "%+v", c.filter)
+	}
+}
+
+func TestLocateReportsAMarkerThatIsNotVisibleYet(t *testing.T) {
+	db, confirmer := setUp(t)
+	mark(db, 1)
+	seen, unseen := db.Value("SELECT id FROM shapedrop.markers"), "00000000-0000-7000-8000-000000000000"
+
+	missing, err := confirmer.Ledger.Locate(t.Context(), map[string]string{seen: "0/AB", unseen: "0/CD"})
+
+	require.NoError(t, err)
+	require.Equal(t, []string{unseen}, missing)
+	require.Equal(t, "0/AB", db.Value("SELECT lsn FROM shapedrop.markers"))
+}
+
+func TestNotes(t *testing.T) {
+	db, _ := setUp(t, &cache{name: "a"}, &cache{name: "b"})
+	a, b := notify.Notes{DB: db.Pool, Target: "a"}, notify.Notes{DB: db.Pool, Target: "b"}
+	get := func(notes notify.Notes) (value []string) {
+		found, err := notes.Get(t.Context(), "handles", &value)
+		require.NoError(t, err)
+		require.Equal(t, value != nil, found)
+		return value
+	}
+
+	require.NoError(t, a.Put(t.Context(), "handles", []string{"one"}))
+	require.NoError(t, a.Put(t.Context(), "handles", []string{"two"}))
+	require.Equal(t, []string{"two"}, get(a))
+	require.Nil(t, get(b))
+	require.NoError(t, a.Delete(t.Context(), "handles"))
+	require.Nil(t, get(a))
+}

@@ -1,0 +1,177 @@
+package webhook
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/testutil"
+)
+
+const secret = "whsec_c2hhcGVkcm9wIHRlc3Qgc2lnbmluZyBrZXk="
+
+func markers(n, size int) []notify.Marker {
+	var all []notify.Marker
+	for i := range n {
+		all = append(all, notify.Marker{
+			ID: fmt.Sprint("id-", i), Kind: notify.Dropped, Schema: "public", Table: `it's "<odd>"`, RelID: 42,
+			Detail: fmt.Appendf(nil, `{"reason": %q}`, strings.Repeat("x", size)),
+		})
+	}
+	return all
+}
+
+// serve returns a target whose URL holds secrets, and whose far end is handler.
+func serve(t *testing.T, timeout time.Duration, handler http.HandlerFunc) *Target {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	target, err := New(Config{URL: strings.Replace(server.URL, "://", "://me:hunter2@", 1) + "/purge?key=hunter2", Timeout: timeout})
+	require.NoError(t, err)
+	require.Equal(t, server.URL+"/purge", target.Name())
+	return target
+}
+
+func TestRequestsAreSignedAndKeepTheirID(t *testing.T) {
+	receiver := testutil.NewReceiver(t)
+	target, err := New(Config{URL: receiver.URL, Secret: secret})
+	require.NoError(t, err)
+	for _, batch := range [][]notify.Marker{markers(2, 1), markers(2, 1), markers(1, 1)} {
+		results, err := target.Purge(t.Context(), batch)
+		require.NoError(t, err)
+		require.Equal(t, Acknowledged, results[len(batch)-1].Evidence)
+	}
+
+	requests := receiver.Requests()
+	verifier, err := standardwebhooks.NewWebhook(secret)
+	require.NoError(t, err)
+	require.NoError(t, verifier.Verify(requests[0].Body, requests[0].Header))
+	require.Error(t, verifier.Verify(requests[2].Body, requests[0].Header))
+	require.Equal(t, requests[0].Header.Get("webhook-id"), requests[1].Header.Get("webhook-id"))
+	require.NotEqual(t, requests[0].Header.Get("webhook-id"), requests[2].Header.Get("webhook-id"))
+	require.Equal(t, testutil.Received{
+		ID: "id-0", Kind: "dropped", Schema: "public", Table: `it's "<odd>"`, RelID: 42, Detail: []byte(`{"reason":"x"}`),
+	}, requests[0].Markers[0])
+}
+
+func TestOnly200And204Confirm(t *testing.T) {
+	for _, status := range []int{200, 201, 202, 204, 206, 301, 302, 304, 307, 308, 400, 401, 404, 410, 413, 429, 500, 503} {
+		target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/purge" {
+				w.Header().Set("Location", "/login?from="+r.URL.RawQuery)
+				w.WriteHeader(status)
+				fmt.Fprint(w, r.URL)
+			}
+		})
+		results, err := target.Purge(t.Context(), markers(1, 1))
+		if status == 200 || status == 204 {
+			require.NoError(t, err)
+			require.Equal(t, Acknowledged, results[0].Evidence)
+		} else {
+			require.ErrorContains(t, err, fmt.Sprint("answered ", status))
+			require.NotContains(t, err.Error(), "hunter2")
+		}
+	}
+}
+
+func TestRetryAfterIsPassedOn(t *testing.T) {
+	target := serve(t, 0, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "7")
+		w.WriteHeader(http.StatusAccepted)
+	})
+	_, err := target.Purge(t.Context(), markers(1, 1))
+	retry, ok := errors.AsType[*notify.RetryError](err)
+	require.True(t, ok)
+	require.Equal(t, 7*time.Second, retry.After)
+
+	now := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
+	require.Equal(t, time.Minute, parseRetryAfter("Wed, 02 Jan 2030 03:05:05 GMT", now))
+	require.Equal(t, maxRetryAfter, parseRetryAfter("4000000000", now))
+}
+
+func FuzzParseRetryAfter(f *testing.F) {
+	for _, seed := range []string{"", "3", "-1", "99999999999999999999", "Wed, 02 Jan 1990 03:05:05 GMT", "soon"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, header string) {
+		after := parseRetryAfter(header, time.Now())
+		require.True(t, after >= 0 && after <= maxRetryAfter, after)
+	})
+}
+
+func TestLargeBatchesAreSplitAndWhatWasAcknowledgedCounts(t *testing.T) {
+	var accepted atomic.Int32
+	target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		switch {
+		case len(body) > 50_000:
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+		case accepted.Load() >= 100:
+			w.WriteHeader(http.StatusInternalServerError)
+		default:
+			accepted.Add(int32(bytes.Count(body, []byte(`"id":`))))
+		}
+	})
+
+	results, err := target.Purge(t.Context(), markers(500, 1000))
+
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, accepted.Load(), int32(100))
+	for i, result := range results {
+		require.Equal(t, i < int(accepted.Load()), result.Evidence != "", "marker %d", i)
+	}
+	require.Contains(t, results[499].Note, "answered 500")
+}
+
+func TestAMisbehavingReceiverConfirmsNothingAndLeaksNothing(t *testing.T) {
+	raw := func(reply string) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			conn, _, err := http.NewResponseController(w).Hijack()
+			if err == nil {
+				fmt.Fprint(conn, strings.ReplaceAll(reply, "QUERY", r.URL.RawQuery))
+				conn.Close()
+			}
+		}
+	}
+	for name, handler := range map[string]http.HandlerFunc{
+		"hangs":            func(_ http.ResponseWriter, r *http.Request) { _, _ = io.ReadAll(r.Body); <-r.Context().Done() },
+		"hangs up":         raw(""),
+		"echoes":           raw("QUERY\r\n\r\n"),
+		"garbles a header": raw("HTTP/1.1 200 OK\r\nContent-Length: QUERY\r\n\r\n"),
+		"redirects badly":  raw("HTTP/1.1 302 Found\r\nLocation: http://[QUERY\r\n\r\n"),
+		"never ends": func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusBadGateway)
+			for err := error(nil); err == nil; {
+				_, err = w.Write(make([]byte, 4096))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := serve(t, 500*time.Millisecond, handler).Purge(t.Context(), markers(1, 1))
+			require.Error(t, err)
+			require.NotContains(t, err.Error(), "hunter2")
+		})
+	}
+}
+
+func TestBadConfigIsRefusedWithoutRepeatingIt(t *testing.T) {
+	for _, config := range []Config{
+		{URL: "example.test/hunter2"}, {URL: "ftp://me:hunter2@example.test"}, {URL: "http://me:hunter2@/"},
+		{URL: "http://me:hunter2@example.test:port"}, {URL: "http://example.test", Secret: "hunter2!"},
+	} {
+		_, err := New(config)
+		require.Error(t, err, config)
+		require.NotContains(t, err.Error(), "hunter2")
+	}
+}
