@@ -54,7 +54,7 @@ func (r *run) start(ctx context.Context) error {
 		defer r.whileWaiting(ctx, "to prepare")()
 		r.confirmer.Prepare(ctx)
 	})
-	if r.recorder, err = stream.Record(ctx, r.direct, r.ledger, stream.Options{}); err != nil {
+	if r.recorder, err = stream.Record(ctx, r.direct, r.ledger, r.slotOptions()); err != nil {
 		notify.Progress(ctx, err.Error()+"\ncarrying on from the marker table, where markers have no LSN")
 	}
 	return nil

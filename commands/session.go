@@ -15,6 +15,7 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/stream"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -88,6 +89,10 @@ func newSession(c *cli.Context) (*session, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *session) slotOptions() stream.Options {
+	return stream.Options{OpenTimeout: s.flags.Duration("slot-timeout")}
 }
 
 func newPrinter(c *cli.Context) *render.Printer {

@@ -43,6 +43,7 @@ func runTail(ctx context.Context, s *session) error {
 	return service.Run(ctx, service.Config{
 		Pool:           s.pool,
 		Direct:         s.direct,
+		Slot:           s.slotOptions(),
 		Targets:        s.targets,
 		Install:        s.ensureInstalled,
 		Listen:         s.flags.String("listen"),

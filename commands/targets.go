@@ -15,6 +15,7 @@ func targetFlags() []cli.Flag {
 		[]cli.Flag{
 			dbFlag(),
 			stringFlag("slot-db", "a direct `URL` for the replication slot, where --db is a pooler"),
+			durationFlag("slot-timeout", 3*time.Second, "how long to wait for a slot before going on without"),
 			jsonFlag(),
 			durationFlag("confirm-timeout", 90*time.Second, "how long to wait for evidence"),
 			boolFlag("from-now", "a new target owes only the markers still to come"),
@@ -63,23 +64,23 @@ var (
 	nextAddress  = regexp.MustCompile(`([,\s]+)` + addressStart)
 )
 
-// addresses reads a target's flag. One value, as in a variable, may hold
-// several URLs with commas or spaces between.
-func addresses(c *cli.Context, flag string) []address {
-	var all []address
-	for _, rest := range c.StringSlice(flag) {
-		for more := true; more; {
-			value := strings.TrimSpace(rest)
-			next := nextAddress.FindStringSubmatchIndex(value)
-			if more = next != nil; more {
-				value, rest = value[:next[2]], value[next[3]:]
-			}
-			a := address{url: value}
-			if match := namedAddress.FindStringSubmatch(value); match != nil && match[1] != "" {
-				a.name, a.url = match[1], value[len(match[1])+1:]
-			}
-			all = append(all, a)
-		}
+// addresses reads a target's flag.
+func addresses(c *cli.Context, flag string) (all []address) {
+	for _, value := range c.StringSlice(flag) {
+		all = append(all, splitAddresses(value)...)
 	}
 	return all
+}
+
+// splitAddresses reads one value, which in a variable may hold several URLs
+// with commas or spaces between.
+func splitAddresses(value string) []address {
+	value = strings.TrimSpace(value)
+	if next := nextAddress.FindStringSubmatchIndex(value); next != nil {
+		return append(splitAddresses(value[:next[2]]), splitAddresses(value[next[3]:])...)
+	}
+	if match := namedAddress.FindStringSubmatch(value); match != nil && match[1] != "" {
+		return []address{{name: match[1], url: value[len(match[1])+1:]}}
+	}
+	return []address{{url: value}}
 }

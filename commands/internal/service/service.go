@@ -33,6 +33,7 @@ const (
 type Config struct {
 	Pool    *pgxpool.Pool
 	Direct  *pgx.ConnConfig
+	Slot    stream.Options
 	Targets []notify.Target
 	// Install runs once, at the start. Later it could collide with a restore.
 	Install func(context.Context) error
@@ -99,7 +100,7 @@ func (s *service) act(ctx context.Context) error {
 	defer s.monitor.streaming.Store(false)
 
 	confirmer := notify.Confirmer{Ledger: s.ledger, Targets: s.Targets, Observe: s.observe}
-	tail := stream.Tail{Config: s.Direct, Ledger: s.ledger, Changed: s.slotChanged, Seen: s.seen}
+	tail := stream.Tail{Config: s.Direct, Ledger: s.ledger, Options: s.Slot, Changed: s.slotChanged, Seen: s.seen}
 	news := make(chan int64)
 	sweep := func(ctx context.Context) {
 		select {
