@@ -114,20 +114,23 @@ func (s *shop) run(code int, args ...string) string {
 	return s.finish(s.start(args...), code)
 }
 
-// unconfirmed runs a command that has to wait in vain, and requires exit code 3
-// and the note. A loaded machine may need longer to get that far.
+// unconfirmed runs a command that would wait in vain until the ledger has the
+// note, then cuts its wait short and requires exit code 3. A short timeout would
+// instead cut the work short on a loaded machine.
 func (s *shop) unconfirmed(note string, args ...string) {
 	s.t.Helper()
-	output := s.run(3, append([]string{"--confirm-timeout", "2s"}, args...)...)
+	s.db.Exec("UPDATE shapedrop.ledger SET note = NULL")
+	r := s.start(args...)
+	s.awaitNote(note)
+	require.NoError(s.t, r.Process.Signal(os.Interrupt))
+	require.Contains(s.t, s.finish(r, 3), "a purge is unconfirmed")
+}
+
+func (s *shop) awaitNote(note string) {
+	s.t.Helper()
 	testutil.Eventually(s.t, "the note "+note, func() bool {
-		if !strings.Contains(output, note) {
-			s.t.Log(output)
-			output = s.run(3, "confirm", "--confirm-timeout", "10s")
-		}
-		return strings.Contains(output, note)
+		return strings.Contains(s.db.Value("SELECT note FROM shapedrop.ledger WHERE state = 'owed'"), note)
 	})
-	require.NotEmpty(s.t, s.db.Rows(`SELECT FROM shapedrop.markers
-		WHERE id NOT IN (SELECT marker FROM shapedrop.ledger WHERE state <> 'owed')`))
 }
 
 // evidence lists, once each, the evidence in the ledger.

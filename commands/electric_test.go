@@ -48,7 +48,8 @@ func TestElectricThatPurgesNothing(t *testing.T) {
 			s.electric.Subscribe(change.table)
 			s.electric.SetDeaf(true)
 			s.migration(change.sql)
-			s.run(3, "up", "--confirm-timeout", "3s")
+			s.unconfirmed("still alive", "up")
+			s.run(3, "confirm", "--confirm-timeout", "1s")
 			require.Empty(t, s.evidence())
 		})
 	}
@@ -100,9 +101,7 @@ func TestElectricUnderTail(t *testing.T) {
 	s.electric.SetDeaf(true)
 	tail := s.start("tail")
 	s.db.Exec(shopChanges["rewrite"].sql + "; SELECT shapedrop.capture()")
-	testutil.Eventually(t, "tail to see the canary survive", func() bool {
-		return strings.Contains(s.db.Value("SELECT note FROM shapedrop.ledger"), "still alive")
-	})
+	s.awaitNote("still alive")
 	require.Empty(t, s.evidence())
 
 	s.electric.SetDeaf(false)
@@ -246,9 +245,7 @@ func TestElectricSendsNoDecoyPastAnotherPlugin(t *testing.T) {
 	// Electric notices a new column by itself, so that is waited for.
 	s.migration("ALTER TABLE items ADD note text")
 	up := s.start("up")
-	testutil.Eventually(t, "the wait to begin", func() bool {
-		return strings.Contains(s.db.Value("SELECT note FROM shapedrop.ledger"), "waiting for Electric's reconciler")
-	})
+	s.awaitNote("waiting for Electric's reconciler")
 	s.electric.Reconcile()
 	require.Contains(t, s.finish(up, 0), "no decoy")
 	require.False(t, s.electric.Has(shape))
