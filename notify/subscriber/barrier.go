@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -45,9 +46,7 @@ func (g *Group) Hook() migrate.Hook {
 // before does the waiting that it can while the migration holds no lock.
 func (b *barrier) before(ctx context.Context, _ *pgx.Conn) error {
 	b.trouble, b.held, b.idle = map[*node]error{}, map[*node]*turn{}, map[*node]bool{}
-	for _, top := range b.tops(ctx) {
-		b.mend(ctx, top.take(ctx))
-	}
+	b.mend(ctx, b.tops(ctx))
 	return ctx.Err()
 }
 
@@ -64,12 +63,28 @@ func (b *barrier) tops(ctx context.Context) []*node {
 	return tops
 }
 
-func (b *barrier) mend(ctx context.Context, top *turn) {
-	top.mendAll(ctx)
-	top.release(ctx)
-	for _, t := range top.all() {
+// mend mends chains side by side, so that none stays stopped for another's copy.
+func (b *barrier) mend(ctx context.Context, tops []*node) []*turn {
+	turns := make([]*turn, len(tops))
+	var chains sync.WaitGroup
+	for i, n := range tops {
+		chains.Go(func() {
+			if turns[i] = b.held[n]; turns[i] == nil {
+				turns[i] = n.take(ctx)
+			}
+			turns[i].mendAll(ctx)
+			turns[i].release(ctx)
+		})
+	}
+	chains.Wait()
+	var all []*turn
+	for _, top := range turns {
+		all = append(all, top.all()...)
+	}
+	for _, t := range all {
 		b.trouble[t.node] = t.err
 	}
+	return all
 }
 
 func (b *barrier) captured(ctx context.Context, conn *pgx.Conn, markers []notify.Marker) error {
@@ -177,23 +192,16 @@ func refusal(n *node, err error) error {
 // owed, and refuses the next migration that concerns the subscriber.
 func (b *barrier) after(ctx context.Context, _ *pgx.Conn, failure error) error {
 	b.reached("committed")
-	for _, n := range b.tops(ctx) {
-		top := b.held[n]
-		switch {
-		case top == nil && b.idle[n]:
-			continue
-		case top == nil:
-			top = n.take(ctx)
-		case failure != nil:
+	if failure != nil {
+		for _, top := range b.held {
 			for _, t := range top.all() {
 				t.exact = nil
 			}
 		}
-		b.mend(ctx, top)
-		for _, t := range top.all() {
-			if t.err != nil && failure == nil {
-				notify.Progress(ctx, fmt.Sprintf("%s: not repaired: %v", t.name, t.err))
-			}
+	}
+	for _, t := range b.mend(ctx, slices.DeleteFunc(b.tops(ctx), func(n *node) bool { return b.idle[n] })) {
+		if t.err != nil && failure == nil {
+			notify.Progress(ctx, fmt.Sprintf("%s: not repaired: %v", t.name, t.err))
 		}
 	}
 	return nil

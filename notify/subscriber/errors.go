@@ -29,6 +29,3 @@ func transient(err error) bool {
 		return errors.As(err, &network) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
 	}
 }
-
-// shellQuote makes text one word of a command that a person may paste.
-func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

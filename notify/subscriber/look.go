@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
@@ -13,7 +12,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
 
 // The evidence for a marker. Each also means that the subscriber has passed its commit.
@@ -85,13 +83,13 @@ type view struct {
 	// behind is why the node has not passed the markers' commits, if it has not.
 	behind  error
 	copying []catalog.Name
-	// compared holds the verdict on each table whose rows have been compared.
-	compared map[catalog.Name]notify.Result
+	// compared keeps a table from being compared once for each of its markers.
+	compared map[catalog.Name]comparison
 }
 
 // view changes nothing. extra are markers to take in although n does not owe them.
 func (n *node) view(ctx context.Context, extra []notify.Marker) (_ *view, err error) {
-	v := &view{node: n, compared: map[catalog.Name]notify.Result{}}
+	v := &view{node: n, compared: map[catalog.Name]comparison{}}
 	if v.survey, err = n.survey(ctx, n.group.publisher); err != nil {
 		return nil, err
 	}
@@ -181,8 +179,8 @@ func (v *view) judge(ctx context.Context, marker notify.Marker) (notify.Result, 
 	} else if !v.Copies[marker.RelID] {
 		evidence = evidenceAbsent
 	}
-	for _, name := range v.Stale[marker.RelID] {
-		if result, err := v.compare(ctx, name); err != nil || result.Evidence == "" {
+	for _, name := range v.doubtful(marker) {
+		if result, err := v.compare(ctx, marker, name); err != nil || result.Evidence == "" {
 			return result, err
 		}
 		evidence = evidenceCompared
@@ -246,43 +244,4 @@ func (v *view) offer(marker notify.Marker, destructive bool) string {
 	default:
 		return " (or pass --repair)"
 	}
-}
-
-func (v *view) resyncCommand(name catalog.Name) string {
-	command := "shapedrop resync " + shellQuote(name.String())
-	if v.parent != nil {
-		command += " --db " + v.parent.address()
-	}
-	return command + " --subscriber " + v.address()
-}
-
-// address stands for the node's URL in advice. Its name may be just a name.
-func (n *node) address() string {
-	if strings.Contains(n.name, "://") {
-		return n.name
-	}
-	return "<URL of " + n.name + ">"
-}
-
-// compare compares a table's rows with the publisher's, once for each look.
-func (v *view) compare(ctx context.Context, name catalog.Name) (notify.Result, error) {
-	if result, done := v.compared[name]; done {
-		return result, nil
-	}
-	notify.Progress(ctx, fmt.Sprintf("%s: comparing the rows of %s", v.name, name))
-	counts, err := v.resync(ctx, name, resync.Options{DryRun: true})
-	result := notify.Result{Evidence: evidenceCompared}
-	switch {
-	case ctx.Err() != nil:
-		return notify.Result{}, fmt.Errorf("comparing the rows of %s takes longer: raise --confirm-timeout: %w", name, ctx.Err())
-	case err != nil:
-		result = notify.Result{Note: "its rows could not be compared: " + err.Error(), Stuck: !transient(err)}
-	case counts.Approximate:
-		result = notify.Result{Note: fmt.Sprintf("the worker stopped while the rows of %s were compared", name)}
-	case counts.Inserted+counts.Updated+counts.Deleted > 0:
-		result = notify.Result{Stuck: true, Note: fmt.Sprintf("the rows of %s differ (%d missing, %d wrong, %d extra): run %s",
-			name, counts.Inserted, counts.Updated, counts.Deleted, v.resyncCommand(name))}
-	}
-	v.compared[name] = result
-	return result, nil
 }

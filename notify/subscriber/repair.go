@@ -169,22 +169,38 @@ func (t *turn) copyStale(ctx context.Context, s *survey) error {
 		return err
 	}
 	for len(t.journal.Stale) > 0 {
-		if table := local.Table(t.journal.Stale[0]); table != nil && table.Streamed && streamed(s.upstream, table.Name) {
-			notify.Progress(ctx, fmt.Sprintf("%s: copying the rows of %s", t.name, table.Name))
-			counts, err := t.resync(ctx, table.Name, resync.Held())
-			if err != nil {
+		oid, equal := t.journal.Stale[0], true
+		if table := local.Table(oid); table != nil && table.Streamed && streamed(s.upstream, table.Name) {
+			if equal, err = t.copyRows(ctx, s.upstream.Named(table.Name)); err != nil {
 				return err
-			}
-			for _, warning := range counts.Warnings {
-				notify.Progress(ctx, t.name+": "+warning)
 			}
 			t.group.reached("copied")
 		}
-		if err := t.change(ctx, func(pgx.Tx) error { t.journal.Stale = t.journal.Stale[1:]; return nil }); err != nil {
+		err := t.change(ctx, func(pgx.Tx) error {
+			if t.journal.Stale = t.journal.Stale[1:]; !equal {
+				t.journal.Unequal = append(t.journal.Unequal, oid)
+			}
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (t *turn) copyRows(ctx context.Context, up *catalog.Table) (equal bool, err error) {
+	notify.Progress(ctx, fmt.Sprintf("%s: copying the rows of %s", t.name, up.Name))
+	counts, err := t.resync(ctx, up.Name, resync.Held())
+	for _, warning := range counts.Warnings {
+		notify.Progress(ctx, t.name+": "+warning)
+	}
+	if err != nil && up.Partial && ctx.Err() == nil && !transient(err) {
+		// It has no guard, so the rest of the repair does not depend on it.
+		notify.Progress(ctx, t.name+": "+err.Error())
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (n *node) resync(ctx context.Context, table catalog.Name, options resync.Options) (resync.Counts, error) {

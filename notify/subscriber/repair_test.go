@@ -2,8 +2,12 @@ package subscriber
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 const (
@@ -329,4 +333,38 @@ func TestRepairCarriesInheritanceIdentityAndForeignKeys(t *testing.T) {
 		r.requireAgreement()
 		r.requireNeverStuck()
 	}
+}
+
+func TestAnArchiveKeepsItsRows(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert')")
+	r.U.Exec(`DELETE FROM items WHERE id > 10`)
+	r.exec(`ALTER TABLE items ADD w int`)
+	require.Equal(t, []string{"F columns items: compared"}, r.requireSettled(repairing).confirmed)
+
+	r.exec(`ALTER TABLE items ALTER v TYPE int USING -v`)
+	require.Contains(t, r.confirm(repairing).String(), "(0 missing, 10 wrong, 30 extra)")
+	require.Equal(t, "40|1", r.F.Value(`SELECT count(*), min(v) FROM items`))
+	require.NoError(t, r.up(repairing, `ALTER TABLE items RENAME w TO x`), "it holds up no other change")
+}
+
+func TestRepairLeavesAnotherPublishersSubscriberAlone(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	// Slots are unique only within a cluster, so the stranger is on F's.
+	stranger := r.F.Cluster.NewDB(t)
+	stranger.Exec(items)
+	stranger.Exec(`SELECT pg_create_logical_replication_slot($1::name, 'pgoutput')`, r.subscription())
+	stranger.Exec(`CREATE PUBLICATION pub FOR TABLE items`)
+	_, err := sql.Install(t.Context(), stranger.Pool, sql.InstallOptions{})
+	require.NoError(t, err)
+	require.NoError(t, notify.Ledger{DB: stranger.Pool}.Register(t.Context(), "F", false))
+	stranger.Exec(`DROP TABLE items; SELECT shapedrop.capture()`)
+
+	g, err := groupOf([]string{stranger.URL, r.F.SubscriptionOwner().URL}, dropping)
+	require.NoError(t, err)
+	defer g.Close()
+	g.options.Timeout = time.Second
+	require.Error(t, g.nodes[0].repair(t.Context()))
+	r.requireAgreement()
 }

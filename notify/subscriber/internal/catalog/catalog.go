@@ -43,8 +43,9 @@ type Table struct {
 	Children []*Table `json:"-"`
 	// Streamed means published on a publisher, and subscribed on a subscriber.
 	Streamed bool `json:"-"`
-	// Partial means that some of inserts, updates and deletes are not published.
-	Partial bool `json:"-"`
+	// Partial means that some of inserts, updates and deletes are not published,
+	// and Archived that deletes are among those.
+	Partial, Archived bool `json:"-"`
 }
 
 // Column is one column of a Table.

@@ -22,6 +22,7 @@ func Published(ctx context.Context, publisher sql.DB, subscriptions []link.Subsc
 		for _, published := range tables {
 			if t := c.Table(published.OID); t != nil && !t.Streamed {
 				t.Streamed, t.Partial = true, !published.Insert || !published.Update || !published.Delete
+				t.Archived = !published.Delete
 				t.send(func(name string) bool { return slices.Contains(published.Columns, name) })
 			}
 		}
