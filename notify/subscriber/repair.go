@@ -81,11 +81,15 @@ func (t *turn) mend(ctx context.Context) error {
 	if err := resync.Hold(ctx, t.hold); err != nil {
 		return err
 	}
+	reconnect, err := t.misroutesPartitions(ctx, s)
+	if err != nil {
+		return err
+	}
 	if reshape || len(d.unsubscribed(t.group.options)) > 0 {
 		t.pauseBelow(ctx)
 	}
-	if reshape || stopped != nil {
-		s, err = t.reshape(ctx, s)
+	if reshape || reconnect || stopped != nil {
+		s, err = t.reshape(ctx, s, reconnect)
 	} else {
 		err = t.change(ctx, func(tx pgx.Tx) error { return t.note(ctx, tx, d, d.local) })
 	}
@@ -133,8 +137,20 @@ func (t *turn) pauseBelow(ctx context.Context) {
 	}
 }
 
+// misroutesPartitions reports whether the worker has to reconnect once it is past
+// the migration. A Postgres 14 sender never reconsiders under which name it sends
+// a table, so after an ATTACH or DETACH the subscriber would skip those rows.
+func (t *turn) misroutesPartitions(ctx context.Context, s *survey) (bool, error) {
+	if !slices.ContainsFunc(s.recent, func(m notify.Marker) bool { return m.Kind == notify.Children }) {
+		return false, nil
+	}
+	version, err := link.Version(ctx, t.upstream())
+	return version < 15, err
+}
+
 // reshape changes the subscriber's tables and sees the worker past its backlog.
-func (t *turn) reshape(ctx context.Context, s *survey) (*survey, error) {
+// again asks for a second round even if there is no padding to remove.
+func (t *turn) reshape(ctx context.Context, s *survey, again bool) (*survey, error) {
 	for round := range maxRounds {
 		err := t.pause(ctx)
 		if err == nil && round > 0 {
@@ -152,7 +168,7 @@ func (t *turn) reshape(ctx context.Context, s *survey) (*survey, error) {
 			return nil, err
 		}
 		t.group.reached("passed")
-		if t.journal.Padding.Empty() {
+		if t.journal.Padding.Empty() && (round > 0 || !again) {
 			return s, nil
 		}
 	}
