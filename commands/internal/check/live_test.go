@@ -167,6 +167,22 @@ func TestScratchServerMustNotBeTheRealOne(t *testing.T) {
 	require.ErrorIs(t, err, ErrSameCluster)
 }
 
+func TestReadsAStandbyWithFewRights(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders+"CREATE PUBLICATION shop FOR TABLE orders")
+	db.Admin.Exec("CREATE ROLE ci LOGIN PASSWORD 'ci'; GRANT SELECT ON goose_db_version TO ci")
+	standby, err := db.Cluster.StartStandby(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, standby.Stop()) })
+	options := Options{DB: config(t, standby.URL(db.Name)), Dir: folder(t, orders, "DROP TABLE orders;")}
+	options.DB.User, options.DB.Password = "ci", "ci"
+	require.Equal(t, []string{"shop"}, only(t, run(t, options), finding.TableDropped).Reach.Publications)
+
+	options.ScratchDB = config(t, db.Admin.URL)
+	_, err = Run(t.Context(), options)
+	require.ErrorIs(t, err, ErrSameCluster, "its primary is no scratch server")
+}
+
 func TestBorrowedServerIsLeftAsFound(t *testing.T) {
 	t.Parallel()
 	db := testutil.NewCluster(t, nil).NewDB(t)
@@ -214,6 +230,7 @@ func TestBaseline(t *testing.T) {
 		"schema only":           {Baseline: file(dump(t, db, "--schema-only")), Since: new(int64(1))},
 		"clean and create":      {Baseline: file(dump(t, db, "--schema-only", "--clean", "--create")), Since: new(int64(1))},
 		"without our schema":    {Baseline: file(dump(t, db, "--schema-only", "--exclude-schema=shapedrop")), DB: config(t, db.URL)},
+		"the manual's recipe":   {Baseline: file(dump(t, db, "--schema-only") + dump(t, db, "--data-only", "--table=goose_db_version"))},
 		"rows give the version": {Baseline: file(dump(t, db))},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -130,7 +130,7 @@ func (t *trace) changed(ctx context.Context, conn *pgx.Conn) error {
 
 // settle reports the markers of a file that has committed or failed.
 func (t *trace) settle(ctx context.Context, failure error) error {
-	if t.last == nil || ctx.Err() != nil || errors.Is(failure, errSchemaGone) {
+	if t.last == nil || errors.Is(failure, errSchemaGone) {
 		return nil
 	}
 	if failure != nil {

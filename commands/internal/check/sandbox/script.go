@@ -61,6 +61,9 @@ func (s *Sandbox) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Sca
 	case statement.Starts("create|alter event trigger", "comment on event trigger") && strings.Contains(statement.SQL, "shapedrop"):
 		// They would fire on a schema that is about to be installed afresh.
 		return nil
+	case statement.Starts("alter publication shapedrop"):
+		// Postgres 18 dumps this even if told to leave our schema out.
+		return nil
 	case statement.Starts("copy") && statement.Has("from stdin"):
 		rows, ok := scanner.CopyData()
 		if !ok {
