@@ -33,11 +33,11 @@ func New(w io.Writer, say func(string)) *Meter {
 
 func bar(w io.Writer) *Meter {
 	b := progressbar.NewOptions64(1, progressbar.OptionSetWriter(w), progressbar.OptionSetWidth(30),
-		progressbar.OptionShowCount(), progressbar.OptionSetPredictTime(false))
+		progressbar.OptionSetPredictTime(false))
 	return start(100*time.Millisecond, func(stage string, rows, total int64) {
 		// The total is an estimate, and a bar that fills up stops drawing.
 		b.ChangeMax64(max(total, rows+1))
-		b.Describe(fmt.Sprintf("%-9s", stage))
+		b.Describe(fmt.Sprintf("%-9s %9d rows", stage, rows))
 		_ = b.Set64(rows)
 	}, func() { _ = b.Clear() })
 }

@@ -20,8 +20,8 @@ func TestBarOutlivesALowEstimate(t *testing.T) {
 		m.Set("comparing", 3000, 1000)
 		time.Sleep(time.Second)
 		m.Close()
-		require.Regexp(t, `copying +50% .*\( *500/1000\)`, screen.String())
-		require.Regexp(t, `comparing +99% .*3000`, screen.String())
+		require.Regexp(t, `copying +500 rows +50%`, screen.String())
+		require.Regexp(t, `comparing +3000 rows +99%`, screen.String())
 		require.Regexp(t, `\r +\r$`, screen.String(), "the bar is left on the screen")
 	})
 }
