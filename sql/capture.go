@@ -57,7 +57,7 @@ func captureOnce(ctx context.Context, db DB, options CaptureOptions, insist bool
 	const query = `
 		SELECT ARRAY(SELECT seq FROM pg_catalog.unnest(markers)),
 		       CASE WHEN pg_catalog.current_setting('transaction_isolation') LIKE 'read %' THEN skipped ELSE 0 END
-		FROM shapedrop.capture_all($1::text, nullif($2::bigint, 0), $3::boolean, $4::boolean)`
+		FROM shapedrop.capture_all($1::pg_catalog.text, nullif($2::bigint, 0), $3::boolean, $4::boolean)`
 	scan := func(db DB) error {
 		return db.QueryRow(ctx, query, options.Source, options.Migration, insist, options.Maintenance).Scan(&seqs, &skipped)
 	}

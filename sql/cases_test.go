@@ -6,56 +6,50 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-func TestMain(m *testing.M) { testutil.Main(m) }
-
-// installed returns a database that had setup in it when shapedrop was installed.
-func installed(t *testing.T, setup string) *testutil.DB {
-	t.Helper()
-	db := testutil.NewDB(t)
-	db.Exec(setup)
-	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
-	require.NoError(t, err)
-	return db
-}
-
-func capture(t *testing.T, db *testutil.DB) []string {
-	t.Helper()
-	_, err := sql.Capture(t.Context(), db.Pool, sql.CaptureOptions{Source: "test"})
-	require.NoError(t, err)
-	return db.Markers()
-}
-
-// eachCase runs the cases that are one transaction of plain SQL. They go one at
-// a time, since another test's open transaction would make every row look new.
-func eachCase(t *testing.T, run func(t *testing.T, db *testutil.DB, c testutil.Case)) {
+// eachCase runs the cases that are one transaction of plain SQL, followed by
+// ending. They go one at a time, since another test's open transaction would
+// make every row look new.
+func eachCase(t *testing.T, db *testutil.DB, ending string, check func(t *testing.T, c testutil.Case)) {
+	const empty = `DO $$ DECLARE statement text; BEGIN
+		FOR statement IN
+			SELECT format('DROP PUBLICATION %I', pubname) FROM pg_publication WHERE pubname <> 'shapedrop' UNION ALL
+			SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace WHERE nspowner = 'app'::regrole AND nspname <> 'shapedrop'
+		LOOP EXECUTE statement; END LOOP;
+		CREATE SCHEMA public;
+	END $$;`
 	for _, c := range testutil.Cases() {
 		if c.Fails || strings.Contains(c.Migration, "NO TRANSACTION") {
 			continue
 		}
 		t.Run(c.Name, func(t *testing.T) {
-			if testutil.Shared(t).Version(t) < c.Since {
+			if db.Version() < c.Since {
 				t.Skipf("needs Postgres %d", c.Since)
 			}
-			run(t, installed(t, c.Setup), c)
+			db.Exec("SET LOCAL shapedrop.quiet = on;" + empty + c.Setup + "; DELETE FROM shapedrop.baseline; DELETE FROM shapedrop.markers")
+			require.Empty(t, capture(t, db))
+			// A new session, whose statistics count no earlier DDL and so widen no capture.
+			conn := db.Conn()
+			defer conn.Close(t.Context())
+			run(t, conn, "BEGIN;"+c.Migration+";"+ending)
+			check(t, c)
 		})
 	}
 }
 
 func TestTransactionCaptureFindsEverything(t *testing.T) {
-	eachCase(t, func(t *testing.T, db *testutil.DB, c testutil.Case) {
-		db.Exec("BEGIN;" + c.Migration + "; SELECT shapedrop.capture_transaction('test'); COMMIT; RESET ALL")
+	db := installed(t, "")
+	eachCase(t, db, "SELECT shapedrop.capture_transaction('test'); COMMIT", func(t *testing.T, c testutil.Case) {
 		require.Equal(t, c.Markers, db.Markers(), "in the migration's own transaction")
 		require.Equal(t, c.Markers, capture(t, db), "after a second capture")
 	})
 }
 
 func TestLaterCaptureMarksTheSameTables(t *testing.T) {
-	eachCase(t, func(t *testing.T, db *testutil.DB, c testutil.Case) {
-		db.Exec("BEGIN;" + c.Migration + "; COMMIT; RESET ALL")
+	db := installed(t, "")
+	eachCase(t, db, "COMMIT", func(t *testing.T, c testutil.Case) {
 		want := c.Markers
 		switch c.Name {
 		// With the transaction's locks gone, all that is left to see is new storage.
@@ -69,10 +63,8 @@ func TestLaterCaptureMarksTheSameTables(t *testing.T) {
 }
 
 func TestEventTriggersMarkTheSameTables(t *testing.T) {
-	eachCase(t, func(t *testing.T, db *testutil.DB, c testutil.Case) {
-		_, err := sql.Install(t.Context(), db.Admin.Pool, sql.InstallOptions{EventTriggers: true})
-		require.NoError(t, err)
-		db.Exec("BEGIN;" + c.Migration + "; COMMIT; RESET ALL")
+	db := triggered(t, "")
+	eachCase(t, db, "COMMIT", func(t *testing.T, c testutil.Case) {
 		marked := db.Markers()
 		// TRUNCATE and CLUSTER fire no event trigger, and are left to the next capture.
 		if strings.Contains(c.Migration, "TRUNCATE") || strings.Contains(c.Migration, "CLUSTER") {

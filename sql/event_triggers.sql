@@ -1,8 +1,11 @@
 -- Event triggers, so that DDL from any client is marked in its own transaction.
 -- They need a superuser, or a managed service's stand-in for one.
 
+-- Replacing a function would keep its owner, who could then run code as anyone.
+DROP FUNCTION IF EXISTS shapedrop.on_ddl() CASCADE;
+
 -- Runs with the rights of whoever ran the DDL, and never lets an error out.
-CREATE OR REPLACE FUNCTION shapedrop.on_ddl() RETURNS event_trigger
+CREATE FUNCTION shapedrop.on_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rewrites jsonb;
@@ -43,9 +46,10 @@ BEGIN
     END IF;
 
     -- The schema's owner can redefine the capture. Call it only while it runs
-    -- with that owner's rights, and not with those of this session.
+    -- with that owner's rights, and not with those of this session, which a
+    -- further argument's default or a domain's check would have.
     IF (wide OR scope IS NOT NULL) AND (
-        SELECT count(*) = 1 AND bool_and(prosecdef) FROM pg_proc
+        SELECT count(*) = 1 AND bool_and(prosecdef AND proargtypes = '25 1028') FROM pg_proc
         WHERE proname = 'capture_transaction' AND pronamespace = to_regnamespace('shapedrop'))
     THEN
         PERFORM shapedrop.capture_transaction('event_trigger'::text, CASE WHEN wide IS NOT TRUE THEN scope END);
@@ -54,10 +58,6 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'shapedrop could not capture this command: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
 END $$;
-
-DROP EVENT TRIGGER IF EXISTS shapedrop_table_rewrite;
-DROP EVENT TRIGGER IF EXISTS shapedrop_sql_drop;
-DROP EVENT TRIGGER IF EXISTS shapedrop_ddl_command_end;
 
 CREATE EVENT TRIGGER shapedrop_table_rewrite ON table_rewrite EXECUTE FUNCTION shapedrop.on_ddl();
 CREATE EVENT TRIGGER shapedrop_sql_drop ON sql_drop EXECUTE FUNCTION shapedrop.on_ddl();

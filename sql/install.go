@@ -100,7 +100,7 @@ func install(ctx context.Context, tx pgx.Tx, status Status, options InstallOptio
 
 	script := "SET LOCAL ROLE " + pgx.Identifier{owner}.Sanitize() + ";\n"
 	if status.Version < Version {
-		script += upgrade(status.Version)
+		script += upgrade(status.Version, Version)
 	}
 	if !status.Published {
 		script += restorePublication(status.Version > 0)

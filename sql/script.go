@@ -24,6 +24,7 @@ const (
 	// and our own event triggers from running on a half-made schema.
 	preamble = `SET LOCAL search_path = pg_catalog, pg_temp;
 SET LOCAL standard_conforming_strings = on;
+SET LOCAL quote_all_identifiers = off;
 SET LOCAL client_min_messages = warning;
 SET LOCAL shapedrop.quiet = on;
 `
@@ -34,17 +35,17 @@ SET LOCAL shapedrop.quiet = on;
 
 // Script returns the SQL of a first install, for someone to review and run.
 func Script(withEventTriggers bool) string {
-	script := "BEGIN ISOLATION LEVEL READ COMMITTED;\n" + preamble + "\n" + upgrade(0) + "\n" + createPublication + firstCapture
+	script := "BEGIN ISOLATION LEVEL READ COMMITTED;\n" + preamble + "\n" + upgrade(0, Version) + "\n" + createPublication + firstCapture
 	if withEventTriggers {
 		script += "\n" + eventTriggers
 	}
 	return script + "COMMIT;\n"
 }
 
-// upgrade returns the SQL that takes the schema from a version to this one.
-func upgrade(from int) string {
+// upgrade returns the SQL that takes the schema from one version to another.
+func upgrade(from, to int) string {
 	var script strings.Builder
-	for version := from + 1; version <= Version; version++ {
+	for version := from + 1; version <= to; version++ {
 		// Neither call can fail on files that are compiled in.
 		names, _ := fs.Glob(migrations, fmt.Sprintf("migrations/%03d/*.sql", version))
 		for _, name := range names {
@@ -57,6 +58,6 @@ func upgrade(from int) string {
 	fmt.Fprintf(&script, `CREATE OR REPLACE FUNCTION shapedrop.version() RETURNS integer
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS 'SELECT %d';
 GRANT EXECUTE ON FUNCTION shapedrop.version() TO PUBLIC;
-`, Version)
+`, to)
 	return script.String()
 }

@@ -3,6 +3,7 @@ package sql
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -43,7 +44,7 @@ func Uninstall(ctx context.Context, db DB, guard func(ctx context.Context, tx pg
 	return changed && err == nil, err
 }
 
-// refuseDependents fails if CASCADE would reach a table that someone put in our
+// refuseDependents fails if CASCADE would reach something that someone put in our
 // schema, or anything outside it: a view, a foreign key, a column of our types.
 func refuseDependents(ctx context.Context, tx pgx.Tx) error {
 	rows, _ := tx.Query(ctx, `
@@ -58,9 +59,17 @@ func refuseDependents(ctx context.Context, tx pgx.Tx) error {
 		pg_identify_object_as_address(d.classid, d.objid, d.objsubid) dependent
 		WHERE d.deptype = 'n' AND dependent.type <> 'event trigger' AND dependent.object_names[1] <> 'shapedrop'
 		UNION
-		SELECT pg_describe_object('pg_class'::regclass, oid, 0) FROM pg_class
-		WHERE relnamespace = 'shapedrop'::regnamespace AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relname <> ALL ($1::text[])
-		ORDER BY 1`, tables())
+		SELECT pg_describe_object(d.classid, d.objid, 0)
+		FROM pg_depend d, pg_identify_object(d.classid, d.objid, 0) member
+		WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = 'shapedrop'::regnamespace AND d.deptype = 'n'
+		  AND coalesce(substring(member.identity FROM '^shapedrop\.(\w+)(?:\(|$)'), '') <> ALL ($1::text[])
+		  -- An identity column's sequence.
+		  AND NOT EXISTS (SELECT FROM pg_depend i WHERE (i.classid, i.objid, i.objsubid, i.deptype) = (d.classid, d.objid, 0, 'i'))
+		UNION
+		SELECT pg_describe_object('pg_publication_rel'::regclass, r.oid, 0)
+		FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+		WHERE p.pubname = 'shapedrop' AND r.prrelid <> 'shapedrop.markers'::regclass
+		ORDER BY 1`, objects())
 	dependents, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	if err != nil {
 		return fmt.Errorf("uninstall: %w", err)
@@ -71,12 +80,12 @@ func refuseDependents(ctx context.Context, tx pgx.Tx) error {
 	return nil
 }
 
-// tables lists those that the migrations create.
-func tables() []string {
+// objects lists the tables, types and functions that an install creates.
+func objects() []string {
+	creation := regexp.MustCompile(`(?m)^CREATE [A-Z ]+ shapedrop\.(\w+)`)
 	var names []string
-	for _, rest := range strings.Split(upgrade(0), "CREATE TABLE shapedrop.")[1:] {
-		name, _, _ := strings.Cut(rest, " ")
-		names = append(names, name)
+	for _, match := range creation.FindAllStringSubmatch(upgrade(0, Version)+eventTriggers, -1) {
+		names = append(names, match[1])
 	}
 	return names
 }

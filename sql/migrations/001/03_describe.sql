@@ -127,6 +127,8 @@ BEGIN
         WHERE c.oid = ANY (relids) AND c.oid >= 16384 AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
     LOOP
         CONTINUE WHEN t.nspname IN ('shapedrop', 'information_schema');
+        -- An older snapshot can still show a dropped table. The catalog cache does not.
+        CONTINUE WHEN NOT starts_with(current_setting('transaction_isolation'), 'read ') AND pg_table_is_visible(t.oid) IS NULL;
         routes := CASE WHEN published THEN shapedrop.describe_routes(t.oid, t.relispartition) ELSE '{}' END;
         relid := t.oid;
         description := jsonb_build_object(

@@ -56,14 +56,21 @@ BEGIN
                 WHEN a.value IS NOT NULL THEN storage_event
                 -- Attaching writes the row of every inherited column. One that is
                 -- as old as the system columns means that the table was born a
-                -- child, and all its rows were streamed as such.
+                -- child, and its rows were streamed as such.
                 WHEN was.relid IS NULL AND EXISTS (
                     SELECT FROM pg_attribute inherited
                     JOIN pg_attribute own ON own.attrelid = now.relid AND own.attname = inherited.attname
                     JOIN pg_attribute system ON system.attrelid = now.relid AND system.attnum = -1
                     WHERE inherited.attrelid = key::oid AND inherited.attnum > 0
-                      AND own.xmin = system.xmin AND own.cmin = system.cmin) THEN NULL
+                      AND own.xmin = system.xmin AND own.cmin = system.cmin)
+                THEN CASE
+                    WHEN (now.description->'unlogged')::boolean THEN 'persistence'
+                    -- A table's first file is named for its OID.
+                    WHEN (now.internals->>'filenode')::oid NOT IN (0, now.relid) THEN 'rewritten' END
                 WHEN shapedrop.holds_rows(now.relid) IS NOT FALSE THEN 'attached'
+                -- It is empty now, but may have been emptied since it joined.
+                WHEN (now.internals->>'filenode')::oid NOT IN (0, coalesce((was.internals->>'filenode')::oid, now.relid))
+                    OR (now.description->'unlogged')::boolean THEN 'attached'
             END AS event
             FROM jsonb_each(was.internals->'links') a
             FULL JOIN jsonb_each(now.internals->'links') b USING (key)

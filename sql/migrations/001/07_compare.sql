@@ -31,17 +31,26 @@ DECLARE
     heard shapedrop.child_event;
     stale bigint[] := '{}';
     fresh shapedrop.baseline[] := '{}';
-    any_marked boolean := EXISTS (SELECT FROM shapedrop.marked);
+    any_marked boolean := false;
+    unknown boolean;
 BEGIN
+    -- Two serializable transactions that both read and write a table cannot
+    -- both commit. Not reading this one costs a doubled marker at worst.
+    IF current_setting('transaction_isolation') <> 'serializable' THEN
+        any_marked := EXISTS (SELECT FROM shapedrop.marked);
+    END IF;
     markers := '{}';
     skipped := 0;
     -- One statement, so that baseline and catalog are read at the same instant.
     FOR pair IN
         SELECT b.entry, b.relid AS was_relid, b.description AS was, b.internals AS was_internals, b.created_in,
-               d.relid, d.description, d.internals
-        FROM (SELECT * FROM shapedrop.baseline WHERE relid = ANY (scope)) b
+               b.seen, d.relid, d.description, d.internals
+        FROM (SELECT *, CASE WHEN any_marked THEN (
+                  SELECT m FROM shapedrop.marked m WHERE m.entry = baseline.entry ORDER BY m.id DESC LIMIT 1) END AS seen
+              FROM shapedrop.baseline WHERE relid = ANY (scope)) b
         FULL JOIN shapedrop.describe(scope) d ON d.relid = b.relid
         WHERE b.description IS DISTINCT FROM d.description OR b.internals IS DISTINCT FROM d.internals
+           OR (b.seen).id IS NOT NULL
         ORDER BY coalesce(b.relid, d.relid)
     LOOP
         was := (pair.entry, coalesce((pair.was_internals->>'former_relid')::oid, pair.was_relid),
@@ -64,11 +73,11 @@ BEGIN
             CONTINUE WHEN may_move AND NOT insist;
         END IF;
 
-        IF any_marked THEN
-            CONTINUE WHEN EXISTS (
-                SELECT FROM shapedrop.marked m
-                WHERE m.entry = was.entry AND m.description IS NOT DISTINCT FROM now.description
-                  AND m.internals IS NOT DISTINCT FROM now.internals);
+        -- Consumers have heard of what was seen since, so undoing it is a change too.
+        IF (pair.seen).id IS NOT NULL THEN
+            was.description := (pair.seen).description;
+            was.internals := (pair.seen).internals;
+            CONTINUE WHEN was.description IS NULL OR was.description = now.description AND was.internals = now.internals;
         END IF;
         IF NOT claimed AND was.entry IS NOT NULL THEN
             INSERT INTO shapedrop.marked (entry, description, internals)
@@ -78,10 +87,12 @@ BEGIN
         kinds := '{}';
         reason := NULL;
         event := NULL;
-        IF was.entry IS NULL OR was.created_in = pg_current_xact_id_if_assigned()
+        -- Nobody has a copy of a table made in this transaction, but its parents have copies.
+        unknown := coalesce(was.created_in = pg_current_xact_id_if_assigned(), false);
+        IF was.entry IS NULL OR unknown AND was.internals->'links' = '{}'
             OR (was.description->'unlogged')::boolean AND (now.description->'unlogged')::boolean IS NOT FALSE
         THEN
-            NULL;  -- Nobody has a copy of a table that is new, or was never logged.
+            NULL;  -- Nor of one that was never logged.
         ELSIF now.relid IS NULL THEN
             kinds := '{dropped}';
         ELSE
@@ -103,7 +114,7 @@ BEGIN
             END LOOP;
         END IF;
 
-        CONTINUE WHEN kinds = '{}' OR shapedrop.is_ignored(was.description);
+        CONTINUE WHEN kinds = '{}' OR unknown OR shapedrop.is_ignored(was.description);
         FOREACH kind IN ARRAY kinds LOOP
             INSERT INTO shapedrop.markers AS m (kind, schema_name, table_name, relid, detail, source, migration)
             VALUES (kind, was.description->>'schema', was.description->>'table', was.relid,

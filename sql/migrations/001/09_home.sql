@@ -26,11 +26,12 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 
 -- A description's columns and types, without the numbers that a restore changes.
+-- It also moves a child's inherited columns ahead of its own.
 CREATE FUNCTION shapedrop.portable(description jsonb) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN jsonb_build_object(
-        'columns', ARRAY(SELECT c - 'num' FROM jsonb_array_elements(description->'columns') c),
+        'columns', ARRAY(SELECT c - 'num' FROM jsonb_array_elements(description->'columns') c ORDER BY c->>'name'),
         'types', ARRAY(
             SELECT jsonb_build_object(
                 'name', t->'name',
@@ -61,10 +62,12 @@ BEGIN
     DELETE FROM shapedrop.marked;
     UPDATE shapedrop.baseline SET created_in = NULL WHERE created_in IS NOT NULL;
     -- The restored rows are older than our index, and no rewrite since can be.
-    UPDATE shapedrop.state SET fingerprint = NULL, horizon = CASE WHEN NOT upgraded THEN (
-        SELECT greatest(pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1
-                        - (age(xmin) - age(pg_snapshot_xmax(pg_current_snapshot())::xid)), 3)::text::xid8
-        FROM pg_attribute WHERE attrelid = restored_by AND attnum = 1) END;
+    -- An upgrade keeps transaction ids, and so the horizon that it came with.
+    UPDATE shapedrop.state SET fingerprint = NULL, horizon = (
+        SELECT CASE WHEN upgraded AND (horizon IS NULL OR horizon < built) THEN horizon ELSE built END
+        FROM pg_attribute a, pg_snapshot_xmax(pg_current_snapshot()) next,
+        LATERAL (SELECT greatest(next::text::bigint - 1 - (age(a.xmin) - age(next::xid)), 3)::text::xid8) index (built)
+        WHERE a.attrelid = restored_by AND a.attnum = 1);
     -- Restored in place, the tables really were replaced, as their OIDs will show.
     IF same_database THEN
         RETURN;
@@ -96,8 +99,20 @@ BEGIN
             || jsonb_build_object('links', (
                 SELECT coalesce(jsonb_object_agg(r.oids->>parent, coalesce(p.internals->'links'->(r.oids->>parent), '""')), '{}')
                 FROM jsonb_object_keys(p.was_internals->'links') parent WHERE r.oids ? parent))
+            -- A restore closes the gaps that dropped columns left, so any gap is new.
+            || jsonb_build_object('last_column', CASE WHEN upgraded THEN p.was_internals->'last_column'
+                                                      ELSE to_jsonb(jsonb_array_length(p.was->'columns')) END)
+            -- Storage that is newer than the move is for the capture to judge.
+            -- pg_upgrade keeps a file's name, or before Postgres 15 names it for the OID.
             || CASE WHEN NOT upgraded AND (p.internals->>'filenode')::oid > restored_by
-                    THEN '{"filenode": "0", "toast": "0", "stamps": {}}'::jsonb ELSE '{}' END
+                    THEN '{"filenode": "0", "toast": "0", "stamps": {}}'::jsonb
+                    WHEN upgraded AND (p.internals->>'filenode')::oid NOT IN (p.relid, (p.was_internals->>'filenode')::oid)
+                    THEN jsonb_build_object('filenode', '0', 'toast', p.was_internals->'toast', 'stamps', '{}'::jsonb)
+                    ELSE '{}' END
+            -- It has left any publication that came along and carries it no more.
+            || CASE WHEN p.relid IS NOT NULL THEN jsonb_build_object('routes', (
+                    SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(p.was_internals->'routes')
+                    WHERE upgraded OR key IN (SELECT pubname FROM pg_publication)) || (p.internals->'routes')) ELSE '{}' END
     FROM pair p, renumbered r
     WHERE p.entry = b.entry;
 END $$;

@@ -62,7 +62,8 @@ BEGIN
 
     markers := '{}';
     skipped := 0;
-    IF last.home <> here THEN
+    -- Two restores into new clusters can well arrive at the same home.
+    IF last.home <> here OR last.cluster <> shapedrop.cluster() THEN
         IF NOT held THEN
             RAISE lock_not_available USING
                 MESSAGE = 'the baseline has yet to be carried over from a restore or an upgrade',
@@ -79,6 +80,8 @@ BEGIN
     END IF;
 
     IF held THEN
+        -- Left by a capture that marked an entry while another was moving it.
+        DELETE FROM shapedrop.marked m WHERE NOT EXISTS (SELECT FROM shapedrop.baseline b WHERE b.entry = m.entry);
         UPDATE shapedrop.state SET
             home = here,
             cluster = shapedrop.cluster(),
@@ -109,10 +112,11 @@ BEGIN
     ELSE
         scope := NULL;
     END IF;
+    -- It insists, since no other capture can see what this transaction changed.
     IF scope IS NULL THEN
-        markers := (shapedrop.capture_all(source, shapedrop.current_migration())).markers;
+        markers := (shapedrop.capture_all(source, shapedrop.current_migration(), true)).markers;
     ELSIF cardinality(scope) > 0 THEN
-        markers := (shapedrop.compare(scope, source, shapedrop.current_migration(), true, false, false)).markers;
+        markers := (shapedrop.compare(scope, source, shapedrop.current_migration(), true, true, false)).markers;
     END IF;
     RETURN QUERY SELECT * FROM unnest(markers);
 EXCEPTION WHEN OTHERS THEN
@@ -123,7 +127,8 @@ END $$;
 CREATE FUNCTION shapedrop.capture() RETURNS integer
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 BEGIN
-    RETURN cardinality((shapedrop.capture_all('capture', shapedrop.current_migration())).markers);
+    RETURN cardinality((shapedrop.capture_all(
+        'capture', shapedrop.current_migration(), insist => pg_current_xact_id_if_assigned() IS NOT NULL)).markers);
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'shapedrop could not capture: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
     RETURN 0;

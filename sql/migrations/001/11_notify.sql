@@ -9,6 +9,8 @@ DECLARE
     caller name := CASE current_setting('role') WHEN 'none' THEN session_user ELSE current_setting('role') END;
     parts name[] := parse_ident(name);
     bare text := parts[cardinality(parts)];
+    -- After a restore, and until the next capture, the baseline's OIDs mean nothing.
+    at_home boolean := coalesce((SELECT home FROM shapedrop.state) = shapedrop.home(), false);
     known record;
     marker uuid;
 BEGIN
@@ -25,7 +27,7 @@ BEGIN
     -- The table as consumers know it comes first: the baseline's, then one too
     -- new to be there, then one whose end was marked already.
     WITH candidate AS (
-        SELECT 1 AS rank, 0::bigint AS seq, b.relid, b.description
+        SELECT CASE WHEN at_home THEN 1 ELSE 3 END AS rank, NULL::bigint AS seq, b.relid, b.description
         FROM shapedrop.baseline b WHERE b.description->>'table' = bare
         UNION ALL
         SELECT 2, 0, d.relid, d.description
@@ -42,7 +44,7 @@ BEGIN
           -- A name that is in use beats a dead one in an earlier schema.
           ORDER BY rank = 3, array_position(schemas, (description->>'schema')::name), rank, seq DESC
           LIMIT 1) c
-    LEFT JOIN LATERAL shapedrop.describe(ARRAY[c.relid]) now ON true;
+    LEFT JOIN LATERAL shapedrop.describe(ARRAY[c.relid]) now ON at_home OR c.rank = 2;
 
     IF NOT FOUND OR shapedrop.is_ignored(known.description) THEN
         RAISE undefined_table USING

@@ -1,0 +1,121 @@
+package sql_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
+)
+
+func TestCapturesFromManyConnectionsLoseNothing(t *testing.T) {
+	const workers, rounds = 4, 6
+	for name, way := range map[string]struct {
+		open          func(testing.TB, string) *testutil.DB
+		begin, ending string
+	}{
+		"capture":                      {installed, "BEGIN", "SELECT shapedrop.capture()"},
+		"capture_transaction":          {installed, "BEGIN", "SELECT shapedrop.capture_transaction('test')"},
+		"event triggers":               {triggered, "BEGIN", ""},
+		"event triggers, serializable": {triggered, "BEGIN ISOLATION LEVEL SERIALIZABLE", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var setup strings.Builder
+			var want []string
+			for i := range workers * rounds {
+				fmt.Fprintf(&setup, "CREATE TABLE a%d (); CREATE TABLE b%[1]d ();", i)
+				want = append(want, fmt.Sprintf("public.a%d dropped", i), fmt.Sprintf("public.b%d columns", i))
+			}
+			slices.Sort(want)
+			db := way.open(t, setup.String())
+
+			var group errgroup.Group
+			for worker := range workers {
+				conn := strict(t, db)
+				group.Go(func() error {
+					for round := range rounds {
+						change := fmt.Sprintf("%s; DROP TABLE a%d; ALTER TABLE b%[2]d ADD n int; CREATE TABLE c%[2]d (); %s;",
+							way.begin, worker*rounds+round, way.ending)
+						if _, err := conn.Exec(t.Context(), change+"ROLLBACK;"+change+"COMMIT"); err != nil {
+							return err
+						}
+					}
+					return nil
+				})
+			}
+			group.Go(func() (err error) {
+				for i := 0; i < rounds && err == nil; i++ {
+					_, err = sql.Capture(t.Context(), db.Pool, sql.CaptureOptions{Source: "reconcile"})
+				}
+				return err
+			})
+			require.NoError(t, group.Wait())
+			marked := db.Markers()
+			require.Equal(t, want, slices.Compact(slices.Clone(marked)))
+			require.Empty(t, db.Rows("SELECT table_name FROM shapedrop.markers WHERE source = 'reconcile'"), "each marks its own change")
+			require.Equal(t, marked, capture(t, db))
+			require.Equal(t, "0", db.Value("SELECT count(*) FROM shapedrop.marked"))
+		})
+	}
+}
+
+// Were a capture to wait, these tests would hang: the lock is never released.
+func TestCaptureDoesNotWaitForATable(t *testing.T) {
+	db := installed(t, items+`CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
+		CREATE TABLE keyless (n int); CREATE PUBLICATION feed FOR TABLE sales`)
+	db.Exec("ALTER TABLE items ALTER qty TYPE int USING 0; ALTER TABLE sales ATTACH PARTITION loose DEFAULT")
+	run(t, db.Conn(), "BEGIN; LOCK items, sales, loose; DROP TABLE keyless")
+	require.Equal(t, []string{"public.items rewritten", "public.sales children"}, capture(t, db), "what it cannot look into, it marks")
+}
+
+func TestCaptureDoesNotWaitForAnother(t *testing.T) {
+	db := installed(t, items+"CREATE TABLE other ()")
+	db.Exec("ALTER TABLE items ADD note text; DROP TABLE other")
+	holder := strict(t, db)
+	run(t, holder, "BEGIN; SELECT shapedrop.capture()")
+
+	run(t, strict(t, db), "BEGIN; ALTER TABLE items RENAME TO stock; SELECT shapedrop.capture_transaction('test'); COMMIT")
+	require.Equal(t, []string{"public.items columns", "public.items renamed"}, db.Markers(), "a transaction marks its own change")
+	want := []string{"public.items columns", "public.items renamed", "public.other dropped"}
+	require.Equal(t, want, capture(t, db), "the holder may never commit")
+	run(t, holder, "ROLLBACK")
+	require.Equal(t, want, capture(t, db))
+}
+
+func TestRepeatableRead(t *testing.T) {
+	const begin = "BEGIN ISOLATION LEVEL REPEATABLE READ;"
+	t.Run("a baseline that moved since the snapshot", func(t *testing.T) {
+		db := installed(t, items+"CREATE TABLE other ()")
+		conn := strict(t, db)
+		run(t, conn, begin+"SELECT 1")
+		db.Exec("ALTER TABLE items ADD note text; DROP TABLE other; SELECT shapedrop.capture()")
+		run(t, conn, "DROP TABLE items; SELECT shapedrop.capture(); COMMIT")
+		want := []string{"public.items columns", "public.items dropped", "public.other dropped"}
+		require.Equal(t, want, slices.Compact(db.Markers()))
+		require.Equal(t, want, slices.Compact(capture(t, db)))
+	})
+	t.Run("a marked change that is then undone", func(t *testing.T) {
+		db := installed(t, items)
+		conn := strict(t, db)
+		run(t, conn, begin+"ALTER TABLE items RENAME TO stock; SELECT shapedrop.capture(); COMMIT")
+		run(t, conn, begin+"SELECT shapedrop.capture(); COMMIT")
+		require.Equal(t, []string{"public.items renamed"}, db.Markers())
+		db.Exec("ALTER TABLE stock RENAME TO items")
+		require.Equal(t, []string{"public.items renamed", "public.stock renamed"}, capture(t, db))
+	})
+}
+
+func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
+	db := triggered(t, "CREATE TABLE a (); CREATE TABLE b ()")
+	first, second := strict(t, db), strict(t, db)
+	run(t, first, "BEGIN ISOLATION LEVEL SERIALIZABLE; DROP TABLE a")
+	run(t, second, "BEGIN ISOLATION LEVEL SERIALIZABLE; DROP TABLE b")
+	run(t, first, "COMMIT")
+	run(t, second, "COMMIT")
+	require.Equal(t, []string{"public.a dropped", "public.b dropped"}, db.Markers())
+}
