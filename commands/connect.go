@@ -38,8 +38,10 @@ func parseDB(flag, address string) (*pgxpool.Config, error) {
 	// Prepared statements do not survive a pooler.
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
 	conn.RuntimeParams["client_encoding"] = "UTF8"
-	// Prisma's URLs carry this, which is no setting of Postgres's.
-	delete(conn.RuntimeParams, "schema")
+	// Prisma's URLs carry these, which are no settings of Postgres's.
+	for _, name := range []string{"schema", "pgbouncer", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size"} {
+		delete(conn.RuntimeParams, name)
+	}
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = "shapedrop"
 	}

@@ -1,15 +1,10 @@
 package commands
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/joho/godotenv"
 	"github.com/urfave/cli/v2"
 )
 
@@ -100,31 +95,4 @@ func withCommonFlags(flags []cli.Flag) []cli.Flag {
 		flags = append(flags, flag)
 	}
 	return flags
-}
-
-// loadEnv reads a file of variables as goose does. Those already set win.
-func loadEnv(file string) error {
-	var err error
-	switch file {
-	case "none":
-	case "":
-		_ = godotenv.Load()
-	default:
-		err = godotenv.Load(file)
-	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("--env: %w", pathErr)
-	} else if err != nil {
-		// The parser's own message quotes the file, secrets and all.
-		return fmt.Errorf("--env: %s is not a list of NAME=value lines: look for an unclosed quote", file)
-	}
-	// A pipeline passes a variable that it has no value for as an empty one,
-	// which must not hide a default or the next variable in line.
-	for _, pair := range os.Environ() {
-		name, value, _ := strings.Cut(pair, "=")
-		if value == "" && (strings.HasPrefix(name, "SHAPEDROP_") || strings.HasPrefix(name, "GOOSE_")) {
-			_ = os.Unsetenv(name)
-		}
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -69,7 +70,7 @@ func filesToValidate(c *cli.Context) (fs.FS, []migrate.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	files, err := migrate.Files(dir)
+	files, err := migrate.FilesContext(notify.WithProgress(c.Context, newPrinter(c).Progress), dir)
 	return dir, files, err
 }
 

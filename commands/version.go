@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
 func versionCommand() *cli.Command {
@@ -13,7 +15,7 @@ func versionCommand() *cli.Command {
 		Category: categoryFiles,
 		Flags:    []cli.Flag{dbFlag(), dirFlag(), tableFlag(), noVersioningFlag(), jsonFlag()},
 		Action: withDB(0, 0, func(ctx context.Context, s *session) error {
-			migrator, err := s.openMigrator(ctx, nil)
+			migrator, err := openForVersion(ctx, s)
 			if err != nil {
 				return err
 			}
@@ -26,4 +28,12 @@ func versionCommand() *cli.Command {
 			return s.out.JSON(map[string]int64{"version": version})
 		}),
 	}
+}
+
+// openForVersion reads the folder only if the answer is there, as goose does.
+func openForVersion(ctx context.Context, s *session) (*migrate.Migrator, error) {
+	if s.flags.Bool("no-versioning") {
+		return s.openMigrator(ctx, nil)
+	}
+	return migrate.Open(ctx, s.config, migrate.Options{Table: s.flags.String("table"), Pool: s.pool})
 }

@@ -31,9 +31,9 @@ func (m *Migrator) apply(ctx context.Context, step step) Result {
 		if err == nil {
 			return result
 		}
-		result.Err = a.explain(err)
+		result.Err = a.explain(ctx, err)
 		pgErr, ok := errors.AsType[*pgconn.PgError](err)
-		if !ok || pgErr.Code != "55P03" || m.options.LockTimeout == 0 || a.leaked || retries == 0 {
+		if !ok || pgErr.Code != "55P03" || m.options.LockTimeout == 0 || a.leaked || a.done || retries == 0 {
 			return result
 		}
 		notify.Progress(ctx, fmt.Sprintf("%s did not get a lock within %s; %d more tries", step.file.Name, m.options.LockTimeout, retries))
@@ -74,12 +74,21 @@ func (a *attempt) run(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		m.versions.applied = a.down
+		before := *m.versions
 		m.attempt.Store(a)
 		_, err = provider.ApplyVersion(ctx, a.file.Version, !a.down)
 		m.attempt.Store(nil)
 		if partial, ok := errors.AsType[*goose.PartialError](err); ok {
 			err = partial.Err
 		}
+		if err == nil && a.dangling {
+			err = errDangling
+		}
+		if a.done = err == nil; !a.done {
+			*m.versions = before
+		}
+		// A Go migration that was handed the pool may have committed anything.
+		a.leaked = a.leaked || a.file.Go && !a.transactional
 	}
 
 	// What follows has to run, however the migration ended.
@@ -93,7 +102,7 @@ func (a *attempt) run(ctx context.Context) (err error) {
 			_, err := a.finish(ctx, conn)
 			return err
 		})
-	} else if err != nil && (a.leaked || a.file.Go) {
+	} else if err != nil && a.leaked {
 		err = errors.Join(err, a.captureCommitted(ctx, false))
 	}
 	for _, hook := range entered {

@@ -28,6 +28,11 @@ type attempt struct {
 	// line is where the running statement starts, and text is that statement.
 	line int
 	text string
+	// transactional says that goose began a transaction for it, and done that
+	// goose has applied it. A hook can still fail after that.
+	transactional, done bool
+	// dangling says that a NO TRANSACTION file's own BEGIN is still open.
+	dangling bool
 	// leaked says that something committed other than by goose's own COMMIT.
 	leaked bool
 	// uncaptured says that something committed since the last full capture.
@@ -35,6 +40,7 @@ type attempt struct {
 	// finished says that the Changed and Captured hooks have run.
 	finished  bool
 	committed []notify.Marker
+	triggered triggered
 }
 
 // commitStatement only decides where to capture early. A COMMIT that it misses
@@ -78,6 +84,10 @@ func (a *attempt) statement(ctx context.Context, conn *pgx.Conn, text string) (t
 }
 
 func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag pgconn.CommandTag, err error) {
+	if err := a.announce(ctx, conn); err != nil {
+		return tag, err
+	}
+	a.warnOfSessionState(ctx, text)
 	var early []notify.Marker
 	if inTransaction(conn) && commitStatement.MatchString(text) {
 		if early, err = a.captureTransaction(ctx, conn); err != nil {
@@ -147,7 +157,9 @@ func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.
 		}
 	}
 	if inTransaction(conn) {
-		markers, err = a.captureTransaction(ctx, conn)
+		if err = a.collectTriggered(ctx); err == nil {
+			markers, err = a.captureTransaction(ctx, conn)
+		}
 	} else if a.leaked = true; a.uncaptured || a.file.Go {
 		err = a.captureCommitted(ctx, false)
 	}
@@ -169,6 +181,9 @@ func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn) ([]not
 // captureCommitted marks what the migration has committed so far.
 func (a *attempt) captureCommitted(ctx context.Context, maintenance bool) error {
 	markers, err := a.m.capture(ctx, sql.CaptureOptions{Source: sourceGoose, Migration: a.file.Version, Maintenance: maintenance})
+	if err == nil {
+		err = a.collectTriggered(ctx)
+	}
 	a.add(markers)
 	a.mu.Lock()
 	defer a.mu.Unlock()

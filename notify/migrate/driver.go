@@ -15,6 +15,8 @@ import (
 // migration that succeeds, and only with versioning on; the driver sees every
 // statement, commit and failure.
 
+var errDangling = errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
+
 type connector struct {
 	driver.Connector
 	m *Migrator
@@ -35,24 +37,42 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 type conn struct {
 	*stdlib.Conn
 	m *Migrator
-	// open is the transaction that BeginTx began, until it ends.
-	open *transaction
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	a := c.m.attempt.Load()
-	if a != nil && ctx.Value(bookkeeping{}) != nil {
-		if c.open != nil {
-			c.open.last = true
-		} else if inTransaction(c.Conn.Conn()) {
-			return nil, errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
-		}
+	if a != nil && a.dangling && ctx.Value(bookkeeping{}) != nil {
+		return nil, errDangling
 	}
 	if a == nil || len(args) > 0 || ctx.Value(bookkeeping{}) != nil {
-		return c.Conn.ExecContext(ctx, query, args)
+		return c.Conn.ExecContext(ctx, query, c.described(ctx, args))
 	}
 	tag, err := a.statement(ctx, c.Conn.Conn(), query)
+	if !a.file.Go && !a.transactional {
+		a.dangling = inTransaction(c.Conn.Conn())
+	}
 	return driver.RowsAffected(tag.RowsAffected()), err
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	return c.Conn.QueryContext(ctx, query, c.described(ctx, args))
+}
+
+// described has the server say what types a Go migration's arguments need, as
+// it does under goose. Otherwise a []byte would not do for a jsonb. That takes
+// two round trips, which a pooler keeps together only in a transaction.
+func (c *conn) described(ctx context.Context, args []driver.NamedValue) []driver.NamedValue {
+	if len(args) == 0 || c.m.attempt.Load() == nil || ctx.Value(bookkeeping{}) != nil ||
+		c.m.pooled && !inTransaction(c.Conn.Conn()) {
+		return args
+	}
+	return append([]driver.NamedValue{{Value: pgx.QueryExecModeDescribeExec}}, args...)
+}
+
+// IsValid has a connection closed as soon as it is given back with a transaction
+// open, whose locks would otherwise be held while the targets purge.
+func (c *conn) IsValid() bool {
+	return !c.Conn.Conn().IsClosed() && c.Conn.Conn().PgConn().TxStatus() == 'I'
 }
 
 func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
@@ -68,8 +88,13 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	if err != nil {
 		return nil, err
 	}
-	c.open = &transaction{ctx: ctx, conn: c, tx: tx, attempt: a, last: !a.file.Go}
-	return c.open, nil
+	// goose holds one connection throughout, and begins its transaction on that.
+	// A Go migration that begins its own has had to take another.
+	last := c.m.db.Stats().InUse == 1
+	if last {
+		a.transactional = true
+	}
+	return &transaction{ctx: ctx, conn: c, tx: tx, attempt: a, last: last}, nil
 }
 
 type transaction struct {
@@ -83,12 +108,10 @@ type transaction struct {
 }
 
 func (t *transaction) Commit() error {
-	t.conn.open = nil
 	return t.attempt.commit(t.ctx, t.conn.Conn.Conn(), t.tx, t.last)
 }
 
 func (t *transaction) Rollback() error {
-	t.conn.open = nil
 	// If it fails the connection is closed, which rolls back as well.
 	_ = t.tx.Rollback(t.ctx)
 	return nil

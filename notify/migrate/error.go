@@ -2,11 +2,16 @@ package migrate
 
 import (
 	"context"
+	dbsql "database/sql"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // Error is a migration's failure. Its message holds no value from ENVSUB; the
@@ -22,41 +27,79 @@ type Error struct {
 	err     error
 }
 
-func (e *Error) Error() string {
-	place := e.File
-	if e.Line > 0 {
-		place = fmt.Sprintf("%s:%d", e.File, e.Line)
-	}
-	return place + ": " + e.message
-}
+func (e *Error) Error() string { return place(e.File, e.Line) + ": " + e.message }
 
 func (e *Error) Unwrap() error { return e.err }
 
+func place(file string, line int) string {
+	if line == 0 {
+		return file
+	}
+	return fmt.Sprintf("%s:%d", file, line)
+}
+
 // explain says where an attempt failed, in what state it left the database,
 // and what to do.
-func (a *attempt) explain(err error) error {
+func (a *attempt) explain(ctx context.Context, err error) error {
 	e := &Error{File: a.file.Name, Line: a.line, Partial: a.leaked, message: err.Error(), err: err}
 	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
 	if fromServer {
-		// Position counts characters from 1.
-		if text := []rune(a.text); pgErr.Position > 0 && int(pgErr.Position) <= len(text) {
-			e.Line += strings.Count(string(text[:pgErr.Position-1]), "\n")
-		}
+		e.Line += linesBefore(a.text, int(pgErr.Position))
 		e.message = strings.Replace(e.message, pgErr.Error(), describe(pgErr), 1)
 	}
+	interrupted := ctx.Err() != nil && !a.done &&
+		(fromServer && pgErr.Code == "57014" || errors.Is(err, ctx.Err()) || errors.Is(err, dbsql.ErrTxDone))
+	if interrupted {
+		e.message, e.err = whyEnded(ctx), errors.Join(ctx.Err(), err)
+	}
+
 	// goose names the file and the migration, which we have done.
-	if _, cause, ok := strings.Cut(e.message, "failed to parse "+a.file.Name+": "); ok {
-		e.message = strings.TrimPrefix(cause, "failed to parse migration: ") +
+	_, cause, unparsed := strings.Cut(e.message, "failed to parse "+a.file.Name+": ")
+	switch {
+	case unparsed && strings.HasSuffix(cause, "missing semicolon?"):
+		// goose quotes the whole statement, and does not say where it is.
+		e.Line, e.message = a.source.lastCode(), "the statement has no end: add a semicolon"
+	case unparsed:
+		e.message = parserState.ReplaceAllString(cause, "") +
 			"\nA file starts with -- +goose Up, and each statement ends with a semicolon. shapedrop validate checks that."
-	} else if a.leaked {
+	case a.done:
+		e.message += "\nThe migration itself committed."
+	case a.leaked:
 		e.message += "\nWhat ran outside a transaction stays done. Make the file safe to repeat before you run it again."
-	} else if a.line > 0 && (fromServer || errors.Is(err, context.Canceled)) {
+	case a.line > 0 && (fromServer || interrupted):
 		e.message += "\nThe file was rolled back. " + nextStep(pgErr)
 	}
 	if a.source != nil {
 		e.message = a.source.redact(e.message)
 	}
 	return e
+}
+
+// parserState matches what goose's messages say of its parser and not of the file.
+var parserState = regexp.MustCompile(`^failed to parse migration: |[,;] stateMachine=\d+| state \d+|, see https://\S+`)
+
+// linesBefore counts the lines from a statement's first line of code to a
+// position, which Postgres gives in characters from 1.
+func linesBefore(statement string, position int) int {
+	text := []rune(statement)
+	if position < 1 || position > len(text) {
+		return 0
+	}
+	lines := strings.Split(string(text[:position]), "\n")
+	if first := slices.IndexFunc(lines, isCode); first >= 0 {
+		return len(lines) - 1 - first
+	}
+	return 0
+}
+
+func whyEnded(ctx context.Context) string {
+	switch {
+	case errors.Is(context.Cause(ctx), sql.ErrLockLost):
+		return "cancelled, since another run could have started"
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return "cancelled, since the timeout ran out"
+	}
+	return "interrupted"
 }
 
 func describe(pgErr *pgconn.PgError) string {
@@ -77,6 +120,8 @@ func nextStep(pgErr *pgconn.PgError) string {
 		return "Run again."
 	case pgErr.Code == "55P03":
 		return "Find who holds the lock in pg_stat_activity, and run again."
+	case pgErr.Code == "22021":
+		return "Save it as UTF-8."
 	case pgErr.Code == "25001":
 		return "If it cannot run in a transaction, put -- +goose NO TRANSACTION in it."
 	}

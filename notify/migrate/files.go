@@ -29,16 +29,17 @@ type File struct {
 }
 
 // lookalike matches a name that was probably meant for a migration.
-var lookalike = regexp.MustCompile(`(?i)\.sql\s*$|^\d+_.*\.sql\b`)
+var lookalike = regexp.MustCompile(`(?i)\.sql\s*$|^\d+_[^.]*$|^\d+_.*\.(p|pg)?sql?\b|^\d+_.*\.txt$`)
 
 // Files lists the migrations at the top of fsys, by version. As for goose's
 // command line, a .sql file with no version, or two of one version, is an error.
 func Files(fsys fs.FS) ([]File, error) {
-	return scan(context.Background(), fsys)
+	return FilesContext(context.Background(), fsys)
 }
 
-// scan is Files, and tells Progress of any file that goose would pass over in silence.
-func scan(ctx context.Context, fsys fs.FS) ([]File, error) {
+// FilesContext is Files, and tells notify.Progress of any file that looks like a
+// migration and that goose would pass over in silence.
+func FilesContext(ctx context.Context, fsys fs.FS) ([]File, error) {
 	entries, err := fs.ReadDir(fsys, ".")
 	if err != nil {
 		return nil, fmt.Errorf("read the migrations: %w", err)
@@ -56,7 +57,7 @@ func scan(ctx context.Context, fsys fs.FS) ([]File, error) {
 				"%s has no version: name it like 00001_create_users.sql, or move it out of the folder", name))
 		case err == nil && !strings.HasSuffix(name, "_test.go"):
 			files = append(files, File{Version: version, Name: name, Go: ext == ".go"})
-		case lookalike.MatchString(name):
+		case !entry.IsDir() && lookalike.MatchString(name):
 			notify.Progress(ctx, fmt.Sprintf("%s is not run: a migration's name must end in .sql", name))
 		}
 	}

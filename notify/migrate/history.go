@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/shapedrop/shapedrop/sql"
 )
+
+var errNoHistory = errors.New("has no applied version, not even 0")
 
 // row is a row of the version table. Old releases of goose recorded a rollback
 // as one more row, with applied false.
@@ -32,6 +35,11 @@ func (v *versions) read(ctx context.Context, db sql.DB) (history, error) {
 	h, err := pgx.CollectRows(rows, pgx.RowToStructByPos[row])
 	if err != nil {
 		return nil, fmt.Errorf("read the version table %s: %w", v.Tablename(), err)
+	}
+	// Starting from the first migration could wreck a database that has had them all.
+	if len(history(h).applied()) == 0 {
+		return nil, fmt.Errorf("the version table %s %w: restore its rows, or drop it to start from the first migration",
+			v.Tablename(), errNoHistory)
 	}
 	v.rows = slices.Clone(h)
 	return h, nil
@@ -58,4 +66,3 @@ func (h history) applied() []int64 {
 	}
 	return applied
 }
-

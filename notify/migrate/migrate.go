@@ -15,12 +15,17 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/pressly/goose/v3"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/sql"
 )
+
+// cancelPatience is how long the server has to act on a request to cancel.
+const cancelPatience = 5 * time.Second
 
 // Options describes what to migrate, and how.
 type Options struct {
@@ -80,6 +85,9 @@ type Migrator struct {
 	db       *dbsql.DB
 	versions *versions
 	provider *goose.Provider
+	// pooled says that a pooler or proxy is in the way, and triggers that
+	// shapedrop's event triggers are installed.
+	pooled, triggers bool
 	// parsed holds the versions whose files provider has read.
 	parsed map[int64]bool
 	// attempt is the migration that goose is running, for the driver to see.
@@ -94,8 +102,12 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 	m := &Migrator{options: options, config: config.Copy(), pool: options.Pool, parsed: map[int64]bool{}}
 	// Prepared statements would break behind a pooler, or after a DISCARD.
 	m.config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	// Hanging up would leave a statement running, to commit after the last capture.
+	m.config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelPatience}
+	}
 	if options.FS != nil {
-		if m.files, err = scan(ctx, options.FS); err != nil {
+		if m.files, err = FilesContext(ctx, options.FS); err != nil {
 			return nil, err
 		}
 	}
@@ -112,7 +124,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 			m.Close()
 		}
 	}()
-	if m.versions, err = findVersions(ctx, m.pool, options.Table); err != nil {
+	if m.versions, err = m.findVersions(ctx); err != nil {
 		return nil, err
 	}
 

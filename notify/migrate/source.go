@@ -2,10 +2,9 @@ package migrate
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -34,7 +33,7 @@ func readSource(fsys fs.FS, name string, down bool) (*source, error) {
 		return nil, fmt.Errorf("decode it: %w: save it as UTF-8", err)
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, fmt.Errorf("it holds a NUL byte: save it as UTF-8")
+		return nil, errors.New("it holds a NUL byte: save it as UTF-8")
 	}
 	s := &source{name: name, lines: strings.Split(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n")}
 	wanted := true
@@ -42,7 +41,7 @@ func readSource(fsys fs.FS, name string, down bool) (*source, error) {
 		switch word, ok := annotation(line); {
 		case word == "up" || word == "down":
 			wanted = down == (word == "down")
-		case !wanted && (!ok || strings.HasPrefix(word, "statement")):
+		case !wanted && !ok:
 			s.lines[i] = ""
 		}
 	}
@@ -61,10 +60,6 @@ func annotation(line string) (string, bool) {
 // locate returns the line that the file's next statement starts on. goose
 // hands over a statement's lines as they are, less annotations.
 func (s *source) locate(statement string) int {
-	isCode := func(line string) bool {
-		line = strings.TrimSpace(line)
-		return line != "" && !strings.HasPrefix(line, "--")
-	}
 	first := slices.IndexFunc(s.lines[s.next:], isCode)
 	if first < 0 {
 		return 0
@@ -83,38 +78,17 @@ func (s *source) locate(statement string) int {
 	return start + 1
 }
 
-var variable = regexp.MustCompile(`\$\{?([A-Za-z_][A-Za-z0-9_]*)`)
-
-// redact replaces, in a message, each value that ENVSUB may have put in the
-// file with the name of its variable. Postgres and goose both quote SQL in errors.
-func (s *source) redact(message string) string {
-	var (
-		pairs        [][2]string
-		substituting bool
-	)
-	for _, line := range s.lines {
-		if word, ok := annotation(line); ok && strings.HasPrefix(word, "envsub") {
-			substituting = word == "envsub on"
-		} else if substituting {
-			for _, match := range variable.FindAllStringSubmatch(line, -1) {
-				value := os.Getenv(match[1])
-				// An error may quote just one token of the value, or fold its case.
-				for _, part := range append(strings.FieldsFunc(value, isSeparator), value) {
-					if len(part) >= 4 {
-						pairs = append(pairs, [2]string{part, "${" + match[1] + "}"}, [2]string{strings.ToLower(part), "${" + match[1] + "}"})
-					}
-				}
-			}
+// lastCode returns the last line that holds SQL.
+func (s *source) lastCode() int {
+	for i, line := range slices.Backward(s.lines) {
+		if isCode(line) {
+			return i + 1
 		}
 	}
-	slices.SortStableFunc(pairs, func(a, b [2]string) int { return len(b[0]) - len(a[0]) })
-	var replacements []string
-	for _, pair := range pairs {
-		replacements = append(replacements, pair[:]...)
-	}
-	return strings.NewReplacer(replacements...).Replace(message)
+	return 0
 }
 
-func isSeparator(r rune) bool { return r < 128 && !strings.ContainsRune(wordRunes, r) }
-
-const wordRunes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+func isCode(line string) bool {
+	line = strings.TrimSpace(line)
+	return line != "" && !strings.HasPrefix(line, "--")
+}

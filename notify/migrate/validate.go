@@ -25,7 +25,7 @@ func Validate(ctx context.Context, fsys fs.FS, file File) (outline Outline, err 
 	for _, down := range []bool{false, true} {
 		a := &attempt{step: step{file: file, down: down}}
 		if a.source, err = readSource(fsys, file.Name, down); err != nil {
-			return outline, a.explain(err)
+			return outline, a.explain(ctx, err)
 		}
 		counter := &counter{}
 		db := dbsql.OpenDB(counter)
@@ -35,7 +35,7 @@ func Validate(ctx context.Context, fsys fs.FS, file File) (outline Outline, err 
 			_, err = provider.ApplyVersion(ctx, file.Version, !down)
 		}
 		if err = errors.Join(err, db.Close()); err != nil {
-			return outline, a.explain(err)
+			return outline, a.explain(ctx, err)
 		}
 		if outline.Transaction = counter.began; down {
 			outline.Down = counter.statements

@@ -53,7 +53,8 @@ func (m *Migrator) Down(ctx context.Context) ([]Result, error) {
 func (m *Migrator) DownTo(ctx context.Context, version int64) ([]Result, error) {
 	return m.run(ctx, func(h history) (steps []step, _ error) {
 		for _, applied := range m.applied(h) {
-			if applied <= max(version, 0) {
+			// goose wants the file of the version that it stops at, too.
+			if _, found := find(m.files, applied); applied == 0 || found && applied <= version {
 				break
 			}
 			steps = append(steps, m.undo(applied))
@@ -75,7 +76,7 @@ func (m *Migrator) Reset(ctx context.Context) ([]Result, error) {
 	if !m.versions.exists && !m.options.NoVersioning {
 		return nil, fmt.Errorf("there is no version table %s, so nothing to reset: check the database", m.versions.Tablename())
 	}
-	return m.run(ctx, func(h history) (steps []step, _ error) {
+	results, err := m.run(ctx, func(h history) (steps []step, _ error) {
 		latest := h.latest()
 		for _, file := range slices.Backward(m.files) {
 			if latest[file.Version].Applied || m.options.NoVersioning {
@@ -84,6 +85,10 @@ func (m *Migrator) Reset(ctx context.Context) ([]Result, error) {
 		}
 		return steps, nil
 	})
+	if errors.Is(err, errNoHistory) {
+		return nil, nil
+	}
+	return results, err
 }
 
 // pending plans the way up. As in goose, a version with any row counts as applied.

@@ -32,17 +32,27 @@ type versions struct {
 
 // findVersions qualifies the table's name once and for all, so that a migration
 // that changes search_path cannot make goose lose it.
-func findVersions(ctx context.Context, db sql.DB, table string) (*versions, error) {
-	table = cmp.Or(table, goose.DefaultTablename)
-	v := &versions{}
-	var schema *string
-	err := db.QueryRow(ctx, `
+// The same round trip learns what else the Migrator has to know of the server.
+func (m *Migrator) findVersions(ctx context.Context) (*versions, error) {
+	db, err := m.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Release()
+	table, v := cmp.Or(m.options.Table, goose.DefaultTablename), &versions{}
+	var (
+		schema *string
+		pid    uint32
+	)
+	err = db.QueryRow(ctx, `
 		SELECT coalesce((SELECT relnamespace::regnamespace::text FROM pg_catalog.pg_class WHERE oid = found),
 		                pg_catalog.quote_ident(coalesce(parts[cardinality(parts) - 1], pg_catalog.current_schema()))),
 		       parts[cardinality(parts)], found IS NOT NULL,
-		       coalesce(cardinality(parts) = 1 AND pg_catalog.current_schema() = current_user, false)
+		       coalesce(cardinality(parts) = 1 AND pg_catalog.current_schema() = current_user, false),
+		       pg_catalog.pg_backend_pid(),
+		       EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE evtname = 'shapedrop_ddl_command_end')
 		FROM pg_catalog.parse_ident($1::text) parts, pg_catalog.to_regclass($1::text) found`,
-		table).Scan(&schema, &v.name, &v.exists, &v.personal)
+		table).Scan(&schema, &v.name, &v.exists, &v.personal, &pid, &m.triggers)
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"22023", "42601", "42602", "0A000"}, pgErr.Code) {
 		return nil, fmt.Errorf("the version table %q is not a valid name: write table or schema.table, as in SQL", table)
 	} else if err != nil {
@@ -50,6 +60,8 @@ func findVersions(ctx context.Context, db sql.DB, table string) (*versions, erro
 	} else if schema == nil {
 		return nil, fmt.Errorf("no schema on the search_path can hold the version table %s: qualify it, or set search_path", table)
 	}
+	// A pooler makes up the process id that it gives a client.
+	m.pooled = pid != db.Conn().PgConn().PID()
 	return v, v.place(*schema)
 }
 
@@ -128,7 +140,7 @@ func (v *versions) Insert(ctx context.Context, db database.DBTxConn, request dat
 	if err := v.follow(ctx, db); err != nil {
 		return err
 	}
-	v.rows = slices.Insert(v.rows, 0, row{Version: request.Version, Applied: true, At: time.Now()})
+	v.rows = append(history{{Version: request.Version, Applied: true, At: time.Now()}}, v.rows...)
 	return v.Store.Insert(ctx, db, request)
 }
 
@@ -137,7 +149,7 @@ func (v *versions) Delete(ctx context.Context, db database.DBTxConn, version int
 	if err := v.follow(ctx, db); err != nil {
 		return err
 	}
-	v.rows = slices.DeleteFunc(v.rows, func(r row) bool { return r.Version == version })
+	v.rows = slices.DeleteFunc(slices.Clone(v.rows), func(r row) bool { return r.Version == version })
 	return v.Store.Delete(ctx, db, version)
 }
 

@@ -63,6 +63,9 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 			return line, fmt.Errorf("--%s needs a value", name)
 		case takesValue && !inline:
 			value, args = args[0], args[1:]
+		}
+		// The flag package would quote one with three dashes, value and all.
+		if arg = "--" + name; takesValue || inline {
 			arg += "=" + value
 		}
 		if flags = append(flags, arg); name == "env" {
@@ -70,7 +73,7 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 		}
 	}
 
-	if slices.Contains(flags, "--version") || slices.Contains(flags, "-version") {
+	if slices.Contains(flags, "--version") {
 		line.Args = []string{"--version"}
 		return line, nil
 	}
@@ -89,21 +92,17 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 		line.Args = []string{words[0], "--help"}
 		return line, nil
 	}
-	if db != "" {
-		flags = append(flags, "--db="+db)
-	}
-	line.Args = slices.Concat(words[:1], flags, []string{"--"}, words[1:])
+	line.Args = slices.Concat(words[:1], flags, db, []string{"--"}, words[1:])
 	return line, nil
 }
 
 func isHelp(flag string) bool {
-	name := strings.TrimLeft(flag, "-")
-	return name == "h" || name == "help"
+	return flag == "--h" || flag == "--help"
 }
 
 // splitGoose takes goose's driver and connection string off the front of words,
-// and returns the rest, which starts with a command.
-func splitGoose(app *cli.App, words []string, getenv func(string) string) (db string, rest []string, err error) {
+// and returns the string as a flag, and the rest, which starts with a command.
+func splitGoose(app *cli.App, words []string, getenv func(string) string) (db, rest []string, err error) {
 	isCommand := func(i int) bool { return i < len(words) && app.Command(words[i]) != nil }
 	driver := getenv("GOOSE_DRIVER")
 	if slices.Contains(postgresDrivers, words[0]) || slices.Contains(otherDrivers, words[0]) {
@@ -111,16 +110,20 @@ func splitGoose(app *cli.App, words []string, getenv func(string) string) (db st
 	}
 	switch {
 	case driver != "" && !slices.Contains(postgresDrivers, driver):
-		return "", nil, errors.New("shapedrop works on Postgres only: the driver, also in GOOSE_DRIVER, must be postgres or pgx")
+		return nil, nil, errors.New("shapedrop works on Postgres only: the driver, also in GOOSE_DRIVER, must be postgres or pgx")
 	case isCommand(0):
-		return "", words, nil
+		return nil, words, nil
 	case isCommand(1) && (driver != "" || !plainWord.MatchString(words[0])):
-		return words[0], words[1:], nil
+		// Also if it is empty: to goose that means PG*, and never DATABASE_URL.
+		return []string{"--db=" + words[0]}, words[1:], nil
+	}
+	if i := slices.IndexFunc(words, func(word string) bool { return app.Command(word) != nil }); i > 1 && strings.Contains(words[0], "=") {
+		return nil, nil, errors.New("the connection string has spaces: put it in quotes")
 	}
 	if i := slices.IndexFunc(words, plainWord.MatchString); i >= 0 {
-		return "", nil, fmt.Errorf("there is no command %q: see shapedrop --help", words[i])
+		return nil, nil, fmt.Errorf("there is no command %q: see shapedrop --help", words[i])
 	}
-	return "", nil, errors.New("the command is missing: see shapedrop --help")
+	return nil, nil, errors.New("the command is missing: see shapedrop --help")
 }
 
 // valuedFlags says, for the name of every flag of any command, whether it takes a value.

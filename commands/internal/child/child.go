@@ -13,7 +13,12 @@ import (
 // shell would: 128 plus the signal's number if one killed it.
 func Run(command *exec.Cmd) (code int, err error) {
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, forwarded...)
+	for _, each := range forwarded {
+		// One that is ignored, as under nohup, stays so for the child.
+		if !signal.Ignored(each) {
+			signal.Notify(signals, each)
+		}
+	}
 	defer signal.Stop(signals)
 	if err := command.Start(); err != nil {
 		return 0, err

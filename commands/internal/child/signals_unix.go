@@ -16,7 +16,13 @@ func fromTerminal(received os.Signal) bool {
 	if received != unix.SIGINT && received != unix.SIGQUIT {
 		return false
 	}
-	foreground, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
+	// Not stdin, which may be a file while the terminal still sends signals.
+	terminal, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(terminal) }()
+	foreground, err := unix.IoctlGetInt(terminal, unix.TIOCGPGRP)
 	ours, _ := unix.Getpgid(0)
 	return err == nil && foreground == ours
 }
