@@ -5,6 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -37,6 +38,11 @@ func (s *session) migrate(ctx context.Context, verb verb) error {
 	if err == nil && len(results) == 0 {
 		s.out.Line("no migrations to run")
 	}
-	// Even a migration that failed may have committed something.
+	// Even a migration that failed may have committed something. If a signal
+	// stopped it, that is still purged, and the next signal stops us.
+	if ctx.Err() != nil && len(results) > 0 {
+		ctx = context.WithoutCancel(ctx)
+		notify.Progress(ctx, "interrupted: purging what has committed; interrupt again to leave that to shapedrop confirm")
+	}
 	return run.confirm(ctx, err)
 }
