@@ -52,13 +52,18 @@ var commitStatement = regexp.MustCompile(`(?i)^(COMMIT|END)\b`)
 func (a *attempt) begin() string {
 	var settings strings.Builder
 	if !a.m.options.NoCapture {
-		// Event triggers would mark each statement by itself.
-		fmt.Fprintf(&settings, "; SET LOCAL shapedrop.quiet = on; SET LOCAL shapedrop.migration = '%d'", a.file.Version)
+		settings.WriteString("; " + a.claim())
 	}
 	if timeout := a.m.options.LockTimeout; timeout > 0 {
 		fmt.Fprintf(&settings, "; SET LOCAL lock_timeout = %d", max(timeout.Milliseconds(), 1))
 	}
 	return settings.String()
+}
+
+// claim says whose transaction this is, and keeps the event triggers from
+// marking each statement by itself.
+func (a *attempt) claim() string {
+	return fmt.Sprintf("SET LOCAL shapedrop.quiet = on; SET LOCAL shapedrop.migration = '%d'", a.file.Version)
 }
 
 // statement runs one of the migration's statements, through the hooks.
@@ -174,6 +179,12 @@ func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.
 func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn) ([]notify.Marker, error) {
 	if a.m.options.NoCapture {
 		return nil, nil
+	}
+	// A transaction that the file began has no version yet.
+	if !a.file.Go && a.leaked {
+		if _, err := conn.Exec(ctx, a.claim()); err != nil {
+			return nil, err
+		}
 	}
 	return notify.CaptureTransaction(ctx, conn, sourceGoose)
 }

@@ -25,6 +25,12 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 	if len(m.files) == 0 {
 		return nil, errNoFiles
 	}
+	defer func() {
+		// A migration's own error has said why, and where.
+		if _, explained := errors.AsType[*Error](err); err != nil && !explained && ctx.Err() != nil {
+			err = fmt.Errorf("%s: %w", whyEnded(ctx), err)
+		}
+	}()
 	planNow := func(ctx context.Context) ([]step, error) {
 		h, err := m.history(ctx)
 		if err != nil {

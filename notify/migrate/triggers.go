@@ -9,7 +9,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 )
 
-// Outside goose's transaction the event triggers, where installed, mark each
+// Outside a transaction the event triggers, where installed, mark each
 // statement as it commits. That is better than a capture after it, but they have
 // to be told the version, and their markers have to be fetched.
 
@@ -28,8 +28,12 @@ func (a *attempt) announce(ctx context.Context, conn *pgx.Conn) (err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	t := &a.triggered
-	if status := conn.PgConn().TxStatus(); t.told[conn] || status == 'E' || status == 'T' && !a.leaked {
-		return nil
+	if inTransaction(conn) && a.leaked {
+		// The file began this one. It is captured as it commits, like goose's.
+		_, err = conn.Exec(ctx, a.claim())
+	}
+	if t.told[conn] || conn.PgConn().TxStatus() != 'I' {
+		return err
 	}
 	if t.told == nil {
 		if t.after, err = (notify.Ledger{DB: a.m.pool}).Latest(ctx); err != nil {
