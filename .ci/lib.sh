@@ -53,6 +53,14 @@ npm_program() {
 	npm install --global --prefix "$tools" --no-audit --no-fund --loglevel=error "$1@$2"
 }
 
+# npm_locked FOLDER PROGRAM installs what FOLDER's lock file lists, and puts PROGRAM on PATH.
+npm_locked() {
+	mkdir -p "$tools/npm"
+	cp "$1/package.json" "$1/package-lock.json" "$tools/npm"
+	npm ci --prefix "$tools/npm" --ignore-scripts --no-audit --no-fund --loglevel=error
+	ln -sf "$tools/npm/node_modules/.bin/$2" "$tools/bin/$2"
+}
+
 # need_postgres installs the distribution's server, unless it has one.
 need_postgres() {
 	compgen -G '/usr/lib/postgresql/1[4-8]/bin/initdb' >/dev/null || apt_install postgresql
