@@ -151,7 +151,7 @@ func (b *barrier) concerns(ctx context.Context, n *node, m *migration) (*survey,
 	marked := slices.ContainsFunc(m.markers, func(marker notify.Marker) bool { return d.Copies[marker.RelID] })
 	unmarked := len(d.Steps) > 0 || len(d.unsubscribed(b.options)) > 0 || m.wroteInPassing(s.source)
 	if !marked && (!unmarked || b.trouble[n] != nil) {
-		return nil, nil
+		return nil, nil //nolint:nilerr // trouble from before the migration is for confirming to report
 	}
 	return s, nil
 }

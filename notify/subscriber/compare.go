@@ -45,6 +45,7 @@ func (v *view) compare(ctx context.Context, marker notify.Marker, name catalog.N
 	case ctx.Err() != nil:
 		return notify.Result{}, fmt.Errorf("comparing the rows of %s takes longer: raise --confirm-timeout: %w", name, ctx.Err())
 	case c.err != nil:
+		//nolint:nilerr // it concerns this marker alone, and is its note
 		return notify.Result{Note: "its rows could not be compared: " + c.err.Error(), Stuck: !transient(c.err)}, nil
 	case c.Approximate:
 		return notify.Result{Note: fmt.Sprintf("the worker stopped while the rows of %s were compared", name)}, nil

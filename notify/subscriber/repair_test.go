@@ -323,7 +323,7 @@ func TestRepairCarriesInheritanceIdentityAndForeignKeys(t *testing.T) {
 		seedItems+`INSERT INTO special VALUES (50, 1, 'x', 1); INSERT INTO orders VALUES (1, 1, 1)`, "ALL TABLES")
 	for _, step := range []struct{ migration, write string }{
 		{`ALTER TABLE items ADD w int DEFAULT 3; ALTER TABLE items RENAME note TO memo`, `UPDATE items SET v = 2 WHERE id IN (1, 50)`},
-		{`ALTER TABLE items ALTER id TYPE bigint, ALTER v DROP NOT NULL, DROP memo`, `UPDATE items SET v = NULL WHERE id IN (1, 50)`},
+		{`ALTER TABLE items ALTER w TYPE bigint, ALTER v DROP NOT NULL, DROP memo; ALTER TABLE orders ALTER item TYPE bigint`, `UPDATE items SET v = NULL WHERE id IN (1, 50)`},
 		{`CREATE UNIQUE INDEX by_code ON orders (code); ALTER TABLE orders REPLICA IDENTITY USING INDEX by_code`, `UPDATE orders SET id = 2`},
 		{`DROP TABLE orders, special, items`, `SELECT`},
 	} {
