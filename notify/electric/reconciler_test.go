@@ -40,7 +40,10 @@ func TestElectricWasQuickerThanWeWere(t *testing.T) {
 	w := newWorld(t, standin.Options{}, noDecoy)
 	w.electric.Subscribe("items")
 	w.prepare()
-	markers := w.change(rename + "; INSERT INTO goods VALUES (3, 3)")
+	testutil.Eventually(t, "the poll", func() bool { return w.electric.Polled() > 0 })
+	markers := w.change(rename)
+	// Not in the same transaction, which a slot can carry before its marker is visible.
+	w.db.Exec("INSERT INTO goods VALUES (3, 3)")
 	w.awaitUnpublished("goods")
 	w.confirms(markers, electric.Witnessed)
 }

@@ -187,6 +187,7 @@ func (e *Electric) send(w http.ResponseWriter, r *http.Request, s *shape, offset
 		return
 	}
 	if live && from == len(log) {
+		e.locked(func() { e.polled++ })
 		select {
 		case <-s.gone:
 			refetch(w, r, "")

@@ -78,6 +78,7 @@ type Electric struct {
 	intercept  func(http.ResponseWriter, *http.Request, http.Handler)
 	truncated  []string
 	published  []string
+	polled     int
 }
 
 // Start runs a stand-in on db, as the same role, until the test ends.
@@ -203,6 +204,12 @@ func (e *Electric) Truncated() (tables []string) {
 func (e *Electric) Published() (tables []string) {
 	e.locked(func() { tables = slices.Clone(e.published) })
 	return tables
+}
+
+// Polled counts the live requests that it has held.
+func (e *Electric) Polled() (count int) {
+	e.locked(func() { count = e.polled })
+	return count
 }
 
 func (e *Electric) locked(do func()) {
