@@ -51,7 +51,9 @@ func annotation(line string) string {
 	if !strings.HasPrefix(strings.TrimSpace(line), "--") || !strings.Contains(line, "+goose") {
 		return ""
 	}
-	return strings.ToLower(strings.TrimSpace(strings.Replace(strings.ReplaceAll(line, "--", ""), "+goose", "", 1)))
+	word := strings.TrimSpace(strings.Replace(strings.ReplaceAll(line, "--", ""), "+goose", "", 1))
+	// goose folds case by Unicode's rules, under which a long s is an s.
+	return strings.ToLower(strings.ToUpper(word))
 }
 
 // up returns the text before the Down annotation, line for line. A block's last
@@ -106,9 +108,6 @@ func (m *migration) lineAfter(first, n int) int {
 // which would hand the file any credential in our environment. The findings are
 // the variables that the file had to do without.
 func (m *migration) substitute(vars map[string]string) (string, []finding.Finding) {
-	if !strings.Contains(strings.ToLower(m.text), "envsub") {
-		return m.text, nil
-	}
 	var withheld []finding.Finding
 	lines := slices.Clone(m.lines)
 	on, down := false, false
