@@ -133,7 +133,7 @@ func TestParityWithGoose(t *testing.T) {
 			"GOOSE_DRIVER=postgres GOOSE_DBSTRING=DB up-by-one; GOOSE_DRIVER=postgres DB up-by-one; GOOSE_DBSTRING=DB postgres version; " +
 				"-env none version; -env other.env DB version; -env nowhere up; GOOSE_TABLE=set version; GOOSE_MIGRATION_DIR=nowhere up"},
 		"envsub": {three("4_d.sql", up+"-- +goose ENVSUB ON\nCREATE TABLE d AS SELECT '${WHO?} ${UNSET:-x} $$' AS a,\n-- +goose ENVSUB OFF\n'${WHO}' AS b;"+down+"DROP TABLE d;"),
-			"up; WHO=me up; down"},
+			"up; WHO=me up; WHO=me down"},
 		"failures": {three("4_d.sql", up+"CREATE TABLE d ();\nCOMMIT;\nSELECT 1/0;", "5_e", "-- +goose NO TRANSACTION\n"+up+"CREATE INDEX CONCURRENTLY ON a (id);\nSELECT 1/0;"),
 			"up; mv 4_d.sql gone; mv 5_e 5_e.sql; up"},
 		"one half broken":      {three("4_d.sql", up+"SELECT 1;"+down+"SELECT 1", "5_e.sql", up+"SELECT 1;"+down+"-- +goose StatementBegin\nSELECT 1;"), "up; down"},

@@ -30,6 +30,9 @@ func (m *Migrator) Up(ctx context.Context) ([]Result, error) {
 
 // UpTo applies the pending migrations up to and including version.
 func (m *Migrator) UpTo(ctx context.Context, version int64) ([]Result, error) {
+	if len(m.files) > 0 && m.files[0].Version > version {
+		return nil, fmt.Errorf("no migration has version %d or lower: the first is %s", version, m.files[0].Name)
+	}
 	return m.run(ctx, func(h history) ([]step, error) { return m.pending(h, version) })
 }
 
@@ -93,9 +96,6 @@ func (m *Migrator) Reset(ctx context.Context) ([]Result, error) {
 
 // pending plans the way up. As in goose, a version with any row counts as applied.
 func (m *Migrator) pending(h history, target int64) ([]step, error) {
-	if m.files[0].Version > target {
-		return nil, fmt.Errorf("no migration has version %d or lower: the first is %s", target, m.files[0].Name)
-	}
 	latest := h.latest()
 	var highest int64
 	for version := range latest {
