@@ -1,8 +1,9 @@
 package commands
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 
 	"github.com/urfave/cli/v2"
 
@@ -23,6 +24,7 @@ func markersCommand() *cli.Command {
 			boolFlag("owed", "list only what some target still owes"),
 			intFlag("last", 0, "list only the newest `N`; 0 is all"),
 			durationFlag("prune", 0, "delete the markers older than `AGE`, such as 720h, that no target owes"),
+			stringFlag("waive", "clear `TARGET` of what it owes on TABLE, once you have seen to that copy yourself"),
 			stringFlag("forget", "remove the `TARGET` of this name from the ledger, with all that it owes"),
 		},
 		Action: withDB(0, 1, runMarkers),
@@ -30,37 +32,62 @@ func markersCommand() *cli.Command {
 }
 
 func runMarkers(ctx context.Context, s *session) error {
-	changing := s.flags.IsSet("prune") || s.flags.IsSet("forget")
-	if changing && (s.flags.NArg() > 0 || s.flags.IsSet("prune") && s.flags.IsSet("forget")) {
-		return usagef("--prune and --forget each stand alone, with no TABLE")
+	work, chosen := listMarkers, ""
+	for _, option := range []struct {
+		flag   string
+		tables int
+		work   action
+	}{{"prune", 0, pruneMarkers}, {"waive", 1, waiveMarkers}, {"forget", 0, forgetTarget}} {
+		switch {
+		case !s.flags.IsSet(option.flag):
+		case chosen != "":
+			return usagef("--%s and --%s cannot go together: run one after the other", chosen, option.flag)
+		case s.flags.NArg() != option.tables:
+			return usagef("--%s takes %s", option.flag, render.Count(option.tables, "TABLE argument"))
+		default:
+			work, chosen = option.work, option.flag
+		}
 	}
 	status, err := sql.Inspect(ctx, s.pool)
-	if err != nil {
-		return err
-	} else if err := status.Err(); err != nil {
+	if err = cmp.Or(err, status.Err()); err != nil {
 		return err
 	}
+	return work(ctx, s)
+}
 
-	switch {
-	case s.flags.IsSet("forget"):
-		known, err := s.ledger.Forget(ctx, s.flags.String("forget"))
-		if err != nil {
-			return err
-		} else if !known {
-			return fmt.Errorf("no target has that name: see the names in shapedrop markers")
-		}
-		s.out.Line("forgot %s", s.flags.String("forget"))
-		return s.out.JSON(map[string]string{"forgot": s.flags.String("forget")})
-
-	case s.flags.IsSet("prune"):
-		pruned, kept, err := s.ledger.Prune(ctx, s.flags.Duration("prune"))
-		if err != nil {
-			return err
-		}
-		s.out.Line("pruned %s; kept %d of that age that a target still owes", render.Count(pruned, "marker"), kept)
-		return s.out.JSON(map[string]int64{"pruned": pruned, "kept": kept})
-	}
-
+func listMarkers(ctx context.Context, s *session) error {
 	filter := notify.Filter{Owed: s.flags.Bool("owed"), Table: s.flags.Args().First(), Last: s.flags.Int("last")}
 	return s.out.History(func(visit func(notify.Entry) error) error { return s.ledger.History(ctx, filter, visit) })
+}
+
+func pruneMarkers(ctx context.Context, s *session) error {
+	pruned, kept, err := s.ledger.Prune(ctx, s.flags.Duration("prune"))
+	if err != nil {
+		return err
+	}
+	s.out.Line("pruned %s; kept %d of that age that a target still owes", render.Count(pruned, "marker"), kept)
+	return s.out.JSON(map[string]int64{"pruned": pruned, "kept": kept})
+}
+
+func waiveMarkers(ctx context.Context, s *session) error {
+	waived, err := s.ledger.Waive(ctx, s.flags.String("waive"), s.flags.Args().First())
+	if err != nil {
+		return err
+	} else if waived == 0 {
+		return errors.New("no target of that name owes anything on that table: see shapedrop markers --owed")
+	}
+	s.out.Line("waived %s", render.Count(waived, "marker"))
+	return s.out.JSON(map[string]int64{"waived": waived})
+}
+
+func forgetTarget(ctx context.Context, s *session) error {
+	name := s.flags.String("forget")
+	known, err := s.ledger.Forget(ctx, name)
+	if err != nil {
+		return err
+	} else if !known {
+		return errors.New("no target has that name: see the names in shapedrop markers")
+	}
+	s.out.Line("forgot %s", name)
+	return s.out.JSON(map[string]string{"forgot": name})
 }

@@ -24,7 +24,7 @@ type State string
 const (
 	Owed      State = "owed"
 	Confirmed State = "confirmed"
-	// Waived is for a marker older than a target that was registered from now.
+	// Waived is for a marker that an operator cleared with no evidence.
 	Waived State = "waived"
 )
 
@@ -54,6 +54,23 @@ func (l Ledger) Forget(ctx context.Context, name string) (bool, error) {
 		return false, fmt.Errorf("forget target %s: %w", name, err)
 	}
 	return tag.RowsAffected() > 0, nil
+}
+
+// Waive clears a target of what it owes on one table, for when someone has seen
+// to the copy by hand. It returns how many markers that was. table is "table" or
+// "schema.table", as SQL spells it.
+func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) {
+	tag, err := l.DB.Exec(ctx, `
+		INSERT INTO shapedrop.ledger AS l (marker, target, state, note)
+		SELECT m.id, t.name, 'waived', 'by ' || session_user FROM shapedrop.markers m, shapedrop.targets t
+		WHERE t.name = $1 AND parse_ident($2::text) IN (ARRAY[m.table_name], ARRAY[m.schema_name, m.table_name])
+		ON CONFLICT (marker, target) DO UPDATE
+		SET state = excluded.state, note = excluded.note, updated_at = excluded.updated_at
+		WHERE l.state = 'owed'`, target, table)
+	if err != nil {
+		return 0, fmt.Errorf("waive: %w", err)
+	}
+	return tag.RowsAffected(), nil
 }
 
 // Debt is how many markers one target owes.

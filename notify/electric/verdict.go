@@ -15,7 +15,7 @@ const (
 	maxUnwatched = 15 * time.Minute
 
 	resetAdvice = "restart Electric on empty storage, which purges every table, and run confirm " +
-		"(if that still cannot tell: markers --forget, then confirm --from-now)"
+		"(if that still cannot tell: shapedrop markers TABLE --waive TARGET)"
 )
 
 // judge gives a job its evidence, or a result that says what is missing. ripe
