@@ -124,10 +124,7 @@ func (w world) steps() []step {
 		{compacts, "CLUSTER $T USING $T_pkey"},
 		{compacts, "VACUUM FULL $T"},
 
-		{breaks, "ALTER TABLE $T ALTER v TYPE int USING v + 100"},
-		{breaks, "ALTER TABLE $T ALTER id TYPE int USING -id"},
 		{breaks, "ALTER TABLE $T SET UNLOGGED; " + insert},
-		{breaks, "ALTER TABLE $T SET UNLOGGED; " + insert + "; ALTER TABLE $T SET LOGGED"},
 		{breaks, "ALTER TABLE $T SET LOGGED"},
 		{breaks, "ALTER TABLE $T ALTER v TYPE bigint"},
 		{breaks, "ALTER TABLE $T ADD COLUMN c$N int DEFAULT $N"},
@@ -143,6 +140,12 @@ func (w world) steps() []step {
 		{breaks, "ALTER PUBLICATION feed SET (publish = 'update'); " + insert +
 			"; ALTER PUBLICATION feed SET (publish = 'insert, update, delete, truncate')"},
 	}
+	// These leave the least trace, so they are drawn the most.
+	steps = append(steps, slices.Repeat([]step{
+		{breaks, "ALTER TABLE $T ALTER v TYPE int USING v + 100"},
+		{breaks, "ALTER TABLE $T ALTER id TYPE int USING -id"},
+		{breaks, "ALTER TABLE $T SET UNLOGGED; " + insert + "; ALTER TABLE $T SET LOGGED"},
+	}, 4)...)
 	publish := ""
 	if w.listed {
 		publish = "; ALTER PUBLICATION feed ADD TABLE born"

@@ -32,10 +32,11 @@ func TestOracle(t *testing.T) {
 	}
 	// Alone, since another's transaction or OID can make harmless storage look new.
 	cluster := testutil.NewCluster(t, map[string]string{"autovacuum": "off", "wal_sender_timeout": "0"})
-	for _, listed := range []bool{true, false} {
-		for _, viaRoot := range []bool{false, true} {
+	for i, listed := range []bool{true, false} {
+		for j, viaRoot := range []bool{false, true} {
 			t.Run(fmt.Sprintf("listed=%t,via_root=%t", listed, viaRoot), func(t *testing.T) {
 				o := newOracle(t, cluster, listed, viaRoot)
+				o.offset = 2*i + j
 				rapid.Check(t, o.check)
 				t.Log(o.tally)
 			})
@@ -47,6 +48,7 @@ type oracle struct {
 	db              *testutil.DB
 	feed            *feed
 	listed, viaRoot bool
+	offset          int
 	// The migration has a session of its own, so that the statistics which
 	// narrow its capture do not count the set-up.
 	stage, migration *pgx.Conn
@@ -83,6 +85,8 @@ const (
 )
 
 func (o *oracle) check(t *rapid.T) {
+	// Each publication starts from the same seed, and should not get the same sequences.
+	rapid.SliceOfN(rapid.Bool(), o.offset, o.offset).Draw(t, "offset")
 	w := drawWorld(t, o.listed, o.viaRoot)
 	when := []string{inTransaction, later, byTriggers}[evenly(t, 3)]
 	moves := w.drawMoves(t)
