@@ -164,6 +164,7 @@ func (w world) steps() []step {
 			step{breaks, "ALTER TABLE top DETACH PARTITION a"},
 			step{breaks, "ALTER TABLE mid DETACH PARTITION b"},
 			step{breaks, "ALTER TABLE top DETACH PARTITION a; " + insert + "; ALTER TABLE top ATTACH PARTITION a FOR VALUES IN (1)"},
+			step{breaks, "ALTER TABLE top DETACH PARTITION mid; INSERT INTO b (k, v) VALUES (2, $N); ALTER TABLE top ATTACH PARTITION mid FOR VALUES IN (2)"},
 			step{breaks, "ALTER TABLE top ATTACH PARTITION loose FOR VALUES IN (3)"})
 	case "inherited":
 		born = "CREATE TABLE born (PRIMARY KEY (id, k)) INHERITS (top)" + publish

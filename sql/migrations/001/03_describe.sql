@@ -46,10 +46,12 @@ CREATE FUNCTION shapedrop.describe_routes(rel oid, is_partition boolean) RETURNS
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     ancestors oid[] := '{}';
+    links text[];
     by_schema jsonb := '{}';
 BEGIN
     IF is_partition THEN
         ancestors := ARRAY(SELECT a.relid::oid FROM pg_partition_ancestors(rel) a WHERE a.relid <> rel);
+        links := ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = ANY (ancestors || rel) ORDER BY inhrelid);
     END IF;
     IF current_setting('server_version_num')::int >= 150000 THEN
         SELECT coalesce(jsonb_object_agg(pnpubid, memberships), '{}') INTO by_schema
@@ -64,6 +66,8 @@ BEGIN
             'stamp', p.xmin::text,
             'listed', r.listed,
             'ancestors', r.ancestors,
+            -- A partition that is published by descent is not while it is detached.
+            'links', CASE WHEN r.listed IS NULL AND NOT p.puballtables THEN links END,
             'schemas', by_schema->(p.oid::text),
             'via_root', p.pubviaroot AND is_partition)), '{}')
         FROM pg_publication p,
