@@ -11,6 +11,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
 )
 
@@ -44,7 +45,7 @@ func (c causes) explain(ctx context.Context, part marked) ([]finding.Finding, er
 		}
 		if function != "" {
 			follows(finding.New(finding.VolatileDefault, "new column %s of %s takes its default from %s()",
-				finding.Name(part.added.Name), part.name(), finding.Name(function)))
+				render.Name(part.added.Name), part.name(), render.Name(function)))
 		}
 	}
 	if at.apart && f.Severity == finding.Error {
@@ -71,7 +72,7 @@ func (m marked) name() string {
 	if m.change.Before == nil {
 		return m.Table
 	}
-	return finding.Name(m.change.Before.Schema, m.change.Before.Name)
+	return render.Name(m.change.Before.Schema, m.change.Before.Name)
 }
 
 // via says how a statement reached a table that it does not name.
@@ -121,7 +122,7 @@ func (c causes) whyRewritten(part marked, s sqltext.Statement) string {
 			break
 		}
 		column := clause.Skip("alter table").After("alter").Skip("column")
-		switch name := finding.Name(column.Name()); {
+		switch name := render.Name(column.Name()); {
 		case column.Has("type") && column.Has("using"):
 			reasons = append(reasons, "USING computes new values for column "+name)
 		case column.Has("type") && !column[1:].Starts("set|drop default|not"):
@@ -138,7 +139,7 @@ func (c causes) whyRewritten(part marked, s sqltext.Statement) string {
 		if other.table != part.table || other.added == nil || c.places[other.key] != c.places[part.key] {
 			continue
 		}
-		name := finding.Name(other.added.Name)
+		name := render.Name(other.added.Name)
 		if calls := defaultCalls(addedColumn(s, other.added.Name)); other.added.Generated {
 			reasons = append(reasons, "new generated column "+name+" is computed for every row")
 		} else if slices.ContainsFunc(calls, func(call string) bool { return call != "now" }) {

@@ -15,6 +15,7 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/check/catalog"
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sandbox"
+	"github.com/shapedrop/shapedrop/notify"
 )
 
 // ErrSameCluster is wrapped by the refusal to run migrations beside real data.
@@ -97,7 +98,7 @@ func (a *analysis) version(path string) int64 {
 }
 
 func (a *analysis) readFiles(ctx context.Context) (err error) {
-	if a.migrations, err = readMigrations(a.Dir); err != nil {
+	if a.migrations, err = readMigrations(notify.WithProgress(ctx, a.Progress), a.Dir); err != nil {
 		return err
 	}
 	if a.setup, err = readScript("--setup", a.Setup); err != nil {
@@ -125,6 +126,11 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 		}
 		if a.ScratchDB != nil && scratch.MayBe(a.live.Cluster) {
 			return fmt.Errorf("--scratch-db is the cluster of --db, or a physical copy of it, and %w", ErrSameCluster)
+		}
+		// In CI, DATABASE_URL is as likely to be the test suite's.
+		if len(a.live.Publications)+len(a.live.Slots) == 0 {
+			a.Progress("--db has no publication and no slot, so a change to a table is only a note: " +
+				"if DATABASE_URL is not the real database, unset it")
 		}
 	}
 	for _, given := range a.Subscribers {

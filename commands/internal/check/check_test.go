@@ -262,6 +262,22 @@ func TestMigrationsReadOnlyTheVariablesGiven(t *testing.T) {
 	require.NotContains(t, fmt.Sprint(report), "hunter2")
 }
 
+func TestAFailureDoesNotQuoteAVariable(t *testing.T) {
+	t.Parallel()
+	for _, statement := range []string{"SELECT '${KEY}'::int;", "SELECT ${KEY};", "SELECT '$KEY'::uuid;"} {
+		report := run(t, Options{Vars: map[string]string{"KEY": "Hunter2-Hunter3"}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
+		require.NotContains(t, strings.ToLower(only(t, report, finding.MigrationFailed).Message), "hunter")
+	}
+}
+
+func TestSaysThatAMisnamedFileIsNotRun(t *testing.T) {
+	t.Parallel()
+	var said []string
+	run(t, Options{Since: new(int64(1)), Progress: func(message string) { said = append(said, message) },
+		Dir: testutil.Dir(t, map[string]string{"1_a.sql": "-- +goose Up\n" + orders, "2_b.SQL": "-- +goose Up\nDROP TABLE orders;"})})
+	require.Contains(t, strings.Join(said, "\n"), "2_b.SQL is not run")
+}
+
 func TestThrowawayServer(t *testing.T) {
 	t.Parallel()
 	setup := filepath.Join(testutil.Dir(t, map[string]string{"setup.sql": "CREATE ROLE analyst;"}), "setup.sql")
@@ -278,4 +294,12 @@ func TestNothingPendingNeedsNoServer(t *testing.T) {
 	require.False(t, report.Fails(finding.Note))
 	_, err = Run(t.Context(), Options{Dir: folder(t, orders)})
 	require.ErrorContains(t, err, "--scratch-db")
+}
+
+func TestAFullLockTableIsNotTheMigrationsFault(t *testing.T) {
+	t.Parallel()
+	// On a server of its own, since it starves every other session.
+	report, err := Run(t.Context(), Options{Dir: folder(t, "SELECT count(pg_advisory_xact_lock(n)) FROM generate_series(1, 10000000) n;")})
+	require.NoError(t, err)
+	require.Contains(t, only(t, report, finding.CouldNotAnalyse).Fix, "max_locks_per_transaction")
 }

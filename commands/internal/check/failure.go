@@ -44,6 +44,8 @@ func remedyFor(cause *pgconn.PgError) string {
 		return "Install the extension for the Postgres that check starts (SHAPEDROP_PG_BINDIR chooses which), or name a server that has it with --scratch-db."
 	case strings.HasPrefix(cause.Message, "required extension"):
 		return "Put its CREATE EXTENSION in a file, and pass it with --setup."
+	case strings.Contains(cause.Hint, "max_locks_per_transaction"):
+		return "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
 	case cause.Code == "42501": // insufficient_privilege
 		return "If the real deploy has this right, give it to the role in --scratch-db, or grant it in a --setup file."
 	}

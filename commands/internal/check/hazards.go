@@ -6,6 +6,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/catalog"
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
 // hazards lists what no purge repairs in now, the state that pending migrations
@@ -30,7 +31,7 @@ func tableSymptom(table *catalog.Table, key string, f finding.Finding) symptom {
 	return symptom{Finding: f, key: fmt.Sprint(f.Rule, " ", table.OID, " ", key), table: table.OID}
 }
 
-func spell(table *catalog.Table) string { return finding.Name(table.Schema, table.Table) }
+func spell(table *catalog.Table) string { return render.Name(table.Schema, table.Table) }
 
 func droppedPublications(start, now *catalog.Catalog) (found []symptom) {
 	for _, old := range start.Publications {
@@ -42,7 +43,7 @@ func droppedPublications(start, now *catalog.Catalog) (found []symptom) {
 		} else if slices.ContainsFunc(now.Publications, func(p catalog.Publication) bool { return p.OID == old.OID }) {
 			what = "renamed, which to its consumers is a drop"
 		}
-		f := finding.New(finding.PublicationDropped, "publication %s is %s", finding.Name(old.Name), what)
+		f := finding.New(finding.PublicationDropped, "publication %s is %s", render.Name(old.Name), what)
 		f.Reach = &finding.Reach{Publications: []string{old.Name}}
 		found = append(found, symptom{Finding: f, key: fmt.Sprint(f.Rule, " ", old.OID)})
 	}
@@ -69,8 +70,8 @@ func unpublished(start, now *catalog.Catalog) (found []symptom) {
 			if !fell(table) || table.Partition && fell(now.ByOID(table.Parents[0])) {
 				continue
 			}
-			f := finding.New(finding.TableUnpublished, "the new %s is not in publication %s, as the old one was", spell(table), finding.Name(p.Name))
-			f.Fix = fmt.Sprintf("Run ALTER PUBLICATION %s ADD TABLE %s in the same migration, then refresh subscriptions.", finding.Name(p.Name), spell(table))
+			f := finding.New(finding.TableUnpublished, "the new %s is not in publication %s, as the old one was", spell(table), render.Name(p.Name))
+			f.Fix = fmt.Sprintf("Run ALTER PUBLICATION %s ADD TABLE %s in the same migration, then refresh subscriptions.", render.Name(p.Name), spell(table))
 			s := tableSymptom(table, p.Name, f)
 			s.table = start.ByName(table.Name).OID
 			found = append(found, s)
@@ -92,14 +93,14 @@ func identityHazard(now *catalog.Catalog, table *catalog.Table) []symptom {
 		switch {
 		case !full && len(key) == 0:
 			f = finding.New(finding.NoReplicaIdentity, "%s has no replica identity, and publication %s publishes its updates or deletes",
-				spell(table), finding.Name(p.Name))
+				spell(table), render.Name(p.Name))
 		case member.ColumnList != nil && (full || !covers(columnNames(sentAs, member.ColumnList), key)):
 			f = finding.New(finding.NoReplicaIdentity, "the column list of publication %s does not cover the replica identity of %s",
-				finding.Name(p.Name), spell(table))
+				render.Name(p.Name), spell(table))
 			f.Fix = "List every column of the key in the publication. REPLICA IDENTITY FULL allows no column list."
 		case !full && !covers(key, columnNames(sentAs, member.FilterColumns)):
 			f = finding.New(finding.NoReplicaIdentity, "the row filter of publication %s reads columns outside the replica identity of %s",
-				finding.Name(p.Name), spell(table))
+				render.Name(p.Name), spell(table))
 			f.Fix = "Filter on key columns alone, or set REPLICA IDENTITY FULL."
 		default:
 			continue
@@ -173,9 +174,9 @@ func subscriberHazards(start, now *catalog.Catalog, subscriber *catalog.Subscrib
 			continue
 		}
 		for _, column := range without(columns, allColumnNames(theirs)) {
-			found = append(found, tableSymptom(table, subscriber.Label+finding.Name(column),
+			found = append(found, tableSymptom(table, subscriber.Label+render.Name(column),
 				finding.New(finding.SubscriberMissingColumn, "subscriber %s has no column %s in %s",
-					subscriber.Label, finding.Name(column), spell(table))))
+					subscriber.Label, render.Name(column), spell(table))))
 		}
 	}
 	return found

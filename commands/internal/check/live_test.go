@@ -114,6 +114,41 @@ func TestMirrorsEveryKindOfPublication(t *testing.T) {
 	require.Equal(t, []string{"Some", "inserts"}, report.Findings[0].Reach.Publications)
 }
 
+func TestMirrorsAPublishedSchemaThatIsEmpty(t *testing.T) {
+	t.Parallel()
+	const history = "CREATE SCHEMA sales;"
+	db := deployed(t, history)
+	if db.Version() < 15 {
+		t.Skip("needs Postgres 15")
+	}
+	db.Admin.Exec("CREATE PUBLICATION by_schema FOR TABLES IN SCHEMA sales")
+	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, "CREATE TABLE sales.keyless (id int);")})
+	require.Equal(t, []string{"2:2 error no-replica-identity sales.keyless"}, brief(report.Findings))
+}
+
+func TestSaysWhenTheDatabaseReplicatesNothing(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders)
+	var said string
+	options := Options{DB: config(t, db.URL), Dir: folder(t, orders), Progress: func(message string) { said = message }}
+	run(t, options)
+	require.Contains(t, said, "no publication and no slot")
+
+	db.Exec("CREATE PUBLICATION shop FOR TABLE orders")
+	said = ""
+	run(t, options)
+	require.Empty(t, said)
+}
+
+func TestBaselineThatHasRunAPendingFileNeverPasses(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, "DROP TABLE IF EXISTS orders")
+	baseline := filepath.Join(testutil.Dir(t, map[string]string{"schema.sql": dump(t, db)}), "schema.sql")
+	report := run(t, Options{Baseline: baseline, Since: new(int64(0)), Dir: folder(t, "DROP TABLE IF EXISTS orders;")})
+	require.Equal(t, []string{"1:1 error could-not-analyse"}, brief(report.Findings))
+	require.Contains(t, report.Findings[0].Message, "dumped after 1_m.sql had run")
+}
+
 func TestDatabaseBehindOrAdrift(t *testing.T) {
 	t.Parallel()
 	db := deployed(t, orders+"CREATE TABLE by_hand (id int); CREATE PUBLICATION shop FOR TABLE orders, by_hand")

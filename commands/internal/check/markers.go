@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
 )
 
@@ -28,7 +29,7 @@ func interpret(markers []notify.Marker) ([]marked, error) {
 		if err != nil {
 			return nil, err
 		}
-		r := reading{marker: marker, change: change, table: finding.Name(marker.Schema, marker.Table)}
+		r := reading{marker: marker, change: change, table: render.Name(marker.Schema, marker.Table)}
 		r.read()
 		// Marking is at least once.
 		for _, part := range r.parts {
@@ -68,7 +69,7 @@ func (r *reading) read() {
 		r.children()
 	case before == nil || after == nil:
 	case kind == notify.Renamed:
-		r.add(finding.TableRenamed, "", "%s becomes %s", r.table, finding.Name(after.Schema, after.Name))
+		r.add(finding.TableRenamed, "", "%s becomes %s", r.table, render.Name(after.Schema, after.Name))
 	case kind == notify.Columns:
 		r.columns(before, after)
 		r.types(before, after)
@@ -109,20 +110,20 @@ func (r *reading) children() {
 			"truncated":   "truncated, which is not streamed through the root",
 		}[child.Event], child.Event)
 		r.add(finding.ChildrenChanged, fmt.Sprint(child.RelID, child.Event), "the rows of %s change unseen: its %s %s is %s",
-			r.table, noun, finding.Name(child.Schema, child.Table), event)
+			r.table, noun, render.Name(child.Schema, child.Table), event)
 	}
 }
 
 func (r *reading) columns(before, after *notify.Table) {
 	for _, old := range before.Columns {
-		name := fmt.Sprintf("column %s of %s", finding.Name(old.Name), r.table)
+		name := fmt.Sprintf("column %s of %s", render.Name(old.Name), r.table)
 		column, kept := columnByNum(after, old.Num)
 		if !kept {
 			r.add(finding.ColumnDropped, old.Num, "%s is dropped", name)
 			continue
 		}
 		if column.Name != old.Name {
-			r.add(finding.ColumnRenamed, old.Num, "%s becomes %s", name, finding.Name(column.Name))
+			r.add(finding.ColumnRenamed, old.Num, "%s becomes %s", name, render.Name(column.Name))
 		}
 		if column.Type != old.Type {
 			r.add(finding.ColumnRetyped, old.Num, "%s changes from %s to %s", name, old.Type, column.Type)
@@ -141,7 +142,7 @@ func (r *reading) columns(before, after *notify.Table) {
 		if _, old := columnByNum(before, column.Num); old {
 			continue
 		}
-		part := r.add(finding.ColumnAdded, column.Num, "%s gains column %s %s", r.table, finding.Name(column.Name), column.Type)
+		part := r.add(finding.ColumnAdded, column.Num, "%s gains column %s %s", r.table, render.Name(column.Name), column.Type)
 		if part.added = &column; column.NotNull {
 			part.Message, part.Severity = part.Message+" NOT NULL", finding.Warning
 		}

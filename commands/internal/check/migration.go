@@ -1,11 +1,14 @@
 package check
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/mfridman/interpolate"
 
@@ -21,8 +24,8 @@ type migration struct {
 	version int64
 }
 
-func readMigrations(dir string) ([]*migration, error) {
-	files, err := migrate.Files(os.DirFS(dir))
+func readMigrations(ctx context.Context, dir string) ([]*migration, error) {
+	files, err := migrate.FilesContext(ctx, os.DirFS(dir))
 	if err != nil {
 		return nil, err
 	}
@@ -136,4 +139,30 @@ func (m *migration) substitute(vars map[string]string) (string, []finding.Findin
 		}
 	}
 	return strings.Join(lines, "\n"), withheld
+}
+
+// conceal puts a variable's name where a message quotes its value. Postgres may
+// quote one word of it alone, folded or cut to the length of a name.
+func (m *migration) conceal(message string, vars map[string]string) string {
+	const shortest, longestName = 4, 63
+	names := map[string]string{}
+	for name, value := range vars {
+		if !strings.Contains(m.text, "$"+name) && !strings.Contains(m.text, "${"+name) {
+			continue
+		}
+		words := strings.FieldsFunc(value, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+		for _, word := range append(words, value) {
+			for _, form := range []string{word, word[:min(len(word), longestName)]} {
+				// Anything shorter would match the message's own words.
+				if len(form) >= shortest {
+					names[form], names[strings.ToLower(form)] = name, name
+				}
+			}
+		}
+	}
+	var pairs []string
+	for _, form := range slices.SortedFunc(maps.Keys(names), func(a, b string) int { return len(b) - len(a) }) {
+		pairs = append(pairs, form, "${"+names[form]+"}")
+	}
+	return strings.NewReplacer(pairs...).Replace(message)
 }

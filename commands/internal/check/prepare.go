@@ -14,6 +14,7 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sandbox"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
 // provision supplies what migrations take for granted.
@@ -37,7 +38,7 @@ func (r *replay) provision(ctx context.Context) error {
 			continue
 		}
 		if _, err := r.conn.Exec(ctx, "CREATE PUBLICATION "+pgx.Identifier{p.Name}.Sanitize()); err != nil {
-			return fmt.Errorf("create publication %s on the scratch server: %w", finding.Name(p.Name), err)
+			return fmt.Errorf("create publication %s on the scratch server: %w", render.Name(p.Name), err)
 		}
 	}
 	return nil
@@ -71,6 +72,14 @@ func (r *replay) restore(ctx context.Context) error {
 		return err
 	}
 	r.plan = r.divide(versions.Applied)
+	for _, m := range r.plan.pending {
+		// On its own result, DROP TABLE IF EXISTS would pass.
+		if versions.Applied[m.version] {
+			f := finding.New(finding.CouldNotAnalyse, "could not analyse: the baseline was dumped after %s had run", m.name)
+			f.Fix = "Pass a dump from before the pending migrations, such as the base branch's copy."
+			return r.stop(m.at(0, f))
+		}
+	}
 	script := "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"
 	if versions.OID != 0 {
 		script += "DROP TABLE " + versions.SQL + " CASCADE"
@@ -123,19 +132,19 @@ func (r *replay) reportDrift(absent []catalog.Name) {
 	}
 	var names []string
 	for _, name := range absent {
-		names = append(names, finding.Name(name.Schema, name.Table))
+		names = append(names, render.Name(name.Schema, name.Table))
 	}
 	if len(names) > 5 {
 		names = append(names[:5], "…")
 	}
 	r.add(r.plan.pending[0].at(0, finding.New(finding.SchemaDrift, "the database replicates %s that the migrations do not create: %s",
-		finding.Count(len(absent), "table"), strings.Join(names, ", "))))
+		render.Count(len(absent), "table"), strings.Join(names, ", "))))
 	for _, m := range r.plan.pending {
 		lines := m.names()
 		for _, name := range absent {
 			if line := lines[name.Table]; line > 0 {
 				f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it",
-					finding.Name(name.Schema, name.Table))
+					render.Name(name.Schema, name.Table))
 				f.Table, f.Fix = name.String(), "Start from a dump of the database with --baseline, or create the table in a --setup file."
 				r.add(m.at(line, f))
 			}

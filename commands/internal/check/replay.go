@@ -176,6 +176,7 @@ func (r *replay) explain(m *migration, err error, pending bool) finding.Finding 
 		what = "this older migration"
 	}
 	f := failure(what, err, pending)
+	f.Message = m.conceal(f.Message, r.Vars)
 	if pending && r.ahead() {
 		f.Fix = fmt.Sprintf("--db has already applied a pending migration, so the publications mirrored from it may be too new. If not: %s", f.Fix)
 	}

@@ -40,8 +40,12 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 			statements = append(statements, "ALTER TABLE ONLY "+table.SQL()+" REPLICA IDENTITY "+identity)
 		}
 	}
+	schemas, err := readJSON[string](ctx, conn, "SELECT nspname::text FROM pg_namespace")
+	if err != nil {
+		return nil, nil, err
+	}
 	for _, p := range l.Publications {
-		statements = append(statements, l.recreate(p, scratch)...)
+		statements = append(statements, l.recreate(p, scratch, schemas)...)
 	}
 	for _, statement := range statements {
 		if _, err := conn.Exec(ctx, statement); err != nil {
@@ -51,7 +55,7 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 	return twins, absent, nil
 }
 
-func (l *Live) recreate(p Publication, scratch *Catalog) []string {
+func (l *Live) recreate(p Publication, scratch *Catalog, schemas []string) []string {
 	create := "CREATE PUBLICATION " + quote(p.Name)
 	if p.AllTables {
 		create += " FOR ALL TABLES"
@@ -65,7 +69,7 @@ func (l *Live) recreate(p Publication, scratch *Catalog) []string {
 	add := "ALTER PUBLICATION " + quote(p.Name) + " ADD "
 	for _, schema := range p.Schemas {
 		// A schema that the history lacks stays absent, for a pending file to create.
-		if schema == "public" || slices.ContainsFunc(scratch.Tables, func(t *Table) bool { return t.Schema == schema }) {
+		if slices.Contains(schemas, schema) {
 			statements = append(statements, add+"TABLES IN SCHEMA "+quote(schema))
 		}
 	}

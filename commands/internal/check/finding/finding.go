@@ -5,8 +5,9 @@ package finding
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
 // Severity says how much a finding matters.
@@ -108,34 +109,14 @@ func (r Report) Complete() bool {
 	})
 }
 
-// Name spells a possibly qualified name for a message, quoting the parts that
-// are not plain.
-func Name(parts ...string) string {
-	spelled := make([]string, len(parts))
-	for i, part := range parts {
-		if spelled[i] = part; part == "" || part[0] <= '9' || strings.Trim(part, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
-			spelled[i] = `"` + strings.ReplaceAll(part, `"`, `""`) + `"`
-		}
-	}
-	return strings.Join(spelled, ".")
-}
-
 // Names lists names after their noun: "column a", or "columns a, b".
 func Names(noun string, names []string) string {
 	spelled := make([]string, len(names))
 	for i, name := range names {
-		spelled[i] = Name(name)
+		spelled[i] = render.Name(name)
 	}
 	if len(names) != 1 {
 		noun += "s"
 	}
 	return noun + " " + strings.Join(spelled, ", ")
-}
-
-// Count puts a number before its noun: "1 note", or "2 notes".
-func Count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
 }

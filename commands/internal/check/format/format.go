@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
 // Format turns a report into the whole of an output.
@@ -82,7 +82,7 @@ func reach(r finding.Reach) string {
 	if r.Bytes != nil {
 		size := byteSize(*r.Bytes)
 		if r.Rows != nil {
-			size += ", about " + finding.Count(int(*r.Rows), "row")
+			size += ", about " + render.Count(int(*r.Rows), "row")
 		}
 		parts = append(parts, size)
 	}
@@ -108,7 +108,7 @@ func summary(report finding.Report) string {
 			}
 		}
 		if n > 0 {
-			counts = append(counts, finding.Count(n, string(severity)))
+			counts = append(counts, render.Count(n, string(severity)))
 		}
 	}
 	if len(counts) == 0 {
@@ -118,7 +118,7 @@ func summary(report finding.Report) string {
 		counts = append(counts, fmt.Sprintf("%d accepted", n))
 	}
 	line := fmt.Sprintf("%s (%s): %s.",
-		finding.Count(len(report.Pending), "pending migration"), report.Basis, strings.Join(counts, ", "))
+		render.Count(len(report.Pending), "pending migration"), report.Basis, strings.Join(counts, ", "))
 	if !report.Complete() {
 		line += " The analysis is incomplete."
 	}
@@ -129,18 +129,5 @@ func location(file string, line int) string {
 	return file + ":" + strconv.Itoa(line)
 }
 
-// visible spells out what would break a line, steer a terminal or reorder text.
-func visible(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		switch {
-		case r == '\t':
-			b.WriteByte(' ')
-		case unicode.IsGraphic(r):
-			b.WriteRune(r)
-		default:
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
+// visible is render.Text for SQL, in which a tab is only a space.
+func visible(text string) string { return render.Text(strings.ReplaceAll(text, "\t", " ")) }

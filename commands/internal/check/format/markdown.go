@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
 // markdownLimit keeps a comment under GitHub's limit of 65,536 characters.
@@ -29,7 +30,7 @@ func markdown(report finding.Report) string {
 	fmt.Fprintf(&b, "<!-- shapedrop check -->\n### shapedrop check\n\n%s\n", literal(summary(report)))
 	for i, item := range items {
 		if b.Len()+len(item) > markdownLimit {
-			fmt.Fprintf(&b, "\n%s did not fit here: see the job's log.\n", finding.Count(len(items)-i, "more finding"))
+			fmt.Fprintf(&b, "\n%s did not fit here: see the job's log.\n", render.Count(len(items)-i, "more finding"))
 			break
 		}
 		b.WriteString(item)

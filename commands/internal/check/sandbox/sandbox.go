@@ -32,8 +32,9 @@ type Sandbox struct {
 // Start runs a throwaway server.
 func Start(ctx context.Context, progress func(message string)) (*Sandbox, error) {
 	server, err := scratch.Start(ctx, scratch.Options{Progress: progress, Settings: map[string]string{
-		// A history of thousands of tables may come in one transaction.
-		"max_locks_per_transaction": "1024",
+		// A history of thousands of tables may come in one transaction. More
+		// room than this slows each capture, which walks the whole lock table.
+		"max_locks_per_transaction": "256",
 		// Nothing here has to survive, or to be fast on many rows.
 		"synchronous_commit": "off", "full_page_writes": "off", "autovacuum": "off", "jit": "off",
 	}})
