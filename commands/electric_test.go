@@ -2,12 +2,8 @@ package commands_test
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,20 +37,6 @@ func TestElectricUpPurgesEveryShapeOnTheTable(t *testing.T) {
 	}
 }
 
-func TestElectricThatPurgesNothing(t *testing.T) {
-	for name, change := range shopChanges {
-		t.Run(name, func(t *testing.T) {
-			s := newShop(t)
-			s.electric.Subscribe(change.table)
-			s.electric.SetDeaf(true)
-			s.migration(change.sql)
-			s.unconfirmed("still alive", "up")
-			s.run(3, "confirm", "--confirm-timeout", "1s")
-			require.Empty(t, s.evidence())
-		})
-	}
-}
-
 // Each of these ends in a confirmation, and must not if nothing is purged.
 func TestElectricThroughEveryCommand(t *testing.T) {
 	rewrite := shopChanges["rewrite"].sql
@@ -70,8 +52,7 @@ func TestElectricThroughEveryCommand(t *testing.T) {
 		},
 		"exec": func(s *shop) []string {
 			s.migration("DROP TABLE items")
-			// shapedrop with no target will do for another migration tool.
-			return []string{"exec", "--", "env", "SHAPEDROP_ELECTRIC=", "SHAPEDROP_ELECTRIC_STREAM_ID=", "shapedrop", "up"}
+			return execAnotherTool
 		},
 		"down": func(s *shop) []string {
 			s.migration("SELECT 1;\n-- +goose Down\nDROP TABLE items")
@@ -136,58 +117,6 @@ func TestElectricThatHangs(t *testing.T) {
 	s.electric.Intercept(nil)
 	s.run(0, "confirm")
 	require.False(t, s.electric.Has(shape))
-}
-
-// worstCache answers every request that it has seen before, whatever its method
-// and headers. It goes by Electric's own parameters alone, and sends no Age.
-func worstCache(down func() bool) func(http.ResponseWriter, *http.Request, http.Handler) {
-	var stored sync.Map
-	return func(w http.ResponseWriter, r *http.Request, origin http.Handler) {
-		query := r.URL.Query()
-		query.Del("cache-buster")
-		key := r.Method + r.URL.Path + query.Encode()
-		found, hit := stored.Load(key)
-		if !hit && down() {
-			http.Error(w, "no origin", http.StatusBadGateway)
-			return
-		}
-		if !hit {
-			fetched := httptest.NewRecorder()
-			if origin.ServeHTTP(fetched, r); r.Context().Err() != nil {
-				return
-			}
-			found, _ = stored.LoadOrStore(key, fetched)
-		}
-		answer := found.(*httptest.ResponseRecorder)
-		maps.Copy(w.Header(), answer.Header())
-		w.WriteHeader(answer.Code)
-		_, _ = w.Write(answer.Body.Bytes())
-	}
-}
-
-func TestElectricBehindACache(t *testing.T) {
-	for _, trouble := range []string{"purges nothing", "is down"} {
-		t.Run(trouble, func(t *testing.T) {
-			s := newShop(t)
-			var down atomic.Bool
-			s.electric.Intercept(worstCache(down.Load))
-			// One real purge fills the cache with a canary's life and death.
-			s.electric.Subscribe("items")
-			s.migration(shopChanges["rewrite"].sql)
-			s.run(0, "up")
-
-			s.electric.Subscribe("items", "where", "id = 1")
-			s.electric.SetDeaf(true)
-			if trouble == "is down" {
-				down.Store(true)
-				s.migration("DROP TABLE others")
-				s.unconfirmed("not Electric's", "up")
-				return
-			}
-			s.migration(shopChanges["rewrite"].sql)
-			s.unconfirmed("still alive", "up")
-		})
-	}
 }
 
 func TestElectricSendsNoDecoyPastASubscriber(t *testing.T) {

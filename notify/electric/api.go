@@ -39,7 +39,7 @@ type api struct {
 
 	mu      sync.Mutex
 	release release
-	// busy is Electric's last 429 or 503. Nothing is sent until busyUntil.
+	// busy is Electric's last 429 or 503. Only polls are sent until busyUntil.
 	busy      error
 	busyUntil time.Time
 }
@@ -162,7 +162,8 @@ func (a *api) request(ctx context.Context, method, definition string, pairs ...s
 }
 
 func (a *api) send(ctx context.Context, method, route string, query url.Values) (reply, error) {
-	if err := a.holdOff(); err != nil {
+	// A poll only follows on from the last, and a gap would lose sight of its shape.
+	if err := a.holdOff(); err != nil && !query.Has("live") {
 		return reply{}, err
 	}
 	full := url.Values{}

@@ -37,11 +37,11 @@ func (t *Target) arm(ctx context.Context, jobs []*job) {
 
 func (t *Target) armCanary(ctx context.Context, j *job, deletable func() bool) (err error) {
 	canary := j.Canary
-	var diedSince bool
+	var seen poll
 	if canary != nil {
-		seen := t.refresh(canary)
-		diedSince = seen.fate == dead && seen.outlived >= j.LastSeq
+		seen = t.refresh(canary)
 	}
+	diedSince := seen.fate == dead && seen.outlived >= j.LastSeq
 	// A new canary makes a better witness of a decoy. With no decoy to come, it
 	// would wait for a purge that is over.
 	replaceable := j.refused == nil && j.place.published()
@@ -58,6 +58,11 @@ func (t *Target) armCanary(ctx context.Context, j *job, deletable func() bool) (
 		}
 	case canary != nil && !canary.gone():
 		err = t.ask(ctx, j.place, canary, deletable)
+	}
+	if canary != nil && canary.Fate != unknown {
+		j.Lost = false
+	} else if seen.lost {
+		j.Lost = true
 	}
 	if err != nil && !errors.Is(err, errInvalid) {
 		return err

@@ -52,6 +52,9 @@ type attempt struct {
 	// Survived says that a shape was seen alive after the slot had passed a
 	// decoy. From then on the slot is no evidence.
 	Survived bool `json:"survived,omitempty"`
+	// Lost says that the poll on a canary failed. The slot is no evidence until
+	// Electric has answered for a canary, or whatever breaks polls could confirm.
+	Lost bool `json:"lost,omitempty"`
 
 	Evidence string `json:"evidence,omitempty"`
 	Note     string `json:"note,omitempty"`
@@ -136,7 +139,7 @@ func (j *job) resume(stored, prepared []byte) {
 		j.Markers, j.LastSeq = append(j.Markers, m.ID), max(j.LastSeq, m.Seq)
 	}
 	if earlier.Evidence == "" {
-		j.watched, j.Survived = earlier.watched, earlier.Survived
+		j.watched, j.Survived, j.Lost = earlier.watched, earlier.Survived, earlier.Lost
 	}
 	var w watched
 	if json.Unmarshal(prepared, &w) == nil && w.sound() {

@@ -186,3 +186,60 @@ func TestAConflictThatIsNotElectricsKillsNoCanary(t *testing.T) {
 		func(out http.ResponseWriter, _ *http.Request) { http.Error(out, "conflict", http.StatusConflict) })
 	w.leaves(w.change(rewrite), "answer 409")
 }
+
+func TestALostPollIsNoEvidence(t *testing.T) {
+	for _, when := range []string{"before the decoy", "after the decoy"} {
+		t.Run(when, func(t *testing.T) {
+			w := newWorld(t, standin.Options{}, electric.Options{})
+			shape := w.electric.Subscribe("items")
+			w.electric.SetDeaf(true)
+			cut := make(chan struct{})
+			w.answer(func(r *http.Request) bool { return r.URL.Query().Has("live") }, func(out http.ResponseWriter, r *http.Request) {
+				select {
+				case <-cut:
+				case <-r.Context().Done():
+				}
+				out.WriteHeader(http.StatusGatewayTimeout)
+			})
+			w.prepare()
+			markers := w.change(recreate)
+			if when == "after the decoy" {
+				w.electric.SetStalled(true)
+				w.leaves(markers, "to pass the decoy")
+			}
+			close(cut)
+			testutil.Eventually(t, "the poll to end", func() bool { return w.target.PollsHeld() == 0 })
+			w.electric.SetStalled(false)
+			w.sticks(markers, "lost sight of the canary")
+			w.restart(electric.Options{})
+			w.sticks(markers, "lost sight of the canary")
+			require.True(t, shape.Served())
+
+			// The advice works.
+			w.electric.Intercept(nil)
+			w.electric.SetDeaf(false)
+			w.electric.Reconcile()
+			w.electric.Subscribe("items")
+			w.restart(electric.Options{})
+			for _, result := range w.until(markers, final) {
+				require.NotEmpty(t, result.Evidence, result.Note)
+			}
+		})
+	}
+}
+
+func TestOneTablesRetryAfterEndsNoPoll(t *testing.T) {
+	w := newWorld(t, standin.Options{LongPoll: 100 * time.Millisecond}, electric.Options{})
+	w.electric.Subscribe("items")
+	w.prepare()
+	w.electric.Subscribe("others")
+	w.answer(func(r *http.Request) bool { return strings.Contains(r.URL.Query().Get("table"), "others") },
+		func(out http.ResponseWriter, _ *http.Request) {
+			out.Header().Set("Retry-After", "60")
+			out.WriteHeader(http.StatusServiceUnavailable)
+		})
+	require.ErrorContains(t, w.target.Prepare(t.Context()), "503")
+	before := w.electric.Polled()
+	testutil.Eventually(t, "more polls", func() bool { return w.electric.Polled() > before+2 || w.target.PollsHeld() == 0 })
+	require.Equal(t, 1, w.target.PollsHeld())
+}

@@ -18,6 +18,8 @@ type poll struct {
 	// outlived is the newest marker on the table that had committed by the time
 	// the shape died. Its death says nothing about later changes.
 	outlived int64
+	// lost says that it ended with no answer from Electric about the shape.
+	lost bool
 }
 
 // hold keeps a poll on a shape that has just answered, and returns once the
@@ -58,14 +60,14 @@ func (t *Target) await(ctx context.Context, table name, p probe, offset string) 
 		r, err := t.api.shape(bounded, p.Query, "handle", p.Handle, "offset", offset, "live", "true")
 		cancel()
 		if err != nil {
-			return poll{}
+			return poll{lost: true}
 		}
 		switch ended := fateOf(r, p.Handle, true); ended {
 		case alive:
 		case dead:
 			return t.autopsy(ctx, table, p, r)
 		default:
-			return poll{fate: ended}
+			return poll{fate: ended, lost: ended == unknown}
 		}
 		// The next poll follows at once, to leave no gap for the shape to die in,
 		// unless answers keep coming as fast as they are asked for.

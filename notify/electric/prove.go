@@ -68,8 +68,8 @@ func (t *Target) inquire(ctx context.Context, jobs []*job) error {
 	for _, j := range jobs {
 		for _, p := range j.probes() {
 			wasAlive := p.Fate == alive
-			if t.refresh(p); wasAlive && unseen(p) {
-				j.asked = false
+			if seen := t.refresh(p); wasAlive && unseen(p) {
+				j.asked, j.Lost = false, j.Lost || seen.lost && p == j.Canary
 			}
 		}
 	}
@@ -108,7 +108,8 @@ func (t *Target) askAfter(ctx context.Context, j *job, deletable func() bool) er
 		if err := t.ask(ctx, j.place, p, deletable); err != nil {
 			return err
 		}
-		if unseen(p) && j.emptied() {
+		// Not with no decoy to explain it: a table unpublished by hand keeps its shapes.
+		if unseen(p) && j.sent() && j.emptied() {
 			p.Fate = dead
 		}
 		// DELETE found it, so the decoy had left it alive.

@@ -69,9 +69,23 @@ func TestDoesNotWaitInVain(t *testing.T) {
 			w.restart(noDecoy)
 			w.electric.Reset()
 			w.awaitUnpublished("items")
+			// Only once a client is back can the canary be asked after.
+			w.sticks(markers, "never notices")
+			w.electric.Subscribe("items")
 			w.confirms(markers, electric.Witnessed)
 		})
 	}
+}
+
+func TestATableUnpublishedByHandKeepsItsShapes(t *testing.T) {
+	w := newWorld(t, standin.Options{}, noDecoy)
+	shape := w.electric.Subscribe("items")
+	markers := w.change(rewrite)
+	w.sticks(markers, "never notices")
+	w.restart(noDecoy)
+	w.db.Exec("ALTER PUBLICATION " + w.electric.Publication + " DROP TABLE items")
+	w.sticks(markers, "never notices")
+	require.True(t, shape.Served())
 }
 
 func TestAnExpiredCanaryIsNoWitness(t *testing.T) {

@@ -15,7 +15,7 @@ const (
 	maxUnwatched = 15 * time.Minute
 
 	resetAdvice = "restart Electric on empty storage, which purges every table, and run confirm " +
-		"(if that still cannot tell: shapedrop markers TABLE --waive TARGET)"
+		"once a client is back (if that still cannot tell: shapedrop markers TABLE --waive TARGET)"
 )
 
 // judge gives a job its evidence, or a result that says what is missing. ripe
@@ -67,6 +67,9 @@ func (j *job) afterDecoy(requireWitness bool) notify.Result {
 		return notify.Result{Note: "Electric's slot has passed the decoy, but a shape on the table is still alive"}
 	case j.Survived:
 		return notify.Result{Stuck: true, Note: "a shape outlived the decoy and has not been seen to die: " + resetAdvice}
+	case j.Lost && (j.Canary == nil || j.Canary.Fate == unknown):
+		return notify.Result{Stuck: true, Note: "Electric's slot has passed the decoy, but a failed poll lost sight of the canary: " +
+			"run confirm once a client has subscribed to the table again (or: shapedrop markers TABLE --waive TARGET)"}
 	case j.stillServed:
 		return notify.Result{Note: "Electric's slot has passed the decoy, but it still knows the table: waiting for its reconciler"}
 	case requireWitness:
