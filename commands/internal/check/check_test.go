@@ -258,7 +258,7 @@ func TestMigrationsReadOnlyTheVariablesGiven(t *testing.T) {
 	t.Setenv("CHECK_TEST_SECRET", "hunter2")
 	report := run(t, Options{Since: new(int64(1)), Vars: map[string]string{"TABLE": "orders"}, Dir: folder(t, orders,
 		"-- +goose ENVSUB ON\nDROP TABLE ${TABLE};", "-- +goose  env\u017fub on\nSELECT 'x${CHECK_TEST_SECRET}'::int;")})
-	require.Equal(t, []string{"2:3 error table-dropped public.orders", "3:3 warning variable-withheld", "3:3 error migration-failed"}, brief(report.Findings))
+	require.Equal(t, []string{"2:3 error table-dropped public.orders", "3:3 error variable-withheld", "3:3 error migration-failed"}, brief(report.Findings))
 	require.NotContains(t, fmt.Sprint(report), "hunter2")
 }
 

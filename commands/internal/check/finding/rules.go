@@ -177,7 +177,7 @@ func Rules() []About {
 		{OutOfOrder, Warning, "A pending migration is numbered below an older one",
 			"up refuses it without --allow-missing, and databases then apply the two in different orders.",
 			"Renumber the file."},
-		{VariableWithheld, Warning, "A pending migration reads a variable that check did not pass on",
+		{VariableWithheld, Error, "A pending migration reads a variable that check did not pass on",
 			"check ran it with the variable unset, so the real run may do something else.",
 			"Pass a harmless value with --var NAME=VALUE."},
 		{SchemaDrift, Note, "The database replicates tables that the migrations do not create",
