@@ -38,7 +38,11 @@ type Filter struct {
 
 // History calls visit with each entry that filter picks, oldest first.
 func (l Ledger) History(ctx context.Context, filter Filter, visit func(Entry) error) error {
-	rows, _ := l.DB.Query(ctx, `
+	return l.uncompiled(ctx, func(tx pgx.Tx) error { return history(ctx, tx, filter, visit) })
+}
+
+func history(ctx context.Context, tx pgx.Tx, filter Filter, visit func(Entry) error) error {
+	rows, _ := tx.Query(ctx, `
 		SELECT `+markerColumns+`, (
 			SELECT coalesce(json_agg(json_build_object(
 				'target', t.name, 'state', coalesce(l.state, 'owed'), 'evidence', l.evidence,
@@ -89,7 +93,7 @@ func (l Ledger) Unlocated(ctx context.Context, after int64) ([]string, error) {
 // Prune deletes the markers older than age, with their ledger lines, except
 // those that a registered target still owes. It returns how many of each.
 func (l Ledger) Prune(ctx context.Context, age time.Duration) (pruned, kept int64, err error) {
-	err = pgx.BeginFunc(ctx, l.DB, func(tx pgx.Tx) error {
+	err = l.uncompiled(ctx, func(tx pgx.Tx) error {
 		// A target that registers meanwhile would owe what is being deleted.
 		if _, err := tx.Exec(ctx, `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; LOCK shapedrop.targets IN SHARE MODE`); err != nil {
 			return err

@@ -32,6 +32,17 @@ const (
 // is always one index lookup, whatever the planner believes about the tables.
 const owes = `coalesce((SELECT l.state = 'owed' FROM shapedrop.ledger l WHERE l.marker = m.id AND l.target = t.name), true)`
 
+// uncompiled runs queries with JIT off. The planner takes the small, unanalysed
+// table of targets for a large one, and would compile for longer than they run.
+func (l Ledger) uncompiled(ctx context.Context, queries func(pgx.Tx) error) error {
+	return pgx.BeginFunc(ctx, l.DB, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, "SET LOCAL jit = off"); err != nil {
+			return err
+		}
+		return queries(tx)
+	})
+}
+
 // Register enters a target, unless it is known. A new one owes every marker
 // that there is, or with fromNow only those still to come.
 func (l Ledger) Register(ctx context.Context, name string, fromNow bool) error {
@@ -80,11 +91,14 @@ type Debt struct {
 }
 
 // Debts returns the debt of every registered target, by name.
-func (l Ledger) Debts(ctx context.Context) ([]Debt, error) {
-	rows, _ := l.DB.Query(ctx, `
-		SELECT t.name, (SELECT count(*) FROM shapedrop.markers m WHERE `+owes+`)
-		FROM shapedrop.targets t ORDER BY t.name`)
-	debts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Debt])
+func (l Ledger) Debts(ctx context.Context) (debts []Debt, err error) {
+	err = l.uncompiled(ctx, func(tx pgx.Tx) (err error) {
+		rows, _ := tx.Query(ctx, `
+			SELECT t.name, (SELECT count(*) FROM shapedrop.markers m WHERE `+owes+`)
+			FROM shapedrop.targets t ORDER BY t.name`)
+		debts, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Debt])
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("count what is owed: %w", err)
 	}

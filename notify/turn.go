@@ -36,7 +36,7 @@ func (c Confirmer) inTurn(ctx context.Context, target Target, work func(turn) er
 		}
 		// A ledger line lost in a crash costs one more purge, and no more.
 		_, err = t.tx.Exec(ctx, fmt.Sprintf(`SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;
-			SET LOCAL idle_in_transaction_session_timeout = %d`, abandonedAfter.Milliseconds()))
+			SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = %d`, abandonedAfter.Milliseconds()))
 		return err
 	})
 	if t.tx != nil {
