@@ -98,9 +98,9 @@ func newApp(version string) *cli.App {
 		ErrWriter:                 os.Stderr,
 		ExitErrHandler:            func(*cli.Context, error) {},
 	}
+	addCommonFlags(app.Commands)
 	for _, command := range app.Commands {
 		command.HideHelpCommand = true
-		command.Flags = withCommonFlags(command.Flags)
 		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error {
 			return usagef("%v: see shapedrop %s --help", err, command.Name)
 		}

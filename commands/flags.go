@@ -1,7 +1,7 @@
 package commands
 
 import (
-	"slices"
+	"reflect"
 	"strings"
 	"time"
 
@@ -69,30 +69,30 @@ func tableFlag() cli.Flag {
 
 func jsonFlag() cli.Flag { return boolFlag("json", "print the result as JSON") }
 
-// withCommonFlags adds, hidden, those of the shared flags that a command has no
-// use for, so that a script can pass the same ones to every command.
-func withCommonFlags(flags []cli.Flag) []cli.Flag {
-	flags = append(flags, stringFlag("env", "read variables from `FILE`, or from none (default: .env, if it is there)"))
-	common := slices.Concat(migrateFlags(), []cli.Flag{
-		sequentialFlag(), boolFlag("no-color", "has no effect: there is no colour"),
-	})
+// addCommonFlags gives each command, hidden, those of the shared flags that it
+// has no use for, so that a script can pass the same ones to every command.
+func addCommonFlags(commands []*cli.Command) {
+	common := append(migrateFlags(), sequentialFlag(), boolFlag("no-color", "has no effect: there is no colour"))
 	for _, flag := range common {
-		if slices.ContainsFunc(flags, func(own cli.Flag) bool { return own.Names()[0] == flag.Names()[0] }) {
-			continue
-		}
-		switch flag := flag.(type) {
-		case *cli.StringFlag:
-			flag.Hidden = true
-		case *cli.StringSliceFlag:
-			flag.Hidden = true
-		case *cli.BoolFlag:
-			flag.Hidden = true
-		case *cli.IntFlag:
-			flag.Hidden = true
-		case *cli.DurationFlag:
-			flag.Hidden = true
-		}
-		flags = append(flags, flag)
+		field(flag, "Hidden").SetBool(true)
 	}
-	return flags
+	env := stringFlag("env", "read variables from `FILE`, or from none (default: .env, if it is there)")
+	for _, command := range commands {
+		own := map[string]bool{}
+		for _, flag := range command.Flags {
+			own[field(flag, "Name").String()] = true
+		}
+		command.Flags = append(command.Flags, env)
+		for _, flag := range common {
+			if !own[field(flag, "Name").String()] {
+				command.Flags = append(command.Flags, flag)
+			}
+		}
+	}
+}
+
+// field returns one that every type of flag has. No method sets Hidden, and
+// Names runs a regular expression, which for so many flags slows the start.
+func field(flag cli.Flag, name string) reflect.Value {
+	return reflect.ValueOf(flag).Elem().FieldByName(name)
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -62,12 +63,15 @@ func parseShapes(texts []string) ([]namedShape, error) {
 const identifier = `("(?:[^"\x00]|"")+"|[\pL_][\pL\pN_$]*)`
 
 var (
-	shapePattern     = regexp.MustCompile(`(?s)^(?:` + identifier + `\.)?` + identifier + `(?:\?(.*))?$`)
+	// Its Unicode classes are slow to compile, and most runs have no use for it.
+	shapePattern = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?s)^(?:` + identifier + `\.)?` + identifier + `(?:\?(.*))?$`)
+	})
 	parameterPattern = regexp.MustCompile(`^(where|columns|queryable_columns|replica|log|params\[[0-9]+\])$`)
 )
 
 func parseShape(text string) (namedShape, error) {
-	parts := shapePattern.FindStringSubmatch(text)
+	parts := shapePattern().FindStringSubmatch(text)
 	if parts == nil {
 		return namedShape{}, errors.New("it does not start with a table's name")
 	}

@@ -34,7 +34,6 @@ var (
 // "exec", its first argument and all that follows are left as they are.
 func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, error) {
 	line := Line{EnvFile: getenv("SHAPEDROP_ENV")}
-	valued := valuedFlags(app)
 	var flags, words []string
 	for len(args) > 0 {
 		arg := args[0]
@@ -53,7 +52,7 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 			continue
 		}
 		name, value, inline := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		takesValue, known := valued[name]
+		takesValue, known := lookUp(app, name)
 		switch {
 		case !known && plainWord.MatchString(name):
 			return line, fmt.Errorf("there is no flag --%s: see shapedrop COMMAND --help", name)
@@ -126,16 +125,18 @@ func splitGoose(app *cli.App, words []string, getenv func(string) string) (db, r
 	return nil, nil, errors.New("the command is missing: see shapedrop --help")
 }
 
-// valuedFlags says, for the name of every flag of any command, whether it takes a value.
-func valuedFlags(app *cli.App) map[string]bool {
-	valued := map[string]bool{"h": false, "help": false, "version": false}
+// lookUp says whether any command has a flag of that name, and whether it takes a value.
+func lookUp(app *cli.App, name string) (takesValue, known bool) {
+	if name == "h" || name == "help" || name == "version" {
+		return false, true
+	}
 	for _, command := range app.Commands {
 		for _, flag := range command.Flags {
-			_, isBool := flag.(*cli.BoolFlag)
-			for _, name := range flag.Names() {
-				valued[name] = !isBool
+			if slices.Contains(flag.Names(), name) {
+				_, isBool := flag.(*cli.BoolFlag)
+				return !isBool, true
 			}
 		}
 	}
-	return valued
+	return false, false
 }
