@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	dbsql "database/sql"
 	"errors"
 	"fmt"
 	"time"
@@ -80,6 +81,10 @@ func (a *attempt) run(ctx context.Context) (err error) {
 		m.attempt.Store(nil)
 		if partial, ok := errors.AsType[*goose.PartialError](err); ok {
 			err = partial.Err
+		}
+		// After a failed commit goose rolls back, and adds that it was too late to.
+		if both, ok := err.(interface{ Unwrap() []error }); ok && errors.Is(both.Unwrap()[len(both.Unwrap())-1], dbsql.ErrTxDone) {
+			err = both.Unwrap()[0]
 		}
 		if err == nil && a.dangling {
 			err = errDangling

@@ -48,3 +48,12 @@ func TestCases(t *testing.T) {
 		})
 	}
 }
+
+func TestAFailureAtCommitIsReportedAlone(t *testing.T) {
+	_, err := open(t, testutil.NewDB(t), migrate.Options{FS: folder("1_deferred.sql", `-- +goose Up
+CREATE TABLE twice (id int UNIQUE DEFERRABLE INITIALLY DEFERRED);
+INSERT INTO twice VALUES (1), (1);
+`)}).Up(t.Context())
+
+	require.EqualError(t, err, `1_deferred.sql: duplicate key value violates unique constraint "twice_id_key" (SQLSTATE 23505)`)
+}
