@@ -52,6 +52,16 @@ func Capture(ctx context.Context, db DB, options CaptureOptions) ([]int64, error
 	}
 }
 
+// Unchanged reports whether the catalog is just as the last Capture left it, so
+// that another would find nothing. It writes nothing, and is several times quicker.
+func Unchanged(ctx context.Context, db DB) (unchanged bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.state WHERE fingerprint = shapedrop.fingerprint())`).Scan(&unchanged)
+	if err != nil {
+		return false, fmt.Errorf("capture: %w", err)
+	}
+	return unchanged, nil
+}
+
 func captureOnce(ctx context.Context, db DB, options CaptureOptions, insist bool) (seqs []int64, skipped int, err error) {
 	// Above READ COMMITTED everything counts as skipped, although it was marked.
 	const query = `

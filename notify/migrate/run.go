@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/sql"
@@ -43,6 +46,11 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 	}
 	// Most runs have nothing to do, and need no lock to see that.
 	if steps, err := planNow(ctx); err == nil && len(steps) == 0 && m.versions.exists {
+		if m.options.NoCapture {
+			return nil, nil
+		} else if unchanged, err := sql.Unchanged(ctx, m.pool); unchanged || err != nil {
+			return nil, err
+		}
 		return nil, m.captureStrays(ctx, sourceReconcile)
 	}
 
@@ -55,8 +63,8 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 		if err != nil || len(steps) == 0 {
 			return err
 		}
-		if m.options.Starting != nil && steps[0].err == nil {
-			if err := m.options.Starting(ctx); err != nil {
+		if steps[0].err == nil {
+			if err := m.start(ctx); err != nil {
 				return err
 			}
 		}
@@ -67,6 +75,27 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 		return errors.Join(err, m.captureStrays(ctx, sourceGoose))
 	})
 	return results, err
+}
+
+// start gets ready for the first migration.
+func (m *Migrator) start(ctx context.Context) error {
+	var rehearsal sync.WaitGroup
+	defer rehearsal.Wait()
+	if !m.options.NoCapture {
+		// A connection's first capture has to compile and plan, which is better
+		// done before a migration holds locks. If it fails, so will the migration.
+		rehearsal.Go(func() {
+			_ = m.withConn(ctx, func(conn *pgx.Conn) error {
+				_, err := conn.Exec(ctx, `BEGIN; SELECT shapedrop.capture_transaction(''),
+					shapedrop.capture_transaction('', ARRAY['shapedrop.markers'::pg_catalog.regclass]::pg_catalog.oid[]); ROLLBACK`)
+				return err
+			})
+		})
+	}
+	if m.options.Starting == nil {
+		return nil
+	}
+	return m.options.Starting(ctx)
 }
 
 func (m *Migrator) applyAll(ctx context.Context, steps []step) (results []Result, err error) {

@@ -22,7 +22,7 @@ import (
 func BenchmarkCommitToWebhook(b *testing.B) {
 	for _, load := range []string{"idle", "beside pgbench"} {
 		b.Run(load, func(b *testing.B) {
-			db, receiver := withTables(newCluster(b).NewDB(b), 50), testutil.NewReceiver(b)
+			db, receiver := withTables(newCluster(b, 0).NewDB(b), 50), testutil.NewReceiver(b)
 			if load != "idle" {
 				pgbench := filepath.Join(db.Cluster.BinDir(), "pgbench")
 				wall(b, pgbench, "--initialize", "--scale", "10", db.URL)
@@ -55,7 +55,7 @@ func BenchmarkCommitToWebhook(b *testing.B) {
 
 func BenchmarkDrain100000Markers(b *testing.B) {
 	const owed = 100_000
-	db, hook := withTables(newCluster(b).NewDB(b), 1), newSink(b)
+	db, hook := withTables(newCluster(b, 0).NewDB(b), 1), newSink(b)
 	wall(b, testutil.Binary(b), "notify", "t1", "--db", db.URL)
 	db.Exec(`INSERT INTO shapedrop.markers (kind, schema_name, table_name, relid, detail, source)
 		SELECT kind, schema_name, table_name, relid, detail, source FROM shapedrop.markers, generate_series(2, $1::int)`, owed)

@@ -22,11 +22,13 @@ import (
 func TestMain(m *testing.M) { testutil.Main(m) }
 
 // newCluster starts a server that waits for the disk, as a real one does.
-func newCluster(b *testing.B) *testutil.Cluster {
+// Its lock table is the default one, unless that is too small to drop so many tables.
+func newCluster(b *testing.B, dropping int) *testutil.Cluster {
 	testutil.Binary(b)
 	return testutil.NewCluster(b, map[string]string{
 		"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on",
-		"shared_buffers": "512MB", "max_wal_size": "4GB", "max_locks_per_transaction": "512",
+		"shared_buffers": "512MB", "max_wal_size": "4GB", "max_connections": "100",
+		"max_locks_per_transaction": fmt.Sprint(max(64, dropping/10)),
 	})
 }
 

@@ -42,7 +42,7 @@ func history(b *testing.B, n int) string {
 // upAgainstGoose times both on fresh databases of that many tables, where
 // shapedrop is installed already and has a webhook confirm every marker.
 func upAgainstGoose(b *testing.B, rounds, tables int, dir string, markers int) {
-	cluster, hook := newCluster(b), newSink(b)
+	cluster, hook := newCluster(b, tables), newSink(b)
 	fresh := func(prepare func(db *testutil.DB)) *testutil.DB {
 		db := withTables(cluster.NewDB(b), tables)
 		prepare(db)
@@ -84,7 +84,7 @@ func BenchmarkDropTables(b *testing.B) {
 }
 
 func BenchmarkUpWithNothingToDo(b *testing.B) {
-	db, hook, dir := withTables(newCluster(b).NewDB(b), 500), newSink(b), history(b, 200)
+	db, hook, dir := withTables(newCluster(b, 0).NewDB(b), 500), newSink(b), history(b, 200)
 	args := []string{"-dir", dir, "postgres", db.URL, "up"}
 	wall(b, testutil.Binary(b), append(args, "--webhook", hook.url)...)
 	for name, targets := range map[string][]string{"no target": nil, "a webhook": {"--webhook", hook.url}} {
@@ -101,7 +101,7 @@ func BenchmarkUpWithNothingToDo(b *testing.B) {
 func BenchmarkCaptureUnderLocks(b *testing.B) {
 	for _, tables := range []int{50, 5000} {
 		b.Run(fmt.Sprint(tables), func(b *testing.B) {
-			db := withTables(newCluster(b).NewDB(b), tables)
+			db := withTables(newCluster(b, 0).NewDB(b), tables)
 			var (
 				start   time.Time
 				samples []time.Duration

@@ -22,9 +22,7 @@ import (
 
 // TestBinary runs the built program, since its signals are part of the demo.
 func TestBinary(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "shapedrop")
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", program, "../../..").CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	program := testutil.Binary(t)
 
 	// command returns a demo that must leave its TMPDIR empty.
 	command := func(t *testing.T) (demo *exec.Cmd, temp string) {

@@ -35,10 +35,22 @@ END $$;
 CREATE FUNCTION shapedrop.transaction_scope() RETURNS oid[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    scope oid[] := shapedrop.locked(
-        '{ShareUpdateExclusiveLock, ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}');
-    types text[];
+    scope oid[] := '{}';
+    types text[] := '{}';
+    rel oid;
+    kind "char";
+    row_type oid;
 BEGIN
+    -- The modes between these two are for indexes, triggers and foreign keys.
+    FOREACH rel IN ARRAY shapedrop.locked('{ShareUpdateExclusiveLock, AccessExclusiveLock}') LOOP
+        SELECT relkind, reltype INTO kind, row_type FROM pg_class WHERE oid = rel;
+        IF kind = 'c' THEN
+            types := types || row_type::text;
+        ELSIF kind IN ('r', 'p') OR NOT FOUND THEN
+            scope := scope || rel;
+        END IF;
+    END LOOP;
+
     -- What follows changes a table without locking it. The counters say which
     -- catalogs were written; they may count earlier transactions too.
     IF NOT current_setting('track_counts')::boolean
@@ -64,7 +76,6 @@ BEGIN
             WHERE age(n.xmin) <= 0 AND c.relkind IN ('r', 'p'));
     END IF;
 
-    types := ARRAY(SELECT reltype::text FROM pg_class WHERE oid = ANY (scope) AND relkind = 'c');
     IF pg_stat_get_xact_tuples_updated('pg_enum'::regclass) + pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) > 0 THEN
         types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0);
     END IF;

@@ -105,20 +105,24 @@ CREATE FUNCTION shapedrop.capture_transaction(source text, scope oid[] DEFAULT N
 RETURNS SETOF shapedrop.markers
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
+    bound_to jsonb;
     markers shapedrop.markers[];
+    marker shapedrop.markers;
 BEGIN
-    IF (SELECT home FROM shapedrop.state) = shapedrop.home() THEN
-        scope := coalesce(scope, shapedrop.transaction_scope());
-    ELSE
-        scope := NULL;
+    scope := coalesce(scope, shapedrop.transaction_scope());
+    IF cardinality(scope) = 0 THEN
+        RETURN;
     END IF;
+    SELECT home INTO bound_to FROM shapedrop.state;
     -- It insists, since no other capture can see what this transaction changed.
-    IF scope IS NULL THEN
-        markers := (shapedrop.capture_all(source, shapedrop.current_migration(), true)).markers;
-    ELSIF cardinality(scope) > 0 THEN
+    IF scope IS NOT NULL AND bound_to = shapedrop.home() THEN
         markers := (shapedrop.compare(scope, source, shapedrop.current_migration(), true, true, false)).markers;
+    ELSE
+        markers := (shapedrop.capture_all(source, shapedrop.current_migration(), true)).markers;
     END IF;
-    RETURN QUERY SELECT * FROM unnest(markers);
+    FOREACH marker IN ARRAY markers LOOP
+        RETURN NEXT marker;
+    END LOOP;
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'shapedrop could not capture this transaction: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
 END $$;
