@@ -18,6 +18,7 @@ import (
 // Run runs a command line, program name first, and returns its exit code. An
 // empty version is taken from the build.
 func Run(ctx context.Context, version string, args []string) int {
+	cli.FlagStringer = flagHelp
 	app := newApp(version)
 	line, err := argv.Arrange(app, args[1:], os.Getenv)
 	if err == nil {

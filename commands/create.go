@@ -68,7 +68,7 @@ func readyForGoose(c *cli.Context, lists bool) error {
 	goose.SetLogger(log.New(os.Stdout, "", 0))
 	dir, err := migrationDir(c)
 	if err == nil && lists {
-		_, err = migrate.Files(dir)
+		_, err = migrate.Files(c.Context, dir)
 	}
 	return err
 }

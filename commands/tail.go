@@ -11,7 +11,7 @@ import (
 )
 
 func tailCommand() *cli.Command {
-	format := stringFlag("log-format", "text or json; --json means json")
+	format := stringFlag("log-format", "the logs' `FORMAT`, text or json; --json means json")
 	format.Value = "text"
 	return &cli.Command{
 		Name:        "tail",

@@ -60,7 +60,7 @@ func filesToValidate(c *cli.Context) (fs.FS, []migrate.File, error) {
 	if info, err := os.Stat(c.String("dir")); err == nil && !info.IsDir() {
 		dir, name := os.DirFS(filepath.Dir(c.String("dir"))), info.Name()
 		// Its neighbours' faults are not this file's.
-		files, err := migrate.Files(only{dir, info})
+		files, err := migrate.Files(c.Context, only{dir, info})
 		if err == nil && len(files) == 0 {
 			err = fmt.Errorf("%s is not a migration: name it like 00001_create_users.sql", name)
 		}
@@ -70,7 +70,7 @@ func filesToValidate(c *cli.Context) (fs.FS, []migrate.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	files, err := migrate.FilesContext(notify.WithProgress(c.Context, newPrinter(c).Progress), dir)
+	files, err := migrate.Files(notify.WithProgress(c.Context, newPrinter(c).Progress), dir)
 	return dir, files, err
 }
 

@@ -79,7 +79,7 @@ func TestSubstitutedValuesStayOutOfMarkers(t *testing.T) {
 func TestMisnamedFilesAreReported(t *testing.T) {
 	var said []string
 	ctx := notify.WithProgress(context.Background(), func(message string) { said = append(said, strings.Fields(message)[0]) })
-	files, err := migrate.FilesContext(ctx, folder(
+	files, err := migrate.Files(ctx, folder(
 		"1_a.sql", "", "2_b.SQL", "", "3_c.sql.txt", "", "4_d", "", "5_e.psql", "",
 		"README.md", "", "main.go", "", "6_f_test.go", "", "2024_old/1_a.sql", ""))
 

@@ -33,13 +33,9 @@ var lookalike = regexp.MustCompile(`(?i)\.sql\s*$|^\d+_[^.]*$|^\d+_.*\.(p|pg)?sq
 
 // Files lists the migrations at the top of fsys, by version. As for goose's
 // command line, a .sql file with no version, or two of one version, is an error.
-func Files(fsys fs.FS) ([]File, error) {
-	return FilesContext(context.Background(), fsys)
-}
-
-// FilesContext is Files, and tells notify.Progress of any file that looks like a
-// migration and that goose would pass over in silence.
-func FilesContext(ctx context.Context, fsys fs.FS) ([]File, error) {
+// It tells notify.Progress of any file that looks like a migration, and that
+// goose would pass over in silence.
+func Files(ctx context.Context, fsys fs.FS) ([]File, error) {
 	entries, err := fs.ReadDir(fsys, ".")
 	if err != nil {
 		return nil, fmt.Errorf("read the migrations: %w", err)

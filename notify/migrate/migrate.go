@@ -107,7 +107,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelPatience}
 	}
 	if options.FS != nil {
-		if m.files, err = FilesContext(ctx, options.FS); err != nil {
+		if m.files, err = Files(ctx, options.FS); err != nil {
 			return nil, err
 		}
 	}

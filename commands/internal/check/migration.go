@@ -25,7 +25,7 @@ type migration struct {
 }
 
 func readMigrations(ctx context.Context, dir string) ([]*migration, error) {
-	files, err := migrate.FilesContext(ctx, os.DirFS(dir))
+	files, err := migrate.Files(ctx, os.DirFS(dir))
 	if err != nil {
 		return nil, err
 	}
