@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -75,12 +73,6 @@ func stopNodes() error {
 // the role that subscriptions log in as, and grants app what the version lets a
 // subscriber's operator have without being a superuser.
 func (c *Cluster) AllowSubscriptions(ctx context.Context) error {
-	// A subscription that no superuser owns must be asked for its password.
-	hba := "host all replicator 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust\n" +
-		"host replication all 127.0.0.1/32 trust\n"
-	if err := os.WriteFile(filepath.Join(c.DataDir(), "pg_hba.conf"), []byte(hba), 0o600); err != nil {
-		return err
-	}
 	return c.admin(ctx, `
 		CREATE ROLE replicator LOGIN REPLICATION PASSWORD '`+Password+`' IN ROLE pg_read_all_data;
 		DO $$ BEGIN
@@ -90,8 +82,7 @@ func (c *Cluster) AllowSubscriptions(ctx context.Context) error {
 			IF current_setting('server_version_num')::int >= 160000 THEN
 				GRANT pg_create_subscription TO app;
 			END IF;
-		END $$;
-		SELECT pg_reload_conf()`)
+		END $$`)
 }
 
 // Replicate runs ddl on all four databases, publishes tables on U and F as

@@ -117,7 +117,7 @@ func TestRefusals(t *testing.T) {
 // newRole returns a role that may do no more than read and write t.
 func newRole(p *pair) *testutil.DB {
 	role := "writer_" + p.f.Name
-	p.f.Admin.Exec(`CREATE ROLE ` + role + ` LOGIN; GRANT SELECT, INSERT, UPDATE, DELETE ON t TO ` + role)
+	p.f.Admin.Exec(`CREATE ROLE ` + role + ` LOGIN PASSWORD '` + testutil.Password + `'; GRANT SELECT, INSERT, UPDATE, DELETE ON t TO ` + role)
 	return testutil.Open(p.t, p.f.URL+"&user="+role)
 }
 
