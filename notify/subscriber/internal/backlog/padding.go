@@ -32,6 +32,8 @@ type Padded struct {
 	Table  uint32 `json:"table"`
 	Column string `json:"column"`
 	Type   string `json:"type,omitempty"`
+	// Keep means that its values could not be copied again.
+	Keep bool `json:"keep,omitempty"`
 }
 
 // Empty reports whether there is nothing to remove.
@@ -52,10 +54,10 @@ func (p *Padding) Add(ctx context.Context, tx pgx.Tx, r Relation, local, up *cat
 			root.Columns = append(root.Columns, catalog.Column{Name: sent.Name, TypeOID: pgtype.TextOID})
 			p.Columns = append(p.Columns, padded)
 		case local.Streamed && !fits(sent, column, up):
-			if err := plan.Retype(ctx, tx, root.Name, sent.Name, "text"); err != nil {
+			if err := plan.Retype(ctx, tx, root.Name, sent.Name, "text", false); err != nil {
 				return err
 			}
-			padded.Type, column.TypeOID = column.Type, pgtype.TextOID
+			padded.Type, padded.Keep, column.TypeOID = column.Type, up.MayDiffer(), pgtype.TextOID
 			p.Widened = append(p.Widened, padded)
 		}
 	}
@@ -108,7 +110,7 @@ func (p *Padding) Remove(ctx context.Context, tx pgx.Tx) error {
 	}
 	for _, widened := range p.Widened {
 		if t := local.Table(widened.Table); t != nil && t.Column(widened.Column) != nil {
-			if err := plan.Retype(ctx, tx, t.Name, widened.Column, widened.Type); err != nil {
+			if err := plan.Retype(ctx, tx, t.Name, widened.Column, widened.Type, widened.Keep); err != nil {
 				return fmt.Errorf("give column %s of %s its type back: %w", ident(widened.Column), t.Name, err)
 			}
 		}

@@ -229,5 +229,11 @@ func (t *Table) Carriers() []*Table {
 	return slices.DeleteFunc(t.Tree(), func(below *Table) bool { return !below.Streamed })
 }
 
+// MayDiffer reports whether t is a table whose copies may hold rows or values that
+// it does not, and that no resync could bring back.
+func (t *Table) MayDiffer() bool {
+	return t != nil && slices.ContainsFunc(t.Carriers(), func(carrier *Table) bool { return carrier.Partial })
+}
+
 // Carried reports whether t is a table, and its rows are in the stream.
 func (t *Table) Carried() bool { return t != nil && len(t.Carriers()) > 0 }

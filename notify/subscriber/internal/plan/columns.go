@@ -50,7 +50,7 @@ func (p *planner) reshape(j *job) {
 		} else {
 			stale = stale || h.added[num]
 			if (j.recreated || reused[column.Name] || h.retyped[num] || h.added[num]) && local.Type != column.Type {
-				stale = !p.retypeColumn(j, local, column) || stale
+				stale = !p.retypeColumn(j, local, column, !j.recreated && !reused[column.Name]) || stale
 			}
 		}
 		if column.NotNull && (local == nil || !local.NotNull || local.Type != column.Type) {
@@ -177,10 +177,11 @@ func (p *planner) addColumn(j *job, column catalog.Column) bool {
 
 // retypeColumn reports whether the values are sure to be as they were, which is
 // so when only a length or precision changes and the publisher rewrote nothing.
-func (p *planner) retypeColumn(j *job, local *catalog.Column, column catalog.Column) bool {
+// same means that it is the column that it was, and no new one of its name.
+func (p *planner) retypeColumn(j *job, local *catalog.Column, column catalog.Column, same bool) bool {
 	p.useEnum(column, nil)
 	p.Retyped = include(p.Retyped, j.up.Name)
-	r := &retype{table: j.up.Name, column: column.Name, to: column.Type}
+	r := &retype{table: j.up.Name, column: column.Name, to: column.Type, keep: same && j.up.MayDiffer()}
 	p.alter(j, local, "ALTER COLUMN %s TYPE %s USING %s::%s", ident(r.column), r.to, ident(r.column), r.to).retype = r
 	base := func(name string) string { before, _, _ := strings.Cut(name, "("); return before }
 	return base(local.Type) == base(column.Type) || base(local.Type) == "character varying" && column.Type == "text"

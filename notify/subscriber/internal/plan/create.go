@@ -44,7 +44,11 @@ func (p *planner) create() {
 		}
 		if up.Streamed && (local == nil || !local.Streamed) {
 			p.Unsubscribed = append(p.Unsubscribed, up.Name)
-			if p.detached[local] {
+			if p.detached[local] && (up.Partial || p.Upstream.Named(local.Parent.Name).MayDiffer()) {
+				p.block(relID, "%s has to be copied anew now that it is published under its own name, and may hold rows "+
+					"that the publisher does not: migrate without --repair, detach it and rename it on the subscriber, "+
+					"then run shapedrop confirm --repair", local.Name)
+			} else if p.detached[local] {
 				// It is published in its own right now, and the refresh copies it anew.
 				p.step(relID, "TRUNCATE %s", up.Name)
 			} else if local != nil {

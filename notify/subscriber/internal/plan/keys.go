@@ -36,7 +36,11 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 		return j.local.Column(name) == nil || j.local.Column(name).Type != j.up.Column(name).Type
 	})) {
 		// The old rows are about to go, and need not fit the new key.
-		p.step(j.relID, "TRUNCATE %s", j.up.Name).Destructive = true
+		only := "ONLY "
+		if j.local.PartitionKey != "" {
+			only = ""
+		}
+		p.step(j.relID, "TRUNCATE %s%s", only, j.up.Name).Destructive = true
 	}
 	reindex := j.up.Identity == "i" && !sameSet(now(j.local.IdentityIndex), j.up.IdentityIndex)
 	unindex := j.local.Identity == "i" && (reindex || j.up.Identity != "i")
