@@ -180,9 +180,14 @@ func (t *turn) mayPause(ctx context.Context, s link.Subscription) error {
 		return &link.BehindError{Subscription: s}
 	}
 	var synchronous bool
+	// A worker goes by its subscription's name, unless its connection string has another.
 	err := t.upstream().QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM regexp_split_to_table(current_setting('synchronous_standby_names'), '[\s,()"]+') name
-		               WHERE lower(name) IN ('*', lower($1::text)))`, s.Name).Scan(&synchronous)
+		SELECT EXISTS (
+			SELECT FROM regexp_matches(current_setting('synchronous_standby_names'), '"((?:[^"]|"")*)"|([^[:space:],()"]+)', 'g') name
+			WHERE lower(coalesce(replace(name[1], '""', '"'), name[2])) IN ('*', lower($1::text), (
+				SELECT lower(application_name) FROM pg_catalog.pg_stat_activity
+				JOIN pg_catalog.pg_replication_slots ON active_pid = pid WHERE slot_name = $2::text)))`,
+		s.Name, s.Slot).Scan(&synchronous)
 	if err == nil && synchronous {
 		return fmt.Errorf("subscription %s may be a synchronous standby, and commits would hang while it is disabled: "+
 			"list the standbys in synchronous_standby_names without it, or change the subscriber by hand", s.Ident())
