@@ -60,7 +60,7 @@ func (t *turn) mend(ctx context.Context) error {
 	// Whatever the worker can still apply is in the old shape, and goes first.
 	var stopped error
 	if len(t.journal.Paused) == 0 {
-		if t.passed, stopped = t.catchUp(ctx, t.subscriptions, t.group.options.Timeout); stopped != nil && !halted(stopped) {
+		if stopped = t.drain(ctx); stopped != nil && !halted(stopped) {
 			return stopped
 		}
 	}
@@ -102,6 +102,21 @@ func (t *turn) mend(ctx context.Context) error {
 	return t.finish(ctx, s)
 }
 
+// drain lets the worker get as far as it can. An error that is halted comes only
+// from a subscriber that may be repaired from where it stands.
+func (t *turn) drain(ctx context.Context) (stopped error) {
+	if t.passed, stopped = t.catchUp(ctx, t.subscriptions, t.group.options.Timeout); !halted(stopped) {
+		return stopped
+	}
+	behind, _ := errors.AsType[*link.BehindError](stopped)
+	if behind.Status.Enabled && !behind.Subscription.DisableOnError {
+		if err := t.link().AwaitRetry(ctx, behind.Subscription); err != nil {
+			return err
+		}
+	}
+	return stopped
+}
+
 // plan surveys the publisher, and drafts the repair.
 func (t *turn) plan(ctx context.Context) (*survey, draft, error) {
 	for captured := false; ; captured = true {
@@ -129,8 +144,8 @@ func (t *turn) pauseBelow(ctx context.Context) {
 		if below.err != nil || len(below.journal.Paused) > 0 {
 			continue
 		}
-		var err error
-		if below.passed, err = below.catchUp(ctx, below.subscriptions, t.group.options.Timeout); err == nil || halted(err) {
+		err := below.drain(ctx)
+		if err == nil || halted(err) {
 			err = below.pause(ctx)
 		}
 		below.err = err

@@ -43,7 +43,7 @@ func (j *job) catchUp(ctx context.Context) error {
 			}
 			return err
 		case stuck && !guarded:
-			guarded, err = true, j.guard(ctx)
+			guarded, err = true, j.free(ctx)
 		default:
 			continue
 		}
@@ -51,6 +51,17 @@ func (j *job) catchUp(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// free guards the table of a worker that is stuck, once that is known to read from
+// our publisher. One with disable_on_error does not try again.
+func (j *job) free(ctx context.Context) error {
+	if s := j.plan.subscription; !s.DisableOnError {
+		if err := j.link().AwaitRetry(ctx, s); err != nil {
+			return err
+		}
+	}
+	return j.guard(ctx)
 }
 
 var errNotReady = errors.New("its initial copy has not finished: wait for it, or see the subscriber's log for why it fails")
