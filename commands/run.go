@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,7 +16,8 @@ import (
 	"github.com/shapedrop/shapedrop/notify/stream"
 )
 
-// maxListed is the most markers that a report lists. All are purged and counted.
+// maxListed is the most markers from before a run that its report lists. All are
+// purged and counted.
 const maxListed = 10_000
 
 // run follows one command from its first marker to its exit code.
@@ -68,8 +72,12 @@ func (r *run) marked(markers []notify.Marker) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, marker := range markers {
-		if len(r.also) <= maxListed {
+		switch {
+		case r.after != nil && marker.Seq > *r.after, r.also[marker.Seq]:
+		case len(r.also) < maxListed:
 			r.also[marker.Seq] = true
+		default:
+			r.report.Truncated = true
 		}
 	}
 }
@@ -91,9 +99,7 @@ func (r *run) confirm(ctx context.Context, failure error) error {
 	// The report is owed also after Ctrl-C.
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	if err := r.listMarkers(ctx); err != nil && failure == nil {
-		notify.Progress(ctx, explainConnection(err).Error())
-	}
+	r.report.Markers = func(visit func(notify.Entry) error) error { return explainConnection(r.listMarkers(ctx, visit)) }
 	for _, outcome := range r.report.Targets {
 		if !outcome.Done && failure == nil {
 			failure = &exitError{exitUnconfirmed, errors.New(
@@ -116,25 +122,14 @@ func (r *run) print(failure error) error {
 	return errors.Join(failure, r.out.Report(r.report))
 }
 
-func (r *run) listMarkers(ctx context.Context) error {
-	if r.after == nil && len(r.also) == 0 {
-		return nil
-	}
-	filter := notify.Filter{After: 1<<63 - 1, Last: maxListed + 1}
+func (r *run) listMarkers(ctx context.Context, visit func(notify.Entry) error) error {
+	filter := notify.Filter{After: math.MaxInt64, Also: slices.Collect(maps.Keys(r.also))}
 	if r.after != nil {
 		filter.After = *r.after
-	}
-	for seq := range r.also {
-		filter.Also = append(filter.Also, seq)
-	}
-	err := r.ledger.History(ctx, filter, func(entry notify.Entry) error {
-		r.report.Markers = append(r.report.Markers, entry)
+	} else if len(r.also) == 0 {
 		return nil
-	})
-	if r.report.Truncated = len(r.report.Markers) > maxListed; r.report.Truncated {
-		r.report.Markers = r.report.Markers[1:]
 	}
-	return err
+	return r.ledger.History(ctx, filter, visit)
 }
 
 func (r *run) whileWaiting(ctx context.Context, what string) (stop func()) {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -11,10 +12,14 @@ import (
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
+// Entries hands over markers one at a time, so that any number fit in memory.
+type Entries func(visit func(notify.Entry) error) error
+
 // Report is the result of a command that marks and confirms.
 type Report struct {
-	Migrations []Migration    `json:"migrations"`
-	Markers    []notify.Entry `json:"markers"`
+	// Markers come first in the JSON.
+	Markers    Entries     `json:"-"`
+	Migrations []Migration `json:"migrations"`
 	// Truncated says that there were more markers than are listed.
 	Truncated bool             `json:"truncated"`
 	Targets   []notify.Outcome `json:"targets"`
@@ -51,29 +56,36 @@ func (p *Printer) Migration(result migrate.Result) Migration {
 }
 
 // Report prints the markers with their evidence, and where each target stands.
+// If the markers cannot all be read, it says so and prints the rest.
 func (p *Printer) Report(report Report) error {
 	report.Confirmed = len(report.Targets) > 0 &&
 		!slices.ContainsFunc(report.Targets, func(o notify.Outcome) bool { return !o.Done })
+	if report.Abandoned && !p.json {
+		return nil
+	}
+	buffer := bufio.NewWriter(p.out)
+	listed, err := p.list(buffer, report.Markers, false)
+	if err != nil {
+		report.Truncated = true
+		p.Progress(err.Error())
+	}
 	if p.json {
 		// Lists are never null.
 		report.Migrations = append([]Migration{}, report.Migrations...)
-		report.Markers = append([]notify.Entry{}, report.Markers...)
 		report.Targets = append([]notify.Outcome{}, report.Targets...)
-		return p.JSON(report)
-	}
-	if report.Abandoned {
-		return nil
+		rest, err := json.MarshalIndent(report, "", "  ")
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(buffer, ",%s\n", rest[len("{"):])
+		return buffer.Flush()
 	}
 
-	buffer := bufio.NewWriter(p.out)
 	text := &Printer{out: buffer}
-	for _, entry := range report.Markers {
-		text.entry(entry)
-	}
 	if report.Truncated {
 		text.Line("there are more: see shapedrop markers")
 	}
-	if len(report.Targets) == 0 && len(report.Markers) > 0 {
+	if len(report.Targets) == 0 && listed > 0 {
 		text.Line("nothing was purged: no target was given (--electric, --webhook, --subscriber)")
 	}
 	for _, outcome := range report.Targets {
@@ -89,35 +101,48 @@ func (p *Printer) Report(report Report) error {
 	return buffer.Flush()
 }
 
-// History prints the entries that each hands over, one at a time, so that a
-// history of any length fits in memory.
-func (p *Printer) History(each func(visit func(notify.Entry) error) error) error {
+// History prints markers with their dates, and nothing else.
+func (p *Printer) History(entries Entries) error {
 	buffer := bufio.NewWriter(p.out)
-	text, count := &Printer{out: buffer}, 0
-	separator := "{\"markers\": [\n"
-	err := each(func(entry notify.Entry) error {
-		count++
+	switch listed, err := p.list(buffer, entries, true); {
+	case err != nil:
+		return err
+	case p.json:
+		fmt.Fprint(buffer, "\n}\n")
+	case listed == 0:
+		fmt.Fprintln(buffer, "no markers")
+	}
+	return buffer.Flush()
+}
+
+// list writes the entries, which may be nil. In JSON they are the first field
+// of an object that the caller has to close.
+func (p *Printer) list(out io.Writer, entries Entries, dated bool) (listed int, err error) {
+	if p.json {
+		fmt.Fprint(out, "{\n  \"markers\": [")
+		defer fmt.Fprint(out, "]")
+	}
+	if entries == nil {
+		return 0, nil
+	}
+	text := &Printer{out: out}
+	err = entries(func(entry notify.Entry) error {
+		listed++
 		if !p.json {
-			_, _ = fmt.Fprint(buffer, entry.CreatedAt.UTC().Format(time.RFC3339), " ")
+			if dated {
+				fmt.Fprint(out, entry.CreatedAt.UTC().Format(time.RFC3339), " ")
+			}
 			text.entry(entry)
 			return nil
 		}
-		encoded, err := json.Marshal(entry)
-		_, _ = fmt.Fprintf(buffer, "%s%s", separator, encoded)
-		separator = ",\n"
+		encoded, err := json.MarshalIndent(entry, "  ", "  ")
+		if err == nil && listed > 1 {
+			fmt.Fprint(out, ", ")
+		}
+		_, _ = out.Write(encoded)
 		return err
 	})
-	switch {
-	case err != nil:
-		return err
-	case p.json && count == 0:
-		text.Line(`{"markers": []}`)
-	case p.json:
-		_, _ = buffer.WriteString("\n]}\n")
-	case count == 0:
-		text.Line("no markers")
-	}
-	return buffer.Flush()
+	return listed, err
 }
 
 func (p *Printer) entry(entry notify.Entry) {
