@@ -34,6 +34,8 @@ func judge(reply *http.Response, now time.Time) error {
 		advice = ": check the webhook's secret and credentials"
 	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
 		advice = ": check that the URL takes a POST"
+	case status == http.StatusRequestEntityTooLarge:
+		advice = " to a single marker: raise the receiver's limit on the size of a request"
 	}
 	err := fmt.Errorf("answered %s%s", strings.TrimSpace(fmt.Sprint(reply.StatusCode, " ", http.StatusText(reply.StatusCode))), advice)
 	if after := parseRetryAfter(reply.Header.Get("Retry-After"), now); after > 0 {
@@ -60,7 +62,7 @@ func withoutURL(err error) error {
 	case !ok:
 		return err
 	case urlErr.Timeout():
-		return errors.New("gave no answer in time")
+		return errors.New("gave no answer in time: check the receiver, or raise the webhook's timeout")
 	case strings.Contains(urlErr.Err.Error(), `"`) && !errors.As(err, new(*tls.CertificateVerificationError)):
 		// It quotes the reply, which may quote the request.
 		return errors.New("gave an answer that is not valid HTTP")

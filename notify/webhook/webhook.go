@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -50,6 +51,12 @@ type Target struct {
 	url    *url.URL
 	signer *standardwebhooks.Webhook
 	client *http.Client
+	// putOff is a Retry-After that came part of the way through a Purge, which
+	// could not pass it on without losing what was acknowledged.
+	putOff struct {
+		err   error
+		until time.Time
+	}
 }
 
 // New checks config and returns its target. It sends nothing.
@@ -57,6 +64,13 @@ func New(config Config) (*Target, error) {
 	address, err := url.Parse(config.URL)
 	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Hostname() == "" {
 		return nil, errors.New("the webhook's URL is not valid: write it as https://host/path")
+	}
+	// A password with a bare / or # can pass for a port or a host, and the rest
+	// of it for the path, which is shown and stored.
+	if (address.User != nil || strings.Contains(address.Host, ":")) &&
+		strings.Contains(address.EscapedPath()+address.EscapedFragment(), "@") {
+		return nil, errors.New("the webhook's URL has an @ after the host: " +
+			"percent-encode the special characters of the password, or write that @ as %40")
 	}
 	t := &Target{name: config.Name, url: address}
 	if t.name == "" {
@@ -84,6 +98,9 @@ func (t *Target) Name() string { return t.name }
 // Purge implements notify.Target. It stops at the first request that is not
 // acknowledged, so a receiver gets markers in order.
 func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
+	if left := time.Until(t.putOff.until); left > 0 {
+		return nil, &notify.RetryError{Err: t.putOff.err, After: left}
+	}
 	results := make([]notify.Result, len(markers))
 	for done, limit := 0, maxBody; done < len(markers); {
 		request, err := newMessage(markers[done:], limit)
@@ -101,6 +118,9 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 			// Keep what was acknowledged. The rest meets the error again.
 			for i := done; i < len(results); i++ {
 				results[i].Note = err.Error()
+			}
+			if retry, ok := errors.AsType[*notify.RetryError](err); ok {
+				t.putOff.err, t.putOff.until = retry.Err, time.Now().Add(retry.After)
 			}
 			return results, nil
 		}

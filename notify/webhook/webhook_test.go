@@ -169,9 +169,42 @@ func TestBadConfigIsRefusedWithoutRepeatingIt(t *testing.T) {
 	for _, config := range []Config{
 		{URL: "example.test/hunter2"}, {URL: "ftp://me:hunter2@example.test"}, {URL: "http://me:hunter2@/"},
 		{URL: "http://me:hunter2@example.test:port"}, {URL: "http://example.test", Secret: "hunter2!"},
+		{URL: "http://me:12/hunter2@example.test"}, {URL: "http://me:a@b/hunter2@example.test"}, {URL: "http://me:12#hunter2@example.test"},
 	} {
 		_, err := New(config)
 		require.Error(t, err, config)
 		require.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestRetryAfterIsObeyedPartOfTheWayThroughABatch(t *testing.T) {
+	var requests atomic.Int32
+	target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.ReadAll(r.Body)
+		if requests.Add(1) > 1 {
+			w.Header().Set("Retry-After", "300")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	})
+	batch := markers(2, maxBody)
+	results, err := target.Purge(t.Context(), batch)
+	require.NoError(t, err)
+	require.Equal(t, []string{Acknowledged, ""}, []string{results[0].Evidence, results[1].Evidence})
+
+	_, err = target.Purge(t.Context(), batch[1:])
+	require.ErrorAs(t, err, new(*notify.RetryError))
+	require.EqualValues(t, 2, requests.Load())
+}
+
+func TestAMarkerThatCannotGetThroughSaysWhatToRaise(t *testing.T) {
+	_, err := serve(t, 0, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusRequestEntityTooLarge)
+	}).Purge(t.Context(), markers(2, 1))
+	require.ErrorContains(t, err, "raise the receiver's limit")
+
+	_, err = serve(t, 50*time.Millisecond, func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.ReadAll(r.Body)
+		<-r.Context().Done()
+	}).Purge(t.Context(), markers(1, 1))
+	require.ErrorContains(t, err, "raise the webhook's timeout")
 }
