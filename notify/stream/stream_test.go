@@ -3,7 +3,9 @@ package stream
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -203,6 +205,28 @@ func TestTailWaitsUntilAMarkerIsVisible(t *testing.T) {
 	db.Exec("SELECT pg_cancel_backend($1::int)", int32(writer.PgConn().PID()))
 	<-committed
 	require.EqualValues(t, 1, <-news)
+}
+
+func TestTailGivesUpASlotThatBecomesASynchronousStandby(t *testing.T) {
+	db := install(t, testutil.NewCluster(t, map[string]string{"synchronous_commit": "local"}).NewDB(t))
+	ctx, cancel := context.WithCancel(t.Context())
+	news, ended := make(chan int64, 1000), make(chan struct{})
+	var refused atomic.Bool
+	go func() {
+		defer close(ended)
+		Tail{
+			Config: configOf(t, db.URL), Ledger: notify.Ledger{DB: db.Pool}, Options: patient,
+			Changed: func(err error) { refused.Store(errors.Is(err, errSynchronous)) },
+		}.Run(ctx, news)
+	}()
+	defer func() { cancel(); <-ended }()
+	require.Zero(t, <-news)
+
+	db.Admin.Exec("ALTER SYSTEM SET synchronous_standby_names = '*'")
+	db.Admin.Exec("SELECT pg_reload_conf()")
+
+	testutil.Eventually(t, "the slot to be given up", refused.Load)
+	db.Await("SELECT (" + slots + ") = 0")
 }
 
 func FuzzDecode(f *testing.F) {

@@ -1,9 +1,11 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -72,14 +74,20 @@ func (t Tail) changed(err error) {
 }
 
 func (t Tail) read(ctx context.Context, s *Stream, news chan<- int64) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel(nil)
+	watcher.Go(func() { cancel(t.watchStandbyNames(ctx)) })
+
 	send(ctx, news, 0)
 	for {
 		markers, err := s.Next(ctx)
-		if err != nil {
-			return err
+		if err == nil {
+			err = t.locate(ctx, markers)
 		}
-		if err := t.locate(ctx, markers); err != nil {
-			return err
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
 		}
 		send(ctx, news, markers[0].Seq)
 		if t.Seen != nil {
@@ -88,6 +96,21 @@ func (t Tail) read(ctx context.Context, s *Stream, news chan<- int64) error {
 			}
 		}
 	}
+}
+
+// watchStandbyNames returns once ctx ends, or a reload has made the open slot a
+// synchronous standby. Open can only look at the setting as it is then.
+func (t Tail) watchStandbyNames(ctx context.Context) error {
+	for sleep(ctx, pollInterval) {
+		var names string
+		asking, cancel := context.WithTimeout(ctx, locateTimeout)
+		err := t.Ledger.DB.QueryRow(asking, "SHOW synchronous_standby_names").Scan(&names)
+		cancel()
+		if err == nil && WouldBeSynchronous(names) {
+			return errSynchronous
+		}
+	}
+	return nil
 }
 
 // locate enters the markers' LSNs, and returns once other sessions can see
