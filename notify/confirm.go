@@ -60,6 +60,10 @@ func (c Confirmer) confirm(ctx context.Context, target Target) Outcome {
 	for from := int64(0); ; {
 		s := c.sweep(ctx, target, from)
 		outcome.Confirmed += s.confirmed
+		if s.clear() && from > 0 {
+			from = 0 // A marker with a lower seq may have committed during the wait.
+			continue
+		}
 		if s.clear() {
 			outcome.Done, outcome.Trouble = true, ""
 			if err := c.settle(ctx, target); err != nil {

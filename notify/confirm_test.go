@@ -237,3 +237,27 @@ func TestFollowFindsAMarkerThatCommitsOutOfOrder(t *testing.T) {
 	cancel()
 	<-ended
 }
+
+func TestConfirmFindsAMarkerThatCommitsOutOfOrderWhileItWaits(t *testing.T) {
+	target := &cache{name: "cache", answer: func(_ context.Context, m []notify.Marker) ([]notify.Result, error) {
+		return all(m, notify.Result{Note: "busy"}), nil
+	}}
+	db, confirmer := setUp(t, target)
+	commitFirst := db.Begin("SELECT shapedrop.notify('items')")
+	mark(db, 1)
+	ctx := notify.WithProgress(t.Context(), func(string) { commitFirst(); target.answer = nil })
+
+	require.Equal(t, []notify.Outcome{{Target: "cache", Done: true, Confirmed: 2}}, confirmer.Confirm(ctx))
+}
+
+func TestATargetRemovedWhileInUseIsEnteredAgain(t *testing.T) {
+	target := &cache{name: "cache"}
+	db, confirmer := setUp(t, target)
+	mark(db, 1)
+	db.Exec("DELETE FROM shapedrop.targets")
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+
+	require.Equal(t, []notify.Outcome{{Target: "cache", Done: true, Confirmed: 1}}, confirmer.Confirm(ctx))
+	require.Equal(t, []int64{1}, target.seqs())
+}

@@ -67,7 +67,7 @@ func history(ctx context.Context, tx pgx.Tx, filter Filter, visit func(Entry) er
 		}
 	}
 	if err := rows.Err(); err != nil {
-		return fmt.Errorf("read the markers: %w", err)
+		return fmt.Errorf("read the markers: %w", explainName(err))
 	}
 	return nil
 }

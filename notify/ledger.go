@@ -2,10 +2,12 @@ package notify
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -69,19 +71,40 @@ func (l Ledger) Forget(ctx context.Context, name string) (bool, error) {
 
 // Waive clears a target of what it owes on one table, for when someone has seen
 // to the copy by hand. It returns how many markers that was. table is "table" or
-// "schema.table", as SQL spells it.
+// "schema.table", as SQL spells it. A bare name that is owed in several schemas
+// is refused.
 func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) {
-	tag, err := l.DB.Exec(ctx, `
-		INSERT INTO shapedrop.ledger AS l (marker, target, state, note)
-		SELECT m.id, t.name, 'waived', 'by ' || session_user FROM shapedrop.markers m, shapedrop.targets t
-		WHERE t.name = $1 AND parse_ident($2::text) IN (ARRAY[m.table_name], ARRAY[m.schema_name, m.table_name])
-		ON CONFLICT (marker, target) DO UPDATE
-		SET state = excluded.state, note = excluded.note, updated_at = excluded.updated_at
-		WHERE l.state = 'owed'`, target, table)
+	var waived, schemas int64
+	err := l.DB.QueryRow(ctx, `
+		WITH debt AS MATERIALIZED (
+			SELECT m.id, m.schema_name FROM shapedrop.markers m, shapedrop.targets t
+			WHERE t.name = $1 AND parse_ident($2::text) IN (ARRAY[m.table_name], ARRAY[m.schema_name, m.table_name])
+			  AND `+owes+`
+		), spread AS (
+			SELECT count(DISTINCT schema_name) AS schemas FROM debt
+		), waived AS (
+			INSERT INTO shapedrop.ledger AS l (marker, target, state, note)
+			SELECT id, $1, 'waived', 'by ' || session_user FROM debt, spread WHERE schemas = 1
+			ON CONFLICT (marker, target) DO UPDATE
+			SET state = excluded.state, note = excluded.note, updated_at = excluded.updated_at
+			WHERE l.state = 'owed' RETURNING 1
+		)
+		SELECT (SELECT count(*) FROM waived), schemas FROM spread`, target, table).Scan(&waived, &schemas)
 	if err != nil {
-		return 0, fmt.Errorf("waive: %w", err)
+		return 0, fmt.Errorf("waive: %w", explainName(err))
 	}
-	return tag.RowsAffected(), nil
+	if schemas > 1 {
+		return 0, fmt.Errorf("nothing was waived: a table of that name is owed in %d schemas: write it as schema.table", schemas)
+	}
+	return waived, nil
+}
+
+// explainName adds the next step to parse_ident's refusal of a table's name.
+func explainName(err error) error {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "22023" {
+		return errors.New(`the table's name is not valid: spell it as in SQL, such as orders or sales."Order Lines"`)
+	}
+	return err
 }
 
 // Debt is how many markers one target owes.

@@ -114,3 +114,29 @@ func TestNotes(t *testing.T) {
 	require.NoError(t, a.Delete(t.Context(), "handles"))
 	require.Nil(t, get(a))
 }
+
+func TestWaiveClearsOneTableOnly(t *testing.T) {
+	db, confirmer := setUp(t, &cache{name: "cache"})
+	db.Exec("CREATE SCHEMA other; CREATE TABLE other.items (id int)")
+	db.Exec("SELECT shapedrop.notify('public.items'), shapedrop.notify('other.items')")
+
+	_, err := confirmer.Ledger.Waive(t.Context(), "cache", "items")
+	require.ErrorContains(t, err, "write it as schema.table")
+	require.Empty(t, db.Rows(ledgerLines))
+
+	for _, table := range []string{"other.items", "items"} {
+		waived, err := confirmer.Ledger.Waive(t.Context(), "cache", table)
+		require.NoError(t, err)
+		require.EqualValues(t, 1, waived)
+	}
+}
+
+func TestAMisspeltTableIsExplained(t *testing.T) {
+	db, confirmer := setUp(t, &cache{name: "cache"})
+	mark(db, 1)
+
+	_, err := confirmer.Ledger.Waive(t.Context(), "cache", "order lines")
+	require.ErrorContains(t, err, "spell it as in SQL")
+	err = confirmer.Ledger.History(t.Context(), notify.Filter{Table: "order lines"}, func(notify.Entry) error { return nil })
+	require.ErrorContains(t, err, "spell it as in SQL")
+}

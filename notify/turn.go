@@ -25,11 +25,13 @@ const (
 type turn struct {
 	tx     pgx.Tx
 	target string
+	// outside is the ledger beyond tx, for what others must see at once.
+	outside Ledger
 }
 
 // inTurn waits for the target's turn, runs work, and commits.
 func (c Confirmer) inTurn(ctx context.Context, target Target, work func(turn) error) error {
-	t := turn{target: target.Name()}
+	t := turn{target: target.Name(), outside: c.Ledger}
 	err := within(ctx, stepTimeout, func(ctx context.Context) (err error) {
 		if t.tx, err = c.Ledger.DB.Begin(ctx); err != nil {
 			return err
@@ -83,11 +85,29 @@ func (t turn) owed(ctx context.Context, from int64) (markers []Marker, err error
 		if markers, err = (Ledger{DB: t.tx}).owed(ctx, t.target, from, batchSize); err != nil || len(markers) == 0 {
 			return err
 		}
+		if err := t.reenter(ctx); err != nil {
+			return err
+		}
 		// This ends the query's snapshot, which would hold up a CREATE INDEX
 		// CONCURRENTLY for as long as the target takes.
 		return t.ping(ctx)
 	})
 	return markers, err
+}
+
+// reenter registers the target again if a restore, a reinstall or Forget has
+// removed it meanwhile. Its results could not be recorded otherwise, and it
+// would be sent the same batch for ever.
+func (t turn) reenter(ctx context.Context) error {
+	var known bool
+	err := t.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.targets WHERE name = $1)`, t.target).Scan(&known)
+	if err != nil {
+		return fmt.Errorf("reach the ledger: %w", err)
+	} else if known {
+		return nil
+	}
+	Progress(ctx, t.target+": it was removed from the ledger while in use, and is entered again as a new target")
+	return t.outside.Register(ctx, t.target, false)
 }
 
 func (t turn) ping(ctx context.Context) error {
