@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -47,7 +48,7 @@ func newApp(version string) *cli.App {
 		Name:      "shapedrop",
 		Usage:     "migrate Postgres, and purge every replicated copy of what changed",
 		UsageText: "shapedrop COMMAND [flags]\nshapedrop [flags] postgres DBSTRING COMMAND",
-		Description: "Flags may stand anywhere, with one dash or two. Each has a SHAPEDROP_* variable.\n" +
+		Description: "Flags may stand anywhere, with one dash or two. --some-flag can also be set as SHAPEDROP_SOME_FLAG.\n" +
 			"Exit codes: 0 done and confirmed, 1 failed, 2 bad usage,\n" +
 			"3 migrated but a purge is unconfirmed, 4 check or doctor found something.",
 		Version: cmp.Or(version, "(devel)"),
@@ -103,6 +104,9 @@ func newApp(version string) *cli.App {
 	for _, command := range app.Commands {
 		command.HideHelpCommand = true
 		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error {
+			if strings.HasSuffix(err.Error(), "parse error") {
+				err = fmt.Errorf("%w (a number is whole, and a duration has a unit, as in 90s or 720h)", err)
+			}
 			return usagef("%v: see shapedrop %s --help", err, command.Name)
 		}
 	}

@@ -49,6 +49,13 @@ func notNegative[T int | time.Duration](name string) func(*cli.Context, T) error
 	}
 }
 
+// typed takes the variable from a flag that deletes something. Left in a .env
+// file, it would turn a listing into a deletion.
+func typed(flag cli.Flag) cli.Flag {
+	field(flag, "EnvVars").SetZero()
+	return flag
+}
+
 func dbFlag() cli.Flag {
 	// goose's comes first: a script that sets both meant that one for migrating.
 	return stringFlag("db", "the database, as a `URL` or key=value string; libpq's PG* variables also count",

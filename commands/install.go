@@ -27,6 +27,9 @@ func installCommand() *cli.Command {
 			if !c.Bool("print") {
 				return withDB(0, 0, runInstall)(c)
 			}
+			if err := wantArgs(c, 0, 0); err != nil {
+				return err
+			}
 			_, err := fmt.Fprint(c.App.Writer, sql.Script(c.Bool("event-triggers")))
 			return err
 		},

@@ -23,9 +23,9 @@ func markersCommand() *cli.Command {
 			jsonFlag(),
 			boolFlag("owed", "list only what some target still owes"),
 			intFlag("last", 0, "list only the newest `N`; 0 is all"),
-			durationFlag("prune", 0, "delete the markers older than `AGE`, such as 720h, that no target owes"),
-			stringFlag("waive", "clear `TARGET` of what it owes on TABLE, once you have seen to that copy yourself"),
-			stringFlag("forget", "remove the `TARGET` of this name from the ledger, with all that it owes"),
+			typed(durationFlag("prune", 0, "delete the markers older than `AGE`, such as 720h, that no target owes")),
+			typed(stringFlag("waive", "clear `TARGET` of what it owes on TABLE, once you have seen to that copy yourself")),
+			typed(stringFlag("forget", "remove the `TARGET` of this name from the ledger, with all that it owes")),
 		},
 		Action: withDB(0, 1, runMarkers),
 	}

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,8 @@ func (s *session) mark(ctx context.Context, tables []string) error {
 		for _, table := range tables {
 			_, err := tx.Exec(ctx, `SELECT shapedrop.notify($1::text, nullif($2::text, ''))`, table, s.flags.String("reason"))
 			if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-				return fmt.Errorf("nothing was marked: %s\n%s", pgErr.Message, pgErr.Hint)
+				return fmt.Errorf("nothing was marked: %s\n%s", pgErr.Message,
+					cmp.Or(pgErr.Hint, "Spell it as in SQL, with double quotes round a name that needs them."))
 			} else if err != nil {
 				return err
 			}

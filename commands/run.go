@@ -99,6 +99,7 @@ func (r *run) confirm(ctx context.Context, failure error) error {
 	// The report is owed also after Ctrl-C.
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
+	r.mentionAbsentees(ctx)
 	r.report.Markers = func(visit func(notify.Entry) error) error { return explainConnection(r.listMarkers(ctx, visit)) }
 	for _, outcome := range r.report.Targets {
 		if !outcome.Done && failure == nil {
@@ -107,6 +108,20 @@ func (r *run) confirm(ctx context.Context, failure error) error {
 		}
 	}
 	return r.print(failure)
+}
+
+// mentionAbsentees warns of debts when no target was given, which is more often
+// an unset variable than a choice.
+func (r *run) mentionAbsentees(ctx context.Context) {
+	if len(r.targets) > 0 {
+		return
+	}
+	debts, _ := r.ledger.Debts(ctx)
+	for _, debt := range debts {
+		if debt.Owed > 0 {
+			notify.Progress(ctx, fmt.Sprintf("%s owes %s, and was not given as a target", debt.Target, render.Count(debt.Owed, "purge")))
+		}
+	}
 }
 
 // abandon ends a run that changed nothing.

@@ -3,6 +3,7 @@ package commands
 import (
 	"context"
 	"log/slog"
+	"net"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -36,6 +37,11 @@ func runTail(ctx context.Context, s *session) error {
 		handler = slog.NewTextHandler(s.flags.App.ErrWriter, nil)
 	default:
 		return usagef("--log-format is text or json")
+	}
+	if address := s.flags.String("listen"); address != "" {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return usagef("--listen is host:port, such as 127.0.0.1:9187 or :9187")
+		}
 	}
 	if err := s.requireTargets(); err != nil {
 		return err
