@@ -6,9 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -16,28 +14,10 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-// binary is built once, ahead of the tests.
-var binary string
-
-func TestMain(m *testing.M) { os.Exit(run(m)) }
-
-func run(m *testing.M) int {
-	dir, err := os.MkdirTemp("", "shapedrop-binary-")
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	if out, err := exec.Command("go", "build", "-o", dir, "github.com/shapedrop/shapedrop").CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "go build: %v\n%s", err, out)
-		return 1
-	}
-	binary = filepath.Join(dir, "shapedrop")
-	return testutil.Run(m)
-}
+func TestMain(m *testing.M) { testutil.Main(m) }
 
 func resync(t testing.TB, publisher, subscriber string, flags ...string) *exec.Cmd {
-	return exec.CommandContext(t.Context(), binary, append([]string{"resync", "t", "--db", publisher, "--subscriber", subscriber}, flags...)...)
+	return exec.CommandContext(t.Context(), testutil.Binary(t), append([]string{"resync", "t", "--db", publisher, "--subscriber", subscriber}, flags...)...)
 }
 
 // churn updates, inserts and deletes among the first rows of t.

@@ -34,7 +34,7 @@ func TestTranscript(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {
-				code, err := 0, ts.Exec(binary, args[1:]...)
+				code, err := 0, ts.Exec(testutil.Binary(t), args[1:]...)
 				if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 					code, err = exit.ExitCode(), nil
 				}
