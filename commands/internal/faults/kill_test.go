@@ -100,7 +100,7 @@ func TestRandomKills(t *testing.T) {
 	for landed, deploy := 0, 0; landed < *kills; deploy++ {
 		ok := t.Run(fmt.Sprint("deploy ", deploy), func(t *testing.T) {
 			r := newRig(t, testutil.NewDB(t), tables)
-			r.delay = 20 * time.Millisecond
+			r.delay.Store(int64(20 * time.Millisecond))
 			testutil.Binary(t)
 			for round := 0; round < 4 && span > 0; round++ {
 				command := "up"

@@ -27,7 +27,7 @@ type rig struct {
 	hang atomic.Bool
 	hung atomic.Int32
 	// delay is how long each request takes, before it purges and again after.
-	delay time.Duration
+	delay atomic.Int64
 	// oids holds what each table was at the start.
 	oids map[string]string
 }
@@ -41,9 +41,9 @@ func newRig(t *testing.T, db *testutil.DB, tables int) *rig {
 			<-request.Context().Done()
 			return
 		}
-		time.Sleep(r.delay)
+		time.Sleep(time.Duration(r.delay.Load()))
 		r.receiver.ServeHTTP(w, request)
-		time.Sleep(r.delay)
+		time.Sleep(time.Duration(r.delay.Load()))
 	}))
 	t.Cleanup(server.Close)
 	r.webhook = server.URL
