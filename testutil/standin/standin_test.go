@@ -56,7 +56,11 @@ func TestTheReconcilerRunsByItself(t *testing.T) {
 func TestAWriteBlindsTheReconciler(t *testing.T) {
 	db, electric := start(t, standin.Options{})
 	all, some := electric.Subscribe("items"), electric.Subscribe("items", "columns", "id")
+	// A slot can carry a commit before it is visible, and the cache would then
+	// be refilled with the old columns.
+	electric.SetStalled(true)
 	db.Exec("ALTER TABLE items ADD note text; INSERT INTO items VALUES (3)")
+	electric.SetStalled(false)
 	awaitRows(t, some, "id", "1", "2", "3")
 	electric.Reconcile()
 	require.False(t, electric.Has(all))
