@@ -12,6 +12,9 @@ BEGIN
             EXECUTE format('COMMENT ON FUNCTION %s IS %L', self::regprocedure,
                            'Changes to its table were discarded: run shapedrop resync again.');
         END IF;
+        -- A transaction with no id does not move the replication origin, and a
+        -- worker that starts again would apply it on top of the copy.
+        PERFORM pg_current_xact_id();
         RETURN NULL;
     END IF;
     PERFORM pg_advisory_unlock_shared(TG_ARGV[0]::bigint);

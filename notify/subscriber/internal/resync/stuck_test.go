@@ -64,6 +64,21 @@ func TestStuckWorkerIsFreed(t *testing.T) {
 	}
 }
 
+// A worker starts again from its origin, unless it has had the time to tell the
+// publisher of a later position.
+func TestDiscardedTransactionsAreNotSentAgain(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o"})
+	p.stick()
+	before := p.u.Value(`WITH discarded AS (INSERT INTO t VALUES (22, 'v22') RETURNING 1) SELECT pg_current_wal_insert_lsn() FROM discarded`)
+
+	require.Equal(t, "+1 ~1 -1", changes(p.resync("t", resync.Options{})))
+	require.Equal(t, "t", p.f.Admin.Value(`
+		SELECT remote_lsn > $2::text::pg_lsn FROM pg_replication_origin_status
+		JOIN pg_subscription ON external_id = 'pg_' || oid WHERE subname = $1`, p.subscription, before))
+	p.requireFlowing()
+}
+
 func TestStuckInitialCopyIsFreed(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, setup{both: plain + other, publisher: fill, subscriber: `INSERT INTO t VALUES (5, 'old')`, publish: "TABLE o"})
