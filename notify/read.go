@@ -41,20 +41,17 @@ func Capture(ctx context.Context, db sql.DB, options sql.CaptureOptions) ([]Mark
 	return markers, nil
 }
 
-// CaptureTransaction marks what the transaction open on conn has changed, in
-// that transaction, at a cost that does not grow with the schema. It works under
-// any role and waits for nobody, so it can leave a change for a later Capture.
-// It lifts statement_timeout for the rest of the transaction.
-func CaptureTransaction(ctx context.Context, conn *pgx.Conn, source string) (markers []Marker, err error) {
-	var batch pgx.Batch
+// QueueCapture adds to a batch the capture of what its transaction has changed,
+// at a cost that does not grow with the schema, and has the markers put in into.
+// It works under any role and waits for nobody, so it can leave a change for a
+// later Capture. It lifts statement_timeout for the rest of the transaction.
+func QueueCapture(batch *pgx.Batch, source string, into *[]Marker) {
 	batch.Queue(`SET LOCAL statement_timeout = 0`)
 	batch.Queue(`SELECT `+markerColumns+` FROM shapedrop.capture_transaction($1::text) m`, source).
 		Query(func(rows pgx.Rows) (err error) {
-			markers, err = collectMarkers(rows)
-			return err
+			if *into, err = collectMarkers(rows); err != nil {
+				return fmt.Errorf("capture: %w", err)
+			}
+			return nil
 		})
-	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
-		return nil, fmt.Errorf("capture: %w", err)
-	}
-	return markers, nil
 }

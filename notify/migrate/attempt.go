@@ -38,7 +38,9 @@ type attempt struct {
 	// uncaptured says that something committed since the last full capture.
 	uncaptured bool
 	// finished says that the Changed and Captured hooks have run.
-	finished  bool
+	finished bool
+	// queued holds goose's write to the version table, until the commit.
+	queued    pgx.Batch
 	committed []notify.Marker
 	triggered triggered
 }
@@ -95,7 +97,7 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 	a.warnOfSessionState(ctx, text)
 	var early []notify.Marker
 	if inTransaction(conn) && commitStatement.MatchString(text) {
-		if early, err = a.captureTransaction(ctx, conn); err != nil {
+		if early, err = a.captureTransaction(ctx, conn, &pgx.Batch{}, false); err != nil {
 			return tag, err
 		}
 	}
@@ -126,67 +128,6 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 		return tag, err
 	}
 	return tag, a.captureCommitted(ctx, alone && (tag.String() == "VACUUM" || tag.String() == "CLUSTER"))
-}
-
-// commit ends a transaction that goose or a Go migration began. last says that
-// nothing of the migration comes after it.
-func (a *attempt) commit(ctx context.Context, conn *pgx.Conn, tx pgx.Tx, last bool) (err error) {
-	var markers []notify.Marker
-	if last {
-		markers, err = a.finish(ctx, conn)
-	} else if inTransaction(conn) {
-		markers, err = a.captureTransaction(ctx, conn)
-	}
-	if err != nil {
-		_ = tx.Rollback(ctx)
-		return err
-	}
-	if err := tx.Commit(ctx); err != nil {
-		return err
-	}
-	a.add(markers)
-	return nil
-}
-
-// finish runs once the migration's SQL has: before goose's COMMIT, or where
-// there is no transaction, after goose has recorded the version. It returns the
-// markers that have yet to commit.
-func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.Marker, err error) {
-	a.finished = true
-	for _, hook := range a.m.options.Hooks {
-		if hook.Changed != nil {
-			if err := hook.Changed(ctx, conn); err != nil {
-				return nil, err
-			}
-			a.uncaptured = true
-		}
-	}
-	if inTransaction(conn) {
-		if err = a.collectTriggered(ctx); err == nil {
-			markers, err = a.captureTransaction(ctx, conn)
-		}
-	} else if a.leaked = true; a.uncaptured || a.file.Go {
-		err = a.captureCommitted(ctx, false)
-	}
-	for _, hook := range a.m.options.Hooks {
-		if hook.Captured != nil && err == nil {
-			err = hook.Captured(ctx, conn, slices.Concat(a.committed, markers))
-		}
-	}
-	return markers, err
-}
-
-func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn) ([]notify.Marker, error) {
-	if a.m.options.NoCapture {
-		return nil, nil
-	}
-	// A transaction that the file began has no version yet.
-	if !a.file.Go && a.leaked {
-		if _, err := conn.Exec(ctx, a.claim()); err != nil {
-			return nil, err
-		}
-	}
-	return notify.CaptureTransaction(ctx, conn, sourceGoose)
 }
 
 // captureCommitted marks what the migration has committed so far.

@@ -44,6 +44,10 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 	if a != nil && a.dangling && ctx.Value(bookkeeping{}) != nil {
 		return nil, errDangling
 	}
+	if a != nil && ctx.Value(versionRow{}) != nil && inTransaction(c.Conn.Conn()) {
+		a.queueVersion(query, args)
+		return driver.ResultNoRows, nil
+	}
 	if a == nil || len(args) > 0 || ctx.Value(bookkeeping{}) != nil {
 		return c.Conn.ExecContext(ctx, query, c.described(ctx, args))
 	}
@@ -84,8 +88,7 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	if level := dbsql.IsolationLevel(options.Isolation); level != dbsql.LevelDefault {
 		begin += " ISOLATION LEVEL " + strings.Replace(level.String(), "Snapshot", "Repeatable Read", 1)
 	}
-	tx, err := c.Conn.Conn().BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + a.begin()})
-	if err != nil {
+	if _, err := c.Conn.Conn().Exec(ctx, begin+a.begin()); err != nil {
 		return nil, err
 	}
 	// goose holds one connection throughout, and begins its transaction on that.
@@ -94,25 +97,23 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	if last {
 		a.transactional = true
 	}
-	return &transaction{ctx: ctx, conn: c, tx: tx, attempt: a, last: last}, nil
+	return &transaction{ctx: ctx, conn: c.Conn.Conn(), attempt: a, last: last}, nil
 }
 
 type transaction struct {
 	// ctx is BeginTx's, since database/sql passes none to Commit.
 	ctx     context.Context
-	conn    *conn
-	tx      pgx.Tx
+	conn    *pgx.Conn
 	attempt *attempt
 	// last says that it is goose's own, and not one that a Go migration began.
 	last bool
 }
 
 func (t *transaction) Commit() error {
-	return t.attempt.commit(t.ctx, t.conn.Conn.Conn(), t.tx, t.last)
+	return t.attempt.commit(t.ctx, t.conn, t.last)
 }
 
 func (t *transaction) Rollback() error {
-	// If it fails the connection is closed, which rolls back as well.
-	_ = t.tx.Rollback(t.ctx)
+	rollBack(t.ctx, t.conn)
 	return nil
 }

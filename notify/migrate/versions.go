@@ -135,13 +135,16 @@ func (v *versions) ignore(ctx context.Context, db sql.DB) error {
 // bookkeeping marks the context of a statement that is goose's, not the file's.
 type bookkeeping struct{}
 
+// versionRow marks the last of those, which nothing has to wait for.
+type versionRow struct{}
+
 func (v *versions) Insert(ctx context.Context, db database.DBTxConn, request database.InsertRequest) error {
 	ctx = context.WithValue(ctx, bookkeeping{}, true)
 	if err := v.follow(ctx, db); err != nil {
 		return err
 	}
 	v.rows = append(history{{Version: request.Version, Applied: true, At: time.Now()}}, v.rows...)
-	return v.Store.Insert(ctx, db, request)
+	return v.Store.Insert(context.WithValue(ctx, versionRow{}, true), db, request)
 }
 
 func (v *versions) Delete(ctx context.Context, db database.DBTxConn, version int64) error {
@@ -150,7 +153,7 @@ func (v *versions) Delete(ctx context.Context, db database.DBTxConn, version int
 		return err
 	}
 	v.rows = slices.DeleteFunc(slices.Clone(v.rows), func(r row) bool { return r.Version == version })
-	return v.Store.Delete(ctx, db, version)
+	return v.Store.Delete(context.WithValue(ctx, versionRow{}, true), db, version)
 }
 
 func (v *versions) GetMigration(context.Context, database.DBTxConn, int64) (*database.GetMigrationResult, error) {
