@@ -113,7 +113,7 @@ func (a *attempt) run(ctx context.Context) (err error) {
 	for _, hook := range entered {
 		if hook.After != nil {
 			failure := err
-			err = errors.Join(err, m.withConn(ctx, func(conn *pgx.Conn) error { return hook.After(ctx, conn, failure) }))
+			err = errors.Join(err, m.withConn(ctx, func(conn *pgx.Conn) error { return hook.After(ctx, conn, a.committed, failure) }))
 		}
 	}
 	return err

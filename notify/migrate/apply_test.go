@@ -65,8 +65,8 @@ func tracer(name string, calls *[]string, failAt string) migrate.Hook {
 		Captured: func(_ context.Context, conn *pgx.Conn, markers []notify.Marker) error {
 			return note(conn, "Captured", fmt.Sprint(" ", named(markers)))
 		},
-		After: func(_ context.Context, conn *pgx.Conn, failure error) error {
-			return note(conn, "After", fmt.Sprint(" failed=", failure != nil))
+		After: func(_ context.Context, conn *pgx.Conn, committed []notify.Marker, failure error) error {
+			return note(conn, "After", fmt.Sprint(" ", named(committed), " failed=", failure != nil))
 		},
 	}
 }
@@ -86,8 +86,8 @@ func TestHookOrder(t *testing.T) {
 2 Changed ?
 1 Captured ? [a dropped]
 2 Captured ? [a dropped]
-1 After I failed=false
-2 After I failed=false`, "?", status), strings.Join(calls, "\n"))
+1 After I [a dropped] failed=false
+2 After I [a dropped] failed=false`, "?", status), strings.Join(calls, "\n"))
 	}
 }
 
@@ -103,12 +103,13 @@ func TestHookFails(t *testing.T) {
 			_, err := open(t, db, migrate.Options{FS: files, Hooks: hooks}).Up(t.Context())
 
 			require.ErrorContains(t, err, "the hook failed")
-			require.Equal(t, last+" I failed=true", calls[len(calls)-1])
 			if failAt == "After" {
+				require.Equal(t, last+" I [a dropped] failed=true", calls[len(calls)-1])
 				require.ErrorContains(t, err, "itself committed")
 				require.Equal(t, "0 1", versionsOf(db))
 				require.Equal(t, []string{"public.a dropped"}, db.Markers())
 			} else {
+				require.Equal(t, last+" I [] failed=true", calls[len(calls)-1])
 				require.Equal(t, "0", versionsOf(db))
 				require.Empty(t, db.Markers())
 			}
@@ -117,7 +118,9 @@ func TestHookFails(t *testing.T) {
 }
 
 func TestLockTimeout(t *testing.T) {
-	lateTimeout := migrate.Hook{After: func(context.Context, *pgx.Conn, error) error { return &pgconn.PgError{Code: "55P03"} }}
+	lateTimeout := migrate.Hook{After: func(context.Context, *pgx.Conn, []notify.Marker, error) error {
+		return &pgconn.PgError{Code: "55P03"}
+	}}
 	for name, c := range map[string]struct {
 		file      string
 		hook      migrate.Hook

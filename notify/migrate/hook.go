@@ -33,8 +33,9 @@ type Hook struct {
 
 	// After runs when the attempt is over and no transaction is open, whenever
 	// Before has run. failure is nil if it committed; if not, statements that
-	// ran outside a transaction may have committed all the same.
-	After func(ctx context.Context, conn *pgx.Conn, failure error) error
+	// ran outside a transaction may have committed all the same, and so may
+	// their markers.
+	After func(ctx context.Context, conn *pgx.Conn, committed []notify.Marker, failure error) error
 }
 
 // Statement is one statement of a migration, as goose split it.

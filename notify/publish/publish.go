@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -109,7 +110,7 @@ func (u *upkeep) begin(ctx context.Context, conn *pgx.Conn) (err error) {
 }
 
 // end reports. After a failure it first sees to whatever committed all the same.
-func (u *upkeep) end(ctx context.Context, conn *pgx.Conn, failure error) (err error) {
+func (u *upkeep) end(ctx context.Context, conn *pgx.Conn, _ []notify.Marker, failure error) (err error) {
 	if failure != nil {
 		u.uncommitted = nil
 		if u.before != nil && !conn.IsClosed() {

@@ -190,7 +190,7 @@ func refusal(n *node, err error) error {
 
 // after never fails a migration that has committed. What it cannot mend stays
 // owed, and refuses the next migration that concerns the subscriber.
-func (b *barrier) after(ctx context.Context, _ *pgx.Conn, failure error) error {
+func (b *barrier) after(ctx context.Context, _ *pgx.Conn, _ []notify.Marker, failure error) error {
 	b.reached("committed")
 	if failure != nil {
 		for _, top := range b.held {

@@ -20,8 +20,12 @@ import (
 // errStopped says that a finding explains why the analysis went no further.
 var errStopped = errors.New("the analysis stopped")
 
-// usesShapedrop matches a history that may call our functions, and so needs them.
-var usesShapedrop = regexp.MustCompile(`(?i)shapedrop"?\.`)
+var ourSchema = regexp.MustCompile(`(?i)shapedrop"?\.`)
+
+// usesShapedrop reports whether the files may call our functions.
+func usesShapedrop(files []*migration) bool {
+	return slices.ContainsFunc(files, func(m *migration) bool { return ourSchema.MatchString(m.text) })
+}
 
 // replay runs the plan in a sandbox.
 type replay struct {
@@ -85,12 +89,12 @@ func (r *replay) stop(why finding.Finding) error {
 }
 
 func (r *replay) history(ctx context.Context, files []*migration) error {
-	plain := !slices.ContainsFunc(files, func(m *migration) bool { return usesShapedrop.MatchString(m.text) })
-	return r.migrate(ctx, files, migrate.Options{NoCapture: plain, Hooks: []migrate.Hook{{Statement: r.execute}}})
+	return r.migrate(ctx, files, migrate.Options{NoCapture: !usesShapedrop(files), Hooks: []migrate.Hook{{Statement: r.execute}}})
 }
 
 func (r *replay) pending(ctx context.Context, twins map[uint32]*catalog.Table) error {
 	t := &trace{analysis: r.analysis, audience: audience{database: r.live, twins: twins}, conn: r.conn}
+	t.selfMarking = r.setup != nil || r.baseline != nil || usesShapedrop(r.migrations)
 	r.trace = t
 	err := r.migrate(ctx, r.plan.pending, migrate.Options{
 		Starting: func(ctx context.Context) error {
@@ -103,7 +107,7 @@ func (r *replay) pending(ctx context.Context, twins map[uint32]*catalog.Table) e
 		Hooks: []migrate.Hook{{
 			Statement: r.execute,
 			Changed:   t.changed,
-			After:     func(ctx context.Context, _ *pgx.Conn, failure error) error { return t.settle(ctx, failure) },
+			After:     t.after,
 		}},
 	})
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/catalog"
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/notify"
 )
 
 // errSchemaGone ends the analysis: without our schema nothing can be captured.
@@ -41,6 +42,9 @@ type trace struct {
 	// seq is the last marker of the files before this one.
 	seq       int64
 	markersBy blame
+	// selfMarking is set if SQL of the user's may write markers, and strayed if
+	// the file has committed something apart from its own capture.
+	selfMarking, strayed bool
 	// last is the latest statement, and uncommitted those that may have marked
 	// something since the transaction began.
 	last        *place
@@ -105,7 +109,7 @@ func (t *trace) committed(captured bool) {
 	for _, at := range t.uncommitted {
 		at.apart = !captured
 	}
-	t.uncommitted = nil
+	t.uncommitted, t.strayed = nil, true
 }
 
 // sweep reports what only up's last, full capture found, and any hazard that no
@@ -117,7 +121,7 @@ func (t *trace) sweep(ctx context.Context) error {
 	if err := t.lookForHazards(ctx, t.conn); err != nil && !errors.Is(err, errSchemaGone) {
 		return err
 	}
-	return t.settle(ctx, nil)
+	return t.reread(ctx)
 }
 
 // changed runs in the file's transaction, ahead of its capture.
@@ -128,21 +132,35 @@ func (t *trace) changed(ctx context.Context, conn *pgx.Conn) error {
 	return peek(ctx, conn, func() error { return t.lookForHazards(ctx, conn) })
 }
 
-// settle reports the markers of a file that has committed or failed.
-func (t *trace) settle(ctx context.Context, failure error) error {
-	if t.last == nil || errors.Is(failure, errSchemaGone) {
+// after runs once a file has committed or failed.
+func (t *trace) after(ctx context.Context, _ *pgx.Conn, captured []notify.Marker, failure error) error {
+	switch {
+	case t.last == nil || errors.Is(failure, errSchemaGone):
 		return nil
-	}
-	if failure != nil {
+	case failure != nil:
 		// Some of what was last seen may have been rolled back.
 		if err := t.lookForHazards(ctx, t.conn); err != nil {
 			return err
 		}
+	case t.selfMarking || t.strayed:
+	case len(captured) == 0 || captured[len(captured)-1].Seq == t.seq+int64(len(captured)):
+		// With no gap in their numbers, there is no other marker before them.
+		return t.settle(ctx, captured)
 	}
+	return t.reread(ctx)
+}
+
+// reread settles what the marker table has gained.
+func (t *trace) reread(ctx context.Context) error {
 	markers, err := readMarkers(ctx, t.conn, t.seq)
 	if err != nil {
 		return err
 	}
+	return t.settle(ctx, markers)
+}
+
+// settle reports a file's markers, which are in order.
+func (t *trace) settle(ctx context.Context, markers []notify.Marker) error {
 	parts, err := interpret(markers)
 	if err != nil {
 		return err
@@ -167,7 +185,7 @@ func (t *trace) settle(ctx context.Context, failure error) error {
 	if len(markers) > 0 {
 		t.seq = markers[len(markers)-1].Seq
 	}
-	t.previous, t.markersBy, t.uncommitted, t.unsettled = t.now, blame{}, nil, false
+	t.previous, t.markersBy, t.uncommitted, t.unsettled, t.strayed = t.now, blame{}, nil, false, false
 	return nil
 }
 
