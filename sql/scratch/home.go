@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 )
 
 // maxMirrored bounds the files that reach links or copies. A Postgres
@@ -18,6 +19,7 @@ const maxMirrored = 100_000
 // home is the private folder that holds all of one server's files.
 type home struct {
 	dir     string
+	root    *os.Root
 	account account
 	guard   *guard
 	log     *os.File
@@ -43,6 +45,9 @@ func newHome() (_ *home, err error) {
 			err = errors.Join(err, h.remove())
 		}
 	}()
+	if h.root, err = os.OpenRoot(h.dir); err != nil {
+		return nil, err
+	}
 	if h.log, err = os.OpenFile(filepath.Join(h.dir, "log"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
 		return nil, err
 	}
@@ -69,12 +74,27 @@ func (h *home) remove() error {
 	if h.log != nil {
 		_ = h.log.Close()
 	}
+	if h.root != nil {
+		h.removeDatabases()
+		_ = h.root.Close()
+	}
 	err := os.RemoveAll(h.dir)
 	if h.guard != nil {
 		h.guard.release()
 		h.guard = nil
 	}
 	return err
+}
+
+// removeDatabases deletes most of the files, side by side. It goes through root,
+// since the server's account could have put a link in a folder's place.
+func (h *home) removeDatabases() {
+	folders, _ := fs.Glob(h.root.FS(), "data/base/*")
+	var removals sync.WaitGroup
+	for _, folder := range append(folders, "data/pg_wal") {
+		removals.Go(func() { _ = h.root.RemoveAll(folder) })
+	}
+	removals.Wait()
 }
 
 // reach returns a folder from which the server's account can run binDir's
