@@ -52,6 +52,8 @@ type Subscriber struct {
 // analysis is one run of check.
 type analysis struct {
 	Options
+	// roomy asks for a sandbox with a large lock table.
+	roomy           bool
 	migrations      []*migration
 	setup, baseline *source
 	git             *gitBase
@@ -68,7 +70,15 @@ type analysis struct {
 // Run checks the pending migrations. What keeps one from running is a finding;
 // an error means that check itself could not work.
 func Run(ctx context.Context, options Options) (finding.Report, error) {
-	a := &analysis{Options: options, analysed: map[*migration]bool{}}
+	report, err := analyse(ctx, options, false)
+	if options.ScratchDB == nil && slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.Fix == remedyForLocks }) {
+		return analyse(ctx, options, true)
+	}
+	return report, err
+}
+
+func analyse(ctx context.Context, options Options, roomy bool) (finding.Report, error) {
+	a := &analysis{Options: options, roomy: roomy, analysed: map[*migration]bool{}}
 	a.Table = cmp.Or(a.Table, "goose_db_version")
 	if a.Progress == nil {
 		a.Progress = func(string) {}
@@ -156,7 +166,7 @@ func (a *analysis) rehearse(ctx context.Context) (err error) {
 	}
 	var box *sandbox.Sandbox
 	if a.ScratchDB == nil {
-		box, err = sandbox.Start(ctx, a.Progress)
+		box, err = sandbox.Start(ctx, a.roomy, a.Progress)
 	} else if box, err = sandbox.Borrow(ctx, a.ScratchDB); err != nil {
 		err = fmt.Errorf("--scratch-db: %w", err)
 	}

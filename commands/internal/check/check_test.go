@@ -296,6 +296,16 @@ func TestNothingPendingNeedsNoServer(t *testing.T) {
 	require.ErrorContains(t, err, "--scratch-db")
 }
 
+func TestAHistoryMayNeedMoreLocksThanUsual(t *testing.T) {
+	t.Parallel()
+	report, err := Run(t.Context(), Options{
+		Dir:   folder(t, orders+"SELECT count(pg_advisory_xact_lock(n)) FROM generate_series(1, 100000) n;", "DROP TABLE orders;"),
+		Since: new(int64(1)),
+	})
+	require.NoError(t, err)
+	require.Equal(t, []string{"2:2 error table-dropped public.orders"}, brief(report.Findings))
+}
+
 func TestAFullLockTableIsNotTheMigrationsFault(t *testing.T) {
 	t.Parallel()
 	// On a server of its own, since it starves every other session.

@@ -35,6 +35,8 @@ func failure(what string, err error, pending bool) finding.Finding {
 	return f
 }
 
+const remedyForLocks = "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
+
 func remedyFor(cause *pgconn.PgError) string {
 	role := missingRole.FindStringSubmatch(cause.Message)
 	switch {
@@ -45,7 +47,7 @@ func remedyFor(cause *pgconn.PgError) string {
 	case strings.HasPrefix(cause.Message, "required extension"):
 		return "Put its CREATE EXTENSION in a file, and pass it with --setup."
 	case strings.Contains(cause.Hint, "max_locks_per_transaction"):
-		return "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
+		return remedyForLocks
 	case cause.Code == "42501": // insufficient_privilege
 		return "If the real deploy has this right, give it to the role in --scratch-db, or grant it in a --setup file."
 	}

@@ -29,12 +29,15 @@ type Sandbox struct {
 	existing, created []string
 }
 
-// Start runs a throwaway server.
-func Start(ctx context.Context, progress func(message string)) (*Sandbox, error) {
+// Start runs a throwaway server. A roomy one lets a transaction lock some 30,000
+// tables, but slows each capture, which walks the whole lock table.
+func Start(ctx context.Context, roomy bool, progress func(message string)) (*Sandbox, error) {
+	locks := "64"
+	if roomy {
+		locks = "1024"
+	}
 	server, err := scratch.Start(ctx, scratch.Options{Progress: progress, Settings: map[string]string{
-		// A history of thousands of tables may come in one transaction. More
-		// room than this slows each capture, which walks the whole lock table.
-		"max_locks_per_transaction": "256",
+		"max_locks_per_transaction": locks,
 		// Nothing here has to survive, or to be fast on many rows.
 		"synchronous_commit": "off", "full_page_writes": "off", "autovacuum": "off", "jit": "off",
 	}})
