@@ -177,6 +177,18 @@ func TestCancelStopsTheStatementAndMarksWhatCommitted(t *testing.T) {
 	}
 }
 
+func TestAMigrationMayDropPreparedStatements(t *testing.T) {
+	for _, file := range []string{noTx + "DISCARD ALL;", up + "DEALLOCATE ALL;"} {
+		db := shop(t)
+		files := folder("1_a.sql", up+"DROP TABLE a;", "2_x.sql", file, "3_b.sql", up+"DROP TABLE b;")
+		_, err := open(t, db, migrate.Options{FS: files}).Up(t.Context())
+
+		require.NoError(t, err)
+		require.Equal(t, "0 1 2 3", versionsOf(db))
+		require.Equal(t, []string{"a|1", "b|3"}, db.Rows("SELECT table_name, migration FROM shapedrop.markers ORDER BY seq"))
+	}
+}
+
 func TestTransactionLeftOpen(t *testing.T) {
 	for _, noVersioning := range []bool{false, true} {
 		db := shop(t)

@@ -111,6 +111,8 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 			leaked = true
 			a.add(early)
 			early = nil
+		} else if tag.String() == "DISCARD ALL" || tag.String() == "DEALLOCATE ALL" {
+			a.m.deallocated.Store(true)
 		}
 	}
 	err = results.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"fmt"
+	"hash/crc32"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -21,12 +22,7 @@ func (a *attempt) queueVersion(query string, args []driver.NamedValue) {
 	for i, arg := range args {
 		values[i] = arg.Value
 	}
-	a.queued.Queue(query, values...).Fn = func(results pgx.BatchResults) error {
-		if _, err := results.Exec(); err != nil {
-			return fmt.Errorf("record the version: %w", err)
-		}
-		return nil
-	}
+	a.queued.Queue(query, values...)
 }
 
 // commit ends a transaction that goose or a Go migration began. last says that
@@ -39,7 +35,7 @@ func (a *attempt) commit(ctx context.Context, conn *pgx.Conn, last bool) (err er
 		markers, err = a.captureTransaction(ctx, conn, &pgx.Batch{}, true)
 	}
 	if err == nil && conn.PgConn().TxStatus() != 'I' {
-		err = send(ctx, conn, &pgx.Batch{}, true)
+		err = a.send(ctx, conn, &pgx.Batch{}, true)
 	}
 	if err != nil {
 		rollBack(ctx, conn)
@@ -67,7 +63,7 @@ func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.
 		if err = a.collectTriggered(ctx); err == nil {
 			markers, err = a.captureTransaction(ctx, conn, &a.queued, !hooked)
 		}
-	} else if err = send(ctx, conn, &a.queued, false); err == nil {
+	} else if err = a.send(ctx, conn, &a.queued, false); err == nil {
 		if a.leaked = true; a.uncaptured || a.file.Go {
 			err = a.captureCommitted(ctx, false)
 		}
@@ -91,14 +87,14 @@ func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn, batch 
 		}
 		notify.QueueCapture(batch, sourceGoose, &markers)
 	}
-	if err := send(ctx, conn, batch, commit); err != nil {
+	if err := a.send(ctx, conn, batch, commit); err != nil {
 		return nil, err
 	}
 	return markers, nil
 }
 
 // send takes one round trip. The server skips whatever follows an error.
-func send(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch, commit bool) error {
+func (a *attempt) send(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch, commit bool) error {
 	if commit {
 		batch.Queue("COMMIT").Exec(func(tag pgconn.CommandTag) error {
 			if tag.String() == "ROLLBACK" {
@@ -109,6 +105,16 @@ func send(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch, commit bool) er
 	}
 	if batch.Len() == 0 {
 		return nil
+	}
+	for _, query := range batch.QueuedQueries {
+		// Parsing the same two queries for every migration adds a quarter to a capture.
+		if len(query.Arguments) > 0 && !a.m.pooled && !a.m.deallocated.Load() {
+			name := fmt.Sprintf("shapedrop_%08x", crc32.ChecksumIEEE([]byte(query.SQL)))
+			if _, err := conn.Prepare(ctx, name, query.SQL); err != nil {
+				return err
+			}
+			query.SQL = name
+		}
 	}
 	return conn.SendBatch(ctx, batch).Close()
 }

@@ -88,6 +88,8 @@ type Migrator struct {
 	// pooled says that a pooler or proxy is in the way, and triggers that
 	// shapedrop's event triggers are installed.
 	pooled, triggers bool
+	// deallocated says that a migration has dropped its session's prepared statements.
+	deallocated atomic.Bool
 	// parsed holds the versions whose files provider has read.
 	parsed map[int64]bool
 	// attempt is the migration that goose is running, for the driver to see.
@@ -100,7 +102,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 		return nil, errors.New("the lock timeout and its retries cannot be negative")
 	}
 	m := &Migrator{options: options, config: config.Copy(), pool: options.Pool, parsed: map[int64]bool{}}
-	// Prepared statements would break behind a pooler, or after a DISCARD.
+	// Cached statements would break behind a pooler, or after a DISCARD.
 	m.config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	// Hanging up would leave a statement running, to commit after the last capture.
 	m.config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {

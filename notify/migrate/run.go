@@ -54,6 +54,10 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 		return nil, m.captureStrays(ctx, sourceReconcile)
 	}
 
+	var rehearsal sync.WaitGroup
+	defer rehearsal.Wait()
+	rehearsal.Go(func() { m.rehearse(ctx) })
+
 	err = m.locked(ctx, func(ctx context.Context) error {
 		// What changed behind our back is not the next migration's doing.
 		if err := m.captureStrays(ctx, sourceReconcile); err != nil {
@@ -63,11 +67,12 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 		if err != nil || len(steps) == 0 {
 			return err
 		}
-		if steps[0].err == nil {
-			if err := m.start(ctx); err != nil {
+		if steps[0].err == nil && m.options.Starting != nil {
+			if err := m.options.Starting(ctx); err != nil {
 				return err
 			}
 		}
+		rehearsal.Wait()
 		results, err = m.applyAll(ctx, steps)
 
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCaptureTimeout)
@@ -77,25 +82,15 @@ func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) 
 	return results, err
 }
 
-// start gets ready for the first migration.
-func (m *Migrator) start(ctx context.Context) error {
-	var rehearsal sync.WaitGroup
-	defer rehearsal.Wait()
-	if !m.options.NoCapture {
-		// A connection's first capture has to compile and plan, which is better
-		// done before a migration holds locks. If it fails, so will the migration.
-		rehearsal.Go(func() {
-			_ = m.withConn(ctx, func(conn *pgx.Conn) error {
-				_, err := conn.Exec(ctx, `BEGIN; SELECT shapedrop.capture_transaction(''),
-					shapedrop.capture_transaction('', ARRAY['shapedrop.markers'::pg_catalog.regclass]::pg_catalog.oid[]); ROLLBACK`)
-				return err
-			})
-		})
-	}
-	if m.options.Starting == nil {
-		return nil
-	}
-	return m.options.Starting(ctx)
+// rehearse opens the migrations' connection and has it compile the capture, which
+// is better done before a migration holds locks. If it fails, so will the migration.
+func (m *Migrator) rehearse(ctx context.Context) {
+	_ = m.withConn(ctx, func(conn *pgx.Conn) (err error) {
+		if !m.options.NoCapture && !m.pooled {
+			_, err = conn.Exec(ctx, "SELECT shapedrop.rehearse()")
+		}
+		return err
+	})
 }
 
 func (m *Migrator) applyAll(ctx context.Context, steps []step) (results []Result, err error) {

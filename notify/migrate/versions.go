@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/database"
 
@@ -104,7 +105,9 @@ func (v *versions) create(ctx context.Context, m *Migrator) error {
 	if err := m.pool.QueryRow(ctx, `SELECT pg_catalog.to_regclass($1::text) IS NOT NULL`, v.Tablename()).Scan(&v.exists); err != nil || v.exists {
 		return err
 	}
-	tx, err := m.db.BeginTx(ctx, nil)
+	db := stdlib.OpenDBFromPool(m.pool)
+	defer func() { _ = db.Close() }()
+	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}

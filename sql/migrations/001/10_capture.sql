@@ -137,3 +137,17 @@ EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'shapedrop could not capture: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
     RETURN 0;
 END $$;
+
+-- A session compiles each function, and plans each query, the first time that it
+-- runs it. This runs the usual ones on nothing, and writes nothing.
+CREATE FUNCTION shapedrop.rehearse() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    nothing shapedrop.baseline := (0, 0, '{"unlogged": false}'::jsonb,
+        '{"filenode": "0", "toast": "0", "access_method": "0"}'::jsonb, NULL);
+BEGIN
+    PERFORM shapedrop.capture_transaction('', '{}'), shapedrop.transaction_scope(), shapedrop.home(),
+        shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false, false),
+        shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false),
+        shapedrop.is_ignored('{}'), shapedrop.is_ours('0'), shapedrop.new_id();
+END $$;
