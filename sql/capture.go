@@ -18,6 +18,9 @@ type CaptureOptions struct {
 	// Maintenance vouches that the one statement since the last capture was a
 	// VACUUM or a CLUSTER, which on an empty table nothing else can show.
 	Maintenance bool
+	// Recent compares only the tables whose catalog rows are newer than the last
+	// capture. That is far quicker, but only a capture without it is a guarantee.
+	Recent bool
 }
 
 const (
@@ -67,9 +70,9 @@ func captureOnce(ctx context.Context, db DB, options CaptureOptions, insist bool
 	const query = `
 		SELECT ARRAY(SELECT seq FROM pg_catalog.unnest(markers)),
 		       CASE WHEN pg_catalog.current_setting('transaction_isolation') LIKE 'read %' THEN skipped ELSE 0 END
-		FROM shapedrop.capture_all($1::pg_catalog.text, nullif($2::bigint, 0), $3::boolean, $4::boolean)`
+		FROM shapedrop.capture_all($1::pg_catalog.text, nullif($2::bigint, 0), $3::boolean, $4::boolean, $5::boolean)`
 	scan := func(db DB) error {
-		return db.QueryRow(ctx, query, options.Source, options.Migration, insist, options.Maintenance).Scan(&seqs, &skipped)
+		return db.QueryRow(ctx, query, options.Source, options.Migration, insist, options.Maintenance, options.Recent).Scan(&seqs, &skipped)
 	}
 	if !inTransaction(db) {
 		// The database's default isolation level may be higher.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -81,4 +82,23 @@ func TestEventTriggersMarkTheSameTables(t *testing.T) {
 		}
 		require.Equal(t, marked, capture(t, db), "nothing is left for a later capture")
 	})
+}
+
+func TestRecentCaptureFindsEverything(t *testing.T) {
+	db := installed(t, "")
+	eachCase(t, db, "COMMIT", func(t *testing.T, c testutil.Case) {
+		_, err := sql.Capture(t.Context(), db.Pool, sql.CaptureOptions{Source: "test", Recent: true})
+		require.NoError(t, err)
+		marked := db.Markers()
+		require.Equal(t, marked, capture(t, db), "nothing is left for a full capture")
+		require.GreaterOrEqual(t, len(marked), min(len(c.Markers), 1))
+	})
+}
+
+func TestATableThatCameAndWentIsMarked(t *testing.T) {
+	db := installed(t, "")
+	require.Empty(t, capture(t, db))
+	db.Exec("CREATE TABLE brief (); SELECT shapedrop.capture_transaction('test')")
+	db.Exec("DROP TABLE brief")
+	require.Equal(t, []string{"public.brief dropped"}, capture(t, db))
 }

@@ -81,6 +81,7 @@ func newOracle(t *testing.T, cluster *testutil.Cluster, listed, viaRoot bool) *o
 const (
 	inTransaction = "in the transaction"
 	later         = "later"
+	recently      = "later, by what was recently written"
 	byTriggers    = "by event triggers"
 )
 
@@ -88,7 +89,7 @@ func (o *oracle) check(t *rapid.T) {
 	// Each publication starts from the same seed, and should not get the same sequences.
 	rapid.SliceOfN(rapid.Bool(), o.offset, o.offset).Draw(t, "offset")
 	w := drawWorld(t, o.listed, o.viaRoot)
-	when := []string{inTransaction, later, byTriggers}[evenly(t, 3)]
+	when := []string{inTransaction, later, recently, byTriggers}[evenly(t, 4)]
 	moves := w.drawMoves(t)
 	t.Logf("%+v, captured %s", w, when)
 
@@ -215,8 +216,8 @@ func (o *oracle) migrate(t *rapid.T, moves []move, when string) map[effect]bool 
 	}
 	commit()
 	// No event trigger fires for TRUNCATE, and the same goes for CLUSTER and VACUUM.
-	if when == later || when == byTriggers && (did[truncates] || did[compacts]) {
-		run(t, o.stage, "SELECT shapedrop.capture_all('test')")
+	if when == later || when == recently || when == byTriggers && (did[truncates] || did[compacts]) {
+		run(t, o.stage, fmt.Sprintf("SELECT shapedrop.capture_all('test', recent => %t)", when == recently))
 	}
 	return did
 }

@@ -120,13 +120,16 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 		return tag, err
 	}
 
+	// Building an index is what most files leave their transaction for, and it
+	// changes no table.
+	indexed := count == 1 && err == nil && (tag.String() == "CREATE INDEX" || tag.String() == "REINDEX")
 	a.mu.Lock()
 	alone := count == 1 && !a.uncaptured
-	a.leaked, a.uncaptured = true, true
+	a.leaked, a.uncaptured = true, a.uncaptured || !indexed
 	a.mu.Unlock()
 	// Capturing after each statement that commits marks it at once, and sees a
 	// state that the next one undoes. A backfill is spared the cost.
-	if err != nil || tag.Insert() || tag.Update() || tag.Delete() {
+	if err != nil || indexed || tag.Insert() || tag.Update() || tag.Delete() {
 		return tag, err
 	}
 	return tag, a.captureCommitted(ctx, alone && (tag.String() == "VACUUM" || tag.String() == "CLUSTER"))
@@ -134,7 +137,7 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 
 // captureCommitted marks what the migration has committed so far.
 func (a *attempt) captureCommitted(ctx context.Context, maintenance bool) error {
-	markers, err := a.m.capture(ctx, sql.CaptureOptions{Source: sourceGoose, Migration: a.file.Version, Maintenance: maintenance})
+	markers, err := a.m.capture(ctx, sql.CaptureOptions{Source: sourceGoose, Migration: a.file.Version, Maintenance: maintenance, Recent: true})
 	if err == nil {
 		err = a.collectTriggered(ctx)
 	}

@@ -14,6 +14,9 @@ CREATE TABLE shapedrop.baseline (
     created_in  xid8
 );
 CREATE INDEX ON shapedrop.baseline (relid);
+-- Finds the tables that hold a type.
+CREATE INDEX ON shapedrop.baseline USING gin ((description->'types')) WITH (fastupdate = off)
+    WHERE description->'types' <> '{}';
 
 -- What a capture saw and marked when it could not move the baseline. An entry's
 -- latest row here stands in for it, until a capture can move it.
@@ -35,7 +38,10 @@ CREATE TABLE shapedrop.state (
     -- The catalog's fingerprint when the baseline last matched all of it.
     fingerprint bigint[],
     -- Every transaction before this one had ended by then.
-    horizon     xid8
+    horizon     xid8,
+    -- The same two as of the last capture, also if it compared only recent changes.
+    recent_fingerprint bigint[],
+    recent_horizon     xid8
 );
 
 -- Never marked: the version tables of migration tools. A NULL schema is any.

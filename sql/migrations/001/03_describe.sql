@@ -8,35 +8,44 @@
 -- composite's fields, through any depth of arrays, domains and ranges.
 CREATE FUNCTION shapedrop.describe_types(roots oid[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reached oid[] := roots;
+    seen oid[] := '{}';
+    t record;
+    types jsonb := '{}';
 BEGIN
-    RETURN (
-        WITH RECURSIVE reached (oid) AS (
-            SELECT unnest(roots)
-            UNION
-            SELECT part.oid
-            FROM reached
-            JOIN pg_type t USING (oid),
-            LATERAL (
-                SELECT t.typelem
-                UNION ALL SELECT t.typbasetype
-                UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
-                UNION ALL SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid
-                UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
-            ) part (oid)
-            WHERE part.oid >= 16384  -- lower OIDs are built in, and never change
-        )
-        SELECT coalesce(jsonb_object_agg(t.oid, jsonb_strip_nulls(jsonb_build_object(
-            'name', format_type(t.oid, NULL),
-            'labels', (SELECT jsonb_object_agg(e.oid, e.enumlabel) FROM pg_enum e WHERE e.enumtypid = t.oid),
+    -- Type by type: a recursive query gets a plan that reads all of pg_type.
+    WHILE cardinality(reached) > 0 LOOP
+        SELECT oid, typtype, typrelid, typelem, typbasetype INTO t FROM pg_type WHERE oid = reached[1];
+        reached := reached[2:];
+        -- Lower OIDs are built in, and never change.
+        CONTINUE WHEN NOT FOUND OR t.oid < 16384 OR t.oid = ANY (seen);
+        seen := seen || t.oid;
+        CASE t.typtype
+        WHEN 'e' THEN
+            types := types || jsonb_build_object(t.oid, jsonb_strip_nulls(jsonb_build_object(
+                'name', format_type(t.oid, NULL),
+                'labels', (SELECT jsonb_object_agg(oid, enumlabel) FROM pg_enum WHERE enumtypid = t.oid))));
+        WHEN 'c' THEN
             -- A field dropped and added again leaves its place empty.
-            'fields', CASE WHEN t.typtype = 'c' THEN (
-                SELECT coalesce(string_agg(
-                    CASE WHEN a.attisdropped THEN '(dropped)'
-                         ELSE format('%I %s', a.attname, format_type(a.atttypid, a.atttypmod)) END,
-                    ', ' ORDER BY a.attnum), '')
-                FROM pg_attribute a WHERE a.attrelid = t.typrelid AND a.attnum > 0) END))), '{}')
-        FROM reached JOIN pg_type t USING (oid)
-        WHERE t.typtype IN ('e', 'c'));
+            SELECT types || jsonb_build_object(t.oid, jsonb_build_object(
+                       'name', format_type(t.oid, NULL),
+                       'fields', coalesce(string_agg(
+                           CASE WHEN attisdropped THEN '(dropped)'
+                                ELSE format('%I %s', attname, format_type(atttypid, atttypmod)) END,
+                           ', ' ORDER BY attnum), ''))),
+                   reached || array_agg(atttypid) FILTER (WHERE atttypid >= 16384)
+            INTO types, reached
+            FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0;
+        WHEN 'r' THEN
+            reached := reached || (SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid);
+        WHEN 'm' THEN
+            reached := reached || (SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid);
+        ELSE
+            reached := reached || array_remove(ARRAY[t.typelem, t.typbasetype], 0);
+        END CASE;
+    END LOOP;
+    RETURN types;
 END $$;
 
 -- The ways in which each publication carries a table. Postgres never updates a
@@ -74,8 +83,9 @@ BEGIN
         LATERAL (
             SELECT min(pr.oid) FILTER (WHERE pr.prrelid = rel) AS listed,
                    array_agg(pr.oid ORDER BY pr.oid) FILTER (WHERE pr.prrelid <> rel) AS ancestors
-            FROM pg_publication_rel pr
-            WHERE pr.prrelid = ANY (ancestors || rel) AND pr.prpubid = p.oid) r
+            -- OFFSET keeps the planner from going through the publication's every table.
+            FROM (SELECT oid, prrelid, prpubid FROM pg_publication_rel WHERE prrelid = ANY (ancestors || rel) OFFSET 0) pr
+            WHERE pr.prpubid = p.oid) r
         WHERE p.puballtables OR by_schema ? p.oid::text OR r.listed IS NOT NULL OR r.ancestors IS NOT NULL);
 END $$;
 

@@ -35,10 +35,7 @@ BEGIN
     IF current_setting('shapedrop.assume_rows', true) = 'on' THEN
         RETURN true;
     END IF;
-    WITH RECURSIVE tree (oid) AS (
-        SELECT rel UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-    )
-    SELECT bool_or(pg_relation_size(oid) > 0) INTO holds FROM tree;
+    SELECT bool_or(pg_relation_size(member) > 0) INTO holds FROM unnest(shapedrop.with_descendants(ARRAY[rel])) member;
     RAISE EXCEPTION 'release the locks';
 EXCEPTION WHEN OTHERS THEN
     RETURN holds;

@@ -58,11 +58,10 @@ BEGIN
                 -- as old as the system columns means that the table was born a
                 -- child, and its rows were streamed as such.
                 WHEN was.relid IS NULL AND EXISTS (
-                    SELECT FROM pg_attribute inherited
-                    JOIN pg_attribute own ON own.attrelid = now.relid AND own.attname = inherited.attname
-                    JOIN pg_attribute system ON system.attrelid = now.relid AND system.attnum = -1
-                    WHERE inherited.attrelid = key::oid AND inherited.attnum > 0
-                      AND own.xmin = system.xmin AND own.cmin = system.cmin)
+                    SELECT FROM pg_attribute own
+                    WHERE own.attrelid = now.relid
+                      AND own.attname = ANY (ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = key::oid AND attnum > 0))
+                      AND (SELECT xmin = own.xmin AND cmin = own.cmin FROM pg_attribute WHERE attrelid = now.relid AND attnum = -1))
                 THEN CASE
                     WHEN (now.description->'unlogged')::boolean THEN 'persistence'
                     -- A table's first file is named for its OID.
@@ -88,8 +87,9 @@ BEGIN
     WITH RECURSIVE heard AS (
         SELECT * FROM unnest(events)
         UNION
-        SELECT i.inhparent, h.relid, h.schema_name, h.table_name, h.event
-        FROM heard h JOIN pg_inherits i ON i.inhrelid = h.parent
+        SELECT unnest(ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = h.parent)),
+               h.relid, h.schema_name, h.table_name, h.event
+        FROM heard h
     ), ancestor AS (
         SELECT parent, jsonb_agg(jsonb_build_object(
             'schema', schema_name, 'table', table_name, 'relid', relid::bigint, 'event', event) ORDER BY relid) AS children

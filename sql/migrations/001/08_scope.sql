@@ -1,6 +1,6 @@
--- Which tables this transaction can have changed. Comparing only those keeps a
--- capture's cost apart from the size of the schema. A table missed here is
--- found by the full capture that follows the commit.
+-- Which tables can have changed. Comparing only those keeps a capture's cost
+-- apart from the size of the schema. A table missed here is found by the full
+-- capture that ends every run.
 
 CREATE FUNCTION shapedrop.locked(modes text[]) RETURNS oid[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -31,7 +31,27 @@ BEGIN
     END;
 END $$;
 
--- Returns NULL where any table may have changed.
+-- The given tables, with their partitions and children at any depth. A join
+-- in place of the array would get a plan that reads all of pg_inherits.
+CREATE FUNCTION shapedrop.with_descendants(tables oid[]) RETURNS oid[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE tree (oid) AS (
+            SELECT unnest(tables)
+            UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid)) FROM tree
+        )
+        SELECT oid FROM tree);
+END $$;
+
+-- The tables that held one of the given enums or composites when last captured.
+CREATE FUNCTION shapedrop.holders(types text[]) RETURNS oid[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN ARRAY(SELECT relid FROM shapedrop.baseline WHERE description->'types' ?| types AND description->'types' <> '{}');
+END $$;
+
+-- What this transaction can have changed, or NULL if that is any table.
 CREATE FUNCTION shapedrop.transaction_scope() RETURNS oid[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -63,11 +83,7 @@ BEGIN
 
     -- A root that leaves a publication takes its partitions with it.
     IF pg_stat_get_xact_tuples_deleted('pg_publication_rel'::regclass) > 0 THEN
-        scope := ARRAY(
-            WITH RECURSIVE tree (oid) AS (
-                SELECT unnest(scope) UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-            )
-            SELECT oid FROM tree);
+        scope := shapedrop.with_descendants(scope);
     END IF;
 
     IF pg_stat_get_xact_tuples_updated('pg_namespace'::regclass) > 0 THEN
@@ -80,7 +96,32 @@ BEGIN
         types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0);
     END IF;
     IF cardinality(types) > 0 THEN
-        scope := scope || ARRAY(SELECT relid FROM shapedrop.baseline WHERE description->'types' ?| types);
+        scope := scope || shapedrop.holders(types);
     END IF;
     RETURN scope;
+END $$;
+
+-- What the transactions from since on can have changed, provided that they left
+-- schemas and publications alone. It goes by the catalog rows that they wrote.
+CREATE FUNCTION shapedrop.recent_scope(since xid8) RETURNS oid[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    recent integer := age(since::xid);
+    types oid[] := ARRAY(
+        SELECT oid FROM pg_type WHERE age(xmin) <= recent
+        UNION SELECT enumtypid FROM pg_enum WHERE age(xmin) <= recent);
+    written oid[] := ARRAY(
+        SELECT oid FROM pg_class WHERE age(xmin) <= recent
+        UNION SELECT attrelid FROM pg_attribute WHERE age(xmin) <= recent OR atttypid >= 16384 AND atttypid = ANY (types)
+        UNION SELECT indrelid FROM pg_index WHERE age(xmin) <= recent AND (indisprimary OR indisreplident)
+        UNION SELECT inhrelid FROM pg_inherits WHERE age(xmin) <= recent);
+BEGIN
+    RETURN shapedrop.with_descendants(written)
+        || shapedrop.holders((types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (written)))::text[])
+        -- A deleted row leaves no trace, but the baseline knows what there was.
+        || ARRAY(
+            SELECT relid FROM shapedrop.baseline
+            WHERE relid NOT IN (SELECT oid FROM pg_class)
+               OR relid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary) AND description->'primary_key' <> '[]'
+               OR relid NOT IN (SELECT indrelid FROM pg_index WHERE indisreplident) AND description->'identity_index' <> '[]');
 END $$;

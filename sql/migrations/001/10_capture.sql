@@ -1,19 +1,22 @@
 -- The ways into shapedrop.compare.
 
 -- Changes whenever a row of a catalog that describe reads is written or deleted.
+-- From the eighth on, the numbers are those of schemas and publications.
 CREATE FUNCTION shapedrop.fingerprint() RETURNS bigint[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     hashes bigint[];
 BEGIN
     SELECT ARRAY[
+        -- A table that came, was captured and went leaves the catalog as it was.
+        (SELECT coalesce(max(entry), 0) FROM shapedrop.baseline),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_class), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_attribute), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_type), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_index), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_inherits), 0),
-        hash_array_extended(ARRAY(SELECT xmin FROM pg_namespace), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_enum), 0),
+        hash_array_extended(ARRAY(SELECT xmin FROM pg_namespace), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_publication), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_publication_rel), 0)]
     INTO hashes;
@@ -25,9 +28,10 @@ END $$;
 
 -- Compares every table. Unlike the functions below it raises its errors, and it
 -- is the owner's alone. skipped counts what is left for a later capture.
+-- With recent, it may compare only what was written since the last call.
 CREATE FUNCTION shapedrop.capture_all(
     source text, migration bigint DEFAULT NULL, insist boolean DEFAULT false, maintenance boolean DEFAULT false,
-    OUT markers shapedrop.markers[], OUT skipped integer)
+    recent boolean DEFAULT false, OUT markers shapedrop.markers[], OUT skipped integer)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     -- A transaction that has written may write the same catalog row again, and
@@ -70,12 +74,14 @@ BEGIN
                 HINT = 'Run shapedrop reconcile.';
         END IF;
         PERFORM shapedrop.rebind(last);
-        last.fingerprint := NULL;
+        last := NULL;
     END IF;
 
-    IF catalog IS DISTINCT FROM last.fingerprint THEN
+    recent := coalesce(recent AND catalog[8:] = last.recent_fingerprint[8:], false);
+    IF catalog IS DISTINCT FROM (CASE WHEN recent THEN last.recent_fingerprint ELSE last.fingerprint END) THEN
         SELECT * INTO markers, skipped FROM shapedrop.compare(
-            ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') UNION SELECT relid FROM shapedrop.baseline),
+            CASE WHEN recent THEN shapedrop.recent_scope(last.recent_horizon) ELSE ARRAY(
+                SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') UNION SELECT relid FROM shapedrop.baseline) END,
             source, migration, held, insist, maintenance);
     END IF;
 
@@ -86,8 +92,10 @@ BEGIN
             home = here,
             cluster = shapedrop.cluster(),
             database = (SELECT oid FROM pg_database WHERE datname = current_database()),
-            fingerprint = CASE WHEN skipped = 0 AND pristine THEN catalog END,
-            horizon = CASE WHEN skipped = 0 THEN oldest ELSE horizon END;
+            fingerprint = CASE WHEN skipped = 0 AND pristine AND NOT recent THEN catalog END,
+            horizon = CASE WHEN skipped = 0 AND NOT recent THEN oldest ELSE horizon END,
+            recent_fingerprint = CASE WHEN skipped = 0 AND pristine THEN catalog END,
+            recent_horizon = oldest;
     END IF;
 END $$;
 
