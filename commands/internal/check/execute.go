@@ -41,7 +41,7 @@ func (r *replay) execute(ctx context.Context, conn *pgx.Conn, block migrate.Stat
 	if committed && r.trace != nil {
 		// As up does after such a block, which it has not seen us run.
 		r.trace.committed(false)
-		_, captureErr := sql.Capture(ctx, r.conn, sql.CaptureOptions{Source: "goose", Migration: file.version})
+		_, captureErr := sql.Capture(ctx, r.conn, sql.CaptureOptions{Source: "goose", Migration: file.version, Recent: true})
 		err = errors.Join(err, captureErr)
 	}
 	return err
@@ -63,7 +63,9 @@ func (r *replay) block(ctx context.Context, conn *pgx.Conn, places []*place) (co
 		if err = r.step(ctx, conn, at, func() error { return exec(at.SQL) }); err != nil {
 			break
 		}
-		committed = committed || at.Starts("commit|end")
+		if committed = committed || at.Starts("commit|end"); committed && r.trace != nil {
+			r.trace.strayed = true
+		}
 	}
 	switch {
 	case !implicit || conn.PgConn().TxStatus() == 'I':

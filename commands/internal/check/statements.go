@@ -55,6 +55,10 @@ func mayMark(s sqltext.Statement) bool {
 	if s.Starts("create") {
 		return runsCode(s) || s.Starts("create publication") || s.Has("partition of", "inherits")
 	}
+	// Generated schemas add their foreign keys one statement at a time.
+	if s.Starts("alter table") && len(s.Clauses()) == 1 && s.Has("foreign key") {
+		return false
+	}
 	return runsCode(s) || s.Starts("alter|drop|truncate|vacuum|cluster|rollback|abort")
 }
 

@@ -237,7 +237,7 @@ func (t *trace) lookForHazards(ctx context.Context, conn *pgx.Conn) error {
 }
 
 func (t *trace) lookForMarkers(ctx context.Context, conn *pgx.Conn) error {
-	markers, err := rehearseCapture(ctx, conn, t.seq)
+	markers, err := rehearseCapture(ctx, conn, t.seq, t.strayed)
 	if err != nil {
 		return err
 	}
