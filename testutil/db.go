@@ -128,6 +128,16 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+// BenchMigrations returns the folder of real migrations that the benchmarks were
+// given, and skips the benchmark if there is none.
+func BenchMigrations(b *testing.B) string {
+	dir := os.Getenv("BENCH_MIGRATIONS")
+	if dir == "" {
+		b.Skip("set BENCH_MIGRATIONS to the absolute path of a folder of goose migrations")
+	}
+	return dir
+}
+
 // Dir writes files, by name, into a new folder and returns it.
 func Dir(t testing.TB, files map[string]string) string {
 	t.Helper()

@@ -40,8 +40,9 @@ func history(b *testing.B, n int) string {
 }
 
 // upAgainstGoose times both on fresh databases of that many tables, where
-// shapedrop is installed already and has a webhook confirm every marker.
-func upAgainstGoose(b *testing.B, rounds, tables int, dir string, markers int) {
+// shapedrop is installed already and has a webhook confirm every marker. It
+// returns how many markers a run wrote.
+func upAgainstGoose(b *testing.B, rounds, tables int, dir string) (markers int) {
 	cluster, hook := newCluster(b, tables), newSink(b)
 	fresh := func(prepare func(db *testutil.DB)) *testutil.DB {
 		db := withTables(cluster.NewDB(b), tables)
@@ -61,13 +62,19 @@ func upAgainstGoose(b *testing.B, rounds, tables int, dir string, markers int) {
 		})
 		hook.markers.Store(0)
 		took := wall(b, testutil.Binary(b), "-dir", dir, "postgres", db.URL, "up", "--webhook", hook.url)
+		markers = len(db.Markers())
 		require.EqualValues(b, markers, hook.markers.Load())
 		return took
 	})
+	return markers
 }
 
 func BenchmarkUp200Migrations(b *testing.B) {
-	upAgainstGoose(b, 9, 0, history(b, 200), 200/3)
+	require.Equal(b, 200/3, upAgainstGoose(b, 15, 0, history(b, 200)))
+}
+
+func BenchmarkUpYourMigrations(b *testing.B) {
+	b.ReportMetric(float64(upAgainstGoose(b, 9, 0, testutil.BenchMigrations(b))), "markers")
 }
 
 func BenchmarkDropTables(b *testing.B) {
@@ -78,7 +85,7 @@ func BenchmarkDropTables(b *testing.B) {
 				names = append(names, fmt.Sprint("t", i+1))
 			}
 			dir := testutil.Dir(b, map[string]string{"1_drop.sql": "-- +goose Up\nDROP TABLE " + strings.Join(names, ", ") + ";\n"})
-			upAgainstGoose(b, 3, tables, dir, tables)
+			require.Equal(b, tables, upAgainstGoose(b, 3, tables, dir))
 		})
 	}
 }

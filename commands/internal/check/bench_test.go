@@ -10,12 +10,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/sql/scratch"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
-// BenchmarkCheck times check on 200 migrations against starting a server and
-// running goose's own command line on it. The two take turns, so that a busy
-// machine slows both. x-goose is the ratio.
 func BenchmarkCheck(b *testing.B) {
 	var ups []string
 	for i := range 50 {
@@ -25,11 +24,27 @@ func BenchmarkCheck(b *testing.B) {
 			fmt.Sprintf("ALTER TABLE t%d ADD COLUMN note text;", i),
 			fmt.Sprintf("ALTER TABLE t%d DROP COLUMN old;", i))
 	}
-	dir := folder(b, ups...)
-	for _, pending := range []int{4, 200} {
+	checkAgainstGoose(b, folder(b, ups...), func(pending int, report finding.Report) {
+		require.Len(b, report.Findings, pending/2)
+	})
+}
+
+func BenchmarkCheckYourMigrations(b *testing.B) {
+	checkAgainstGoose(b, testutil.BenchMigrations(b), func(_ int, report finding.Report) {
+		require.True(b, report.Complete())
+	})
+}
+
+// checkAgainstGoose times check against starting a server and running goose's
+// own command line on it. The two take turns, so that a busy machine slows both.
+func checkAgainstGoose(b *testing.B, dir string, verify func(pending int, report finding.Report)) {
+	const rounds = 15
+	files, err := readMigrations(b.Context(), dir)
+	require.NoError(b, err)
+	for _, pending := range []int{min(4, len(files)), len(files)} {
 		b.Run(fmt.Sprintf("pending=%d", pending), func(b *testing.B) {
 			var plain, checked time.Duration
-			for b.Loop() {
+			for range rounds * b.N {
 				start := time.Now()
 				server, err := scratch.Start(b.Context(), scratch.Options{})
 				require.NoError(b, err)
@@ -39,15 +54,15 @@ func BenchmarkCheck(b *testing.B) {
 				require.NoError(b, err, "%s", out)
 
 				start = time.Now()
-				report, err := Run(b.Context(), Options{Dir: dir, Since: new(int64(len(ups) - pending))})
+				report, err := Run(b.Context(), Options{Dir: dir, Since: new(files[len(files)-pending].version - 1)})
 				checked += time.Since(start)
 				require.NoError(b, err)
-				require.Len(b, report.Findings, pending/2)
+				verify(pending, report)
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(plain.Seconds()/float64(b.N), "goose-s/op")
-			b.ReportMetric(checked.Seconds()/float64(b.N), "check-s/op")
-			b.ReportMetric(checked.Seconds()/plain.Seconds(), "x-goose")
+			b.ReportMetric(plain.Seconds()/float64(rounds*b.N), "goose-s")
+			b.ReportMetric(checked.Seconds()/float64(rounds*b.N), "check-s")
+			b.ReportMetric(checked.Seconds()/plain.Seconds(), "ratio")
 		})
 	}
 }

@@ -29,8 +29,8 @@ type Sandbox struct {
 	existing, created []string
 }
 
-// Start runs a throwaway server. A roomy one lets a transaction lock some 30,000
-// tables, but slows each capture, which walks the whole lock table.
+// Start runs a throwaway server. A roomy one lets a transaction hold some 100,000
+// locks, but slows each capture, which walks the whole lock table.
 func Start(ctx context.Context, roomy bool, progress func(message string)) (*Sandbox, error) {
 	locks := "64"
 	if roomy {
