@@ -102,3 +102,32 @@ func TestATableThatCameAndWentIsMarked(t *testing.T) {
 	db.Exec("DROP TABLE brief")
 	require.Equal(t, []string{"public.brief dropped"}, capture(t, db))
 }
+
+func TestMaintenanceVouchesForNoRewriteBesideIt(t *testing.T) {
+	// Both VACUUM FULL and a rewrite write the row of a column that was added with a default.
+	const padded = items + "ALTER TABLE items ADD v int DEFAULT 5"
+	const rewrite = "ALTER TABLE items ALTER v TYPE int USING v * 100"
+	for _, c := range []struct{ statements, want []string }{
+		{[]string{"UPDATE items SET qty = 0", "VACUUM FULL items"}, nil},
+		{[]string{"TRUNCATE items", "VACUUM FULL items"}, nil},
+		{[]string{rewrite}, []string{"public.items rewritten"}},
+		{[]string{rewrite, "VACUUM FULL items"}, []string{"public.items rewritten"}},
+	} {
+		db := installed(t, padded)
+		for _, statement := range c.statements {
+			db.Exec(statement)
+		}
+		_, err := sql.Capture(t.Context(), db.Pool, sql.CaptureOptions{Source: "test", Maintenance: true})
+		require.NoError(t, err)
+		require.Equal(t, c.want, db.Markers(), c.statements)
+	}
+}
+
+func TestRecentCaptureSeesALinkGo(t *testing.T) {
+	db := installed(t, "CREATE TABLE parent (); CREATE TABLE child (i int) INHERITS (parent)")
+	require.Empty(t, capture(t, db))
+	db.Exec("ALTER TABLE child NO INHERIT parent")
+	_, err := sql.Capture(t.Context(), db.Pool, sql.CaptureOptions{Source: "test", Recent: true})
+	require.NoError(t, err)
+	require.Equal(t, []string{"public.parent children"}, db.Markers())
+}

@@ -35,13 +35,12 @@ CREATE TABLE shapedrop.state (
     home        jsonb NOT NULL,
     cluster     bigint,
     database    oid NOT NULL,
-    -- The catalog's fingerprint when the baseline last matched all of it.
+    -- The catalog's fingerprint when the baseline last matched all of it, and
+    -- when it last matched all that was recently written.
     fingerprint bigint[],
-    -- Every transaction before this one had ended by then.
-    horizon     xid8,
-    -- The same two as of the last capture, also if it compared only recent changes.
     recent_fingerprint bigint[],
-    recent_horizon     xid8
+    -- Every transaction before this one had ended by the later of the two.
+    horizon     xid8
 );
 
 -- Never marked: the version tables of migration tools. A NULL schema is any.

@@ -34,6 +34,7 @@ DECLARE
     via_root boolean := jsonb_path_exists(was.internals, '$.routes.*.via_root ? (@ == true)');
     same_logging boolean := was.description->'unlogged' = now.description->'unlogged';
     touched text;
+    touched_age integer;
     only_own boolean;
     only_missing boolean;
     clustered boolean;
@@ -42,17 +43,23 @@ DECLARE
 BEGIN
     kinds := '{}';
     SELECT string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum),
+           max(age(a.xmin)),
            bool_and(a.attinhcount = 0),
            -- VACUUM FULL writes a column's row too, to clear atthasmissing.
            coalesce(bool_and(coalesce(was.internals->'stamps'->>s.key LIKE '%/missing', false)), true)
-    INTO touched, only_own, only_missing
+    INTO touched, touched_age, only_own, only_missing
     FROM jsonb_each(now.internals->'stamps') s
     JOIN pg_attribute a ON a.attrelid = now.relid AND a.attnum = s.key::smallint
     WHERE s.value IS DISTINCT FROM was.internals->'stamps'->s.key;
 
     IF reasons = '{}' AND same_logging AND same_method THEN
+        -- Another session may have rewritten it meanwhile, which leaves no row
+        -- older than the catalog rows that it wrote.
         IF maintenance AND only_missing THEN
-            RETURN;
+            oldest := shapedrop.oldest_row(now.relid);
+            IF oldest = 0 OR oldest > greatest(touched_age, (SELECT age(xmin) FROM pg_class WHERE oid = now.relid)) THEN
+                RETURN;
+            END IF;
         END IF;
         clustered := EXISTS (SELECT FROM pg_index WHERE indrelid = now.relid AND indisclustered);
         -- ALTER TABLE's rewrite makes a new TOAST table; the others keep it.
@@ -68,7 +75,7 @@ BEGIN
 
         IF clustered OR NOT swapped_here THEN
             oldest := shapedrop.oldest_row(now.relid);
-            -- A row from before the last full capture has been through no rewrite.
+            -- A row from before the last full or recent capture has been through no rewrite.
             IF (SELECT oldest > age(s.horizon::xid) AND pg_snapshot_xmax(pg_current_snapshot())::text::numeric
                     - s.horizon::text::numeric < 2e9 FROM shapedrop.state s) THEN
                 RETURN;

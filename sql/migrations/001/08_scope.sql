@@ -122,6 +122,7 @@ BEGIN
         || ARRAY(
             SELECT relid FROM shapedrop.baseline
             WHERE relid NOT IN (SELECT oid FROM pg_class)
+               OR relid NOT IN (SELECT inhrelid FROM pg_inherits) AND description->'parents' <> '[]'
                OR relid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary) AND description->'primary_key' <> '[]'
                OR relid NOT IN (SELECT indrelid FROM pg_index WHERE indisreplident) AND description->'identity_index' <> '[]');
 END $$;

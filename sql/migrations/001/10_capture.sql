@@ -80,7 +80,7 @@ BEGIN
     recent := coalesce(recent AND catalog[8:] = last.recent_fingerprint[8:], false);
     IF catalog IS DISTINCT FROM (CASE WHEN recent THEN last.recent_fingerprint ELSE last.fingerprint END) THEN
         SELECT * INTO markers, skipped FROM shapedrop.compare(
-            CASE WHEN recent THEN shapedrop.recent_scope(last.recent_horizon) ELSE ARRAY(
+            CASE WHEN recent THEN shapedrop.recent_scope(last.horizon) ELSE ARRAY(
                 SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') UNION SELECT relid FROM shapedrop.baseline) END,
             source, migration, held, insist, maintenance);
     END IF;
@@ -93,9 +93,9 @@ BEGIN
             cluster = shapedrop.cluster(),
             database = (SELECT oid FROM pg_database WHERE datname = current_database()),
             fingerprint = CASE WHEN skipped = 0 AND pristine AND NOT recent THEN catalog END,
-            horizon = CASE WHEN skipped = 0 AND NOT recent THEN oldest ELSE horizon END,
             recent_fingerprint = CASE WHEN skipped = 0 AND pristine THEN catalog END,
-            recent_horizon = oldest;
+            -- New storage always writes a row of pg_class, so a recent capture misses none.
+            horizon = CASE WHEN skipped = 0 THEN oldest ELSE horizon END;
     END IF;
 END $$;
 
