@@ -178,7 +178,7 @@ func TestCancelStopsTheStatementAndMarksWhatCommitted(t *testing.T) {
 }
 
 func TestAMigrationMayDropPreparedStatements(t *testing.T) {
-	for _, file := range []string{noTx + "DISCARD ALL;", up + "DEALLOCATE ALL;"} {
+	for _, file := range []string{noTx + "DISCARD ALL;", up + "DEALLOCATE ALL;", up + "DO 'BEGIN EXECUTE ''deallocate all''; END';"} {
 		db := shop(t)
 		files := folder("1_a.sql", up+"DROP TABLE a;", "2_x.sql", file, "3_b.sql", up+"DROP TABLE b;")
 		_, err := open(t, db, migrate.Options{FS: files}).Up(t.Context())

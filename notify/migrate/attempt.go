@@ -49,6 +49,10 @@ type attempt struct {
 // is captured just after.
 var commitStatement = regexp.MustCompile(`(?i)^(COMMIT|END)\b`)
 
+// deallocates only decides whether our statements stay prepared. One that it
+// misses, in a function from an earlier run, fails the migration as it does under goose.
+var deallocates = regexp.MustCompile(`(?i)\b(DEALLOCATE|DISCARD)\b`)
+
 // begin returns what opens the migration's transaction. SET is the one kind of
 // statement that may come before a file's SET TRANSACTION.
 func (a *attempt) begin() string {
@@ -74,6 +78,9 @@ func (a *attempt) statement(ctx context.Context, conn *pgx.Conn, text string) (t
 	if a.source != nil {
 		a.line, a.text = a.source.locate(text), text
 		statement.File, statement.Line = a.file.Name, a.line
+	}
+	if deallocates.MatchString(text) {
+		a.m.deallocated.Store(true)
 	}
 	run := func() (err error) {
 		tag, err = a.execute(ctx, conn, text)
@@ -111,8 +118,6 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 			leaked = true
 			a.add(early)
 			early = nil
-		} else if tag.String() == "DISCARD ALL" || tag.String() == "DEALLOCATE ALL" {
-			a.m.deallocated.Store(true)
 		}
 	}
 	err = results.Close()

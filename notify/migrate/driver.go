@@ -44,7 +44,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 	if a != nil && a.dangling && ctx.Value(bookkeeping{}) != nil {
 		return nil, errDangling
 	}
-	if a != nil && ctx.Value(versionRow{}) != nil && inTransaction(c.Conn.Conn()) {
+	if a != nil && a.transactional && ctx.Value(versionRow{}) != nil && inTransaction(c.Conn.Conn()) {
 		a.queueVersion(query, args)
 		return driver.ResultNoRows, nil
 	}

@@ -53,6 +53,27 @@ func TestGoMigrationInATransaction(t *testing.T) {
 	require.Equal(t, "0 1", versionsOf(db))
 }
 
+func TestGoMigrationCommitsWithItsVersionAfterALeakedConnection(t *testing.T) {
+	db := shop(t)
+	leak := &goose.GoFunc{RunDB: func(ctx context.Context, db *dbsql.DB) error {
+		if _, err := db.ExecContext(ctx, "ALTER TABLE goose_db_version ADD CHECK (version_id <> 2)"); err != nil {
+			return err
+		}
+		conn, err := db.Conn(ctx)
+		if err == nil {
+			t.Cleanup(func() { _ = conn.Close() })
+		}
+		return err
+	}}
+	_, err := open(t, db, migrate.Options{Goose: []goose.ProviderOption{goose.WithGoMigrations(
+		goose.NewGoMigration(1, leak, nil), goose.NewGoMigration(2, inTx("DELETE FROM a", nil), nil),
+	)}}).Up(t.Context())
+
+	require.ErrorContains(t, err, "violates check constraint")
+	require.Equal(t, "0 1", versionsOf(db))
+	require.Equal(t, "1", db.Value("SELECT count(*) FROM a"))
+}
+
 func TestGoMigrationFails(t *testing.T) {
 	broken := errors.New("broken")
 	for name, c := range map[string]struct {

@@ -88,7 +88,7 @@ type Migrator struct {
 	// pooled says that a pooler or proxy is in the way, and triggers that
 	// shapedrop's event triggers are installed.
 	pooled, triggers bool
-	// deallocated says that a migration has dropped its session's prepared statements.
+	// deallocated says that a migration may have dropped its session's prepared statements.
 	deallocated atomic.Bool
 	// parsed holds the versions whose files provider has read.
 	parsed map[int64]bool
