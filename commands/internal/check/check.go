@@ -52,8 +52,6 @@ type Subscriber struct {
 // analysis is one run of check.
 type analysis struct {
 	Options
-	// roomy asks for a sandbox with a large lock table.
-	roomy           bool
 	migrations      []*migration
 	setup, baseline *source
 	git             *gitBase
@@ -70,15 +68,7 @@ type analysis struct {
 // Run checks the pending migrations. What keeps one from running is a finding;
 // an error means that check itself could not work.
 func Run(ctx context.Context, options Options) (finding.Report, error) {
-	report, err := analyse(ctx, options, false)
-	if options.ScratchDB == nil && slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.Fix == remedyForLocks }) {
-		return analyse(ctx, options, true)
-	}
-	return report, err
-}
-
-func analyse(ctx context.Context, options Options, roomy bool) (finding.Report, error) {
-	a := &analysis{Options: options, roomy: roomy, analysed: map[*migration]bool{}}
+	a := &analysis{Options: options, analysed: map[*migration]bool{}}
 	a.Table = cmp.Or(a.Table, "goose_db_version")
 	if a.Progress == nil {
 		a.Progress = func(string) {}
@@ -160,13 +150,25 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 }
 
 // rehearse runs the migrations in a sandbox, if any is pending.
-func (a *analysis) rehearse(ctx context.Context) (err error) {
+func (a *analysis) rehearse(ctx context.Context) error {
+	err := a.rehearseOnce(ctx, false)
+	crowded := slices.ContainsFunc(a.report.Findings, func(f finding.Finding) bool { return f.Fix == remedyForLocks })
+	if err != nil || !crowded || a.ScratchDB != nil {
+		return err
+	}
+	a.Progress("a transaction needs more locks than a default server has: starting over on a larger one")
+	a.report = finding.Report{}
+	clear(a.analysed)
+	return a.rehearseOnce(ctx, true)
+}
+
+func (a *analysis) rehearseOnce(ctx context.Context, roomy bool) (err error) {
 	if a.plan = a.divide(nil); len(a.plan.pending) == 0 {
 		return nil
 	}
 	var box *sandbox.Sandbox
 	if a.ScratchDB == nil {
-		box, err = sandbox.Start(ctx, a.roomy, a.Progress)
+		box, err = sandbox.Start(ctx, roomy, a.Progress)
 	} else if box, err = sandbox.Borrow(ctx, a.ScratchDB); err != nil {
 		err = fmt.Errorf("--scratch-db: %w", err)
 	}

@@ -150,6 +150,17 @@ func TestFindings(t *testing.T) {
 		{name: "a COMMIT within a block, which no capture precedes", history: orders, pending: []string{
 			"-- +goose StatementBegin\nDROP TABLE orders;\nCOMMIT;\nSELECT 1/0;\n-- +goose StatementEnd"},
 			want: []string{"2:3 error table-dropped public.orders", "2:3 warning outside-transaction public.orders", "2:5 error migration-failed"}},
+		{name: "prepared statements dropped", history: orders + "CREATE TABLE a (); CREATE TABLE b ();", pending: []string{
+			"ALTER TABLE a ADD CHECK (true);\nALTER TABLE b ADD CHECK (true);",
+			"-- +goose StatementBegin\nPREPARE x AS SELECT 1; DEALLOCATE ALL;\n-- +goose StatementEnd", "DROP TABLE a;\nDROP TABLE b;"},
+			want: []string{"4:2 error table-dropped public.a", "4:3 error table-dropped public.b"}},
+		{name: "a new grandchild", history: orders + "CREATE TABLE root (k int) PARTITION BY LIST (k);", pending: []string{
+			"CREATE TABLE middle PARTITION OF root DEFAULT PARTITION BY LIST (k);\nCREATE TABLE leaf (k int);\n" +
+				"ALTER TABLE middle ATTACH PARTITION leaf DEFAULT;\nALTER TABLE orders ADD CHECK (true);"},
+			want: []string{"2:4 error children-changed public.root"}},
+		{name: "notify by the search_path", history: orders, pending: []string{
+			"SET LOCAL search_path = shapedrop, public;\nSELECT notify('orders');", "SELECT 1;"},
+			want: []string{"2:3 note table-marked public.orders"}},
 		{name: "a failure at commit", history: orders + "ALTER TABLE orders ADD UNIQUE (total) DEFERRABLE INITIALLY DEFERRED;",
 			pending: []string{"SELECT 1;", "INSERT INTO orders VALUES (1, 1), (2, 1);"}, want: []string{"3:1 error migration-failed"}},
 		{name: "a file that goose cannot read", history: orders, pending: []string{"SELECT 1;", "DROP TABLE orders"},

@@ -36,18 +36,18 @@ func peek(ctx context.Context, conn *pgx.Conn, look func() error) error {
 // rehearseCapture returns the markers after seq that there would be if the file
 // ended here. strayed says that some of it has committed. Call it within peek.
 func rehearseCapture(ctx context.Context, conn *pgx.Conn, seq int64, strayed bool) ([]notify.Marker, error) {
-	// A table that the transaction created matters only to a parent that it did not.
-	_, err := conn.Exec(ctx, `
-		SELECT CASE WHEN $1 AND pg_current_xact_id_if_assigned() IS NULL
-			THEN (SELECT count(*) FROM shapedrop.capture_all('check', recent => true))
-			ELSE (SELECT count(*) FROM shapedrop.capture_transaction('check', (
-				SELECT ARRAY(
-					SELECT rel FROM unnest(scope) rel
-					WHERE (SELECT true FROM shapedrop.baseline
-					       WHERE relid = ANY (rel || ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = rel)) LIMIT 1))
-				FROM shapedrop.transaction_scope() scope WHERE scope IS NOT NULL))) END`,
-		pgx.QueryExecModeCacheStatement, strayed)
-	if err != nil {
+	// A table that the transaction created matters only to its ancestors.
+	query := `
+		SELECT FROM shapedrop.capture_transaction('check', (
+			SELECT ARRAY(
+				SELECT rel FROM unnest(scope) rel
+				WHERE (SELECT true FROM shapedrop.baseline WHERE relid = rel LIMIT 1)
+				   OR (SELECT true FROM pg_inherits WHERE inhrelid = rel LIMIT 1))
+			FROM shapedrop.transaction_scope() scope WHERE scope IS NOT NULL))`
+	if strayed {
+		query = `SELECT shapedrop.capture_all('check', recent => true) WHERE pg_current_xact_id_if_assigned() IS NULL;` + query
+	}
+	if _, err := conn.Exec(ctx, query); err != nil {
 		return nil, err
 	}
 	return readMarkers(ctx, conn, seq)
@@ -55,8 +55,7 @@ func rehearseCapture(ctx context.Context, conn *pgx.Conn, seq int64, strayed boo
 
 func readMarkers(ctx context.Context, conn *pgx.Conn, after int64) ([]notify.Marker, error) {
 	rows, _ := conn.Query(ctx, `
-		SELECT seq, kind, schema_name, table_name, relid, detail FROM shapedrop.markers WHERE seq > $1::bigint ORDER BY seq`,
-		pgx.QueryExecModeCacheStatement, after)
+		SELECT seq, kind, schema_name, table_name, relid, detail FROM shapedrop.markers WHERE seq > $1::bigint ORDER BY seq`, after)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m notify.Marker, err error) {
 		err = row.Scan(&m.Seq, &m.Kind, &m.Schema, &m.Table, &m.RelID, &m.Detail)
 		return m, err

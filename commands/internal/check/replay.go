@@ -20,7 +20,8 @@ import (
 // errStopped says that a finding explains why the analysis went no further.
 var errStopped = errors.New("the analysis stopped")
 
-var ourSchema = regexp.MustCompile(`(?i)shapedrop"?\.`)
+// ourSchema matches its name, but not a directive.
+var ourSchema = regexp.MustCompile(`(?i)\bshapedrop\b[^:]`)
 
 // usesShapedrop reports whether the files may call our functions.
 func usesShapedrop(files []*migration) bool {
