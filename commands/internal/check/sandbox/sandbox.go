@@ -34,12 +34,14 @@ type Sandbox struct {
 func Start(ctx context.Context, roomy bool, progress func(message string)) (*Sandbox, error) {
 	locks := "64"
 	if roomy {
-		locks = "1024"
+		locks = "4096"
 	}
 	server, err := scratch.Start(ctx, scratch.Options{Progress: progress, Settings: map[string]string{
 		"max_locks_per_transaction": locks,
 		// Nothing here has to survive, or to be fast on many rows.
 		"synchronous_commit": "off", "full_page_writes": "off", "autovacuum": "off", "jit": "off",
+		// A small server starts and stops sooner. It has no worker for a subscription.
+		"shared_buffers": "32MB", "max_connections": "20", "max_wal_senders": "0", "max_logical_replication_workers": "0",
 	}})
 	if err != nil {
 		return nil, fmt.Errorf("start a throwaway Postgres (or name a server with --scratch-db): %w", err)
