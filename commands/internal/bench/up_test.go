@@ -85,7 +85,7 @@ func BenchmarkDropTables(b *testing.B) {
 				names = append(names, fmt.Sprint("t", i+1))
 			}
 			dir := testutil.Dir(b, map[string]string{"1_drop.sql": "-- +goose Up\nDROP TABLE " + strings.Join(names, ", ") + ";\n"})
-			require.Equal(b, tables, upAgainstGoose(b, 3, tables, dir))
+			require.Equal(b, tables, upAgainstGoose(b, 7, tables, dir))
 		})
 	}
 }
