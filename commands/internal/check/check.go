@@ -156,7 +156,7 @@ func (a *analysis) rehearse(ctx context.Context) error {
 	if err != nil || !crowded || a.ScratchDB != nil {
 		return err
 	}
-	a.Progress("a transaction needs many locks: starting over on a larger one")
+	a.Progress("a transaction needs many locks: starting over on a larger server")
 	a.report = finding.Report{}
 	clear(a.analysed)
 	return a.rehearseOnce(ctx, true)
