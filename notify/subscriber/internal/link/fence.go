@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 )
 
 // BehindError means that a subscription did not pass a fence.
@@ -74,7 +73,9 @@ func (l Link) Wait(ctx context.Context, s Subscription, fence pglogrepl.LSN, pat
 			return err
 		}
 		if status.Passed >= fence {
-			return l.checkSource(ctx, s, status.Passed)
+			if ours, err := l.checkSource(ctx, s, status.Passed); ours || err != nil {
+				return err
+			}
 		}
 		failing = failing || pid != 0 && status.PID != pid
 		pid = status.PID
@@ -90,17 +91,20 @@ func (l Link) Wait(ctx context.Context, s Subscription, fence pglogrepl.LSN, pat
 	}
 }
 
-// checkSource refuses a position that the publisher has not reached. A worker
-// that reads from another server is as good as never between our fence and the
-// end of our WAL.
-func (l Link) checkSource(ctx context.Context, s Subscription, passed pglogrepl.LSN) error {
-	rows, _ := l.Publisher.Query(ctx, `SELECT $1::pg_lsn <= pg_current_wal_insert_lsn()`, passed.String())
-	reached, err := pgx.CollectOneRow(rows, pgx.RowTo[bool])
+// checkSource refuses a position that the publisher has not reached. A worker that
+// reads from another server can also be between our fence and the end of our WAL,
+// so its position counts only while the slot is in use.
+func (l Link) checkSource(ctx context.Context, s Subscription, passed pglogrepl.LSN) (ours bool, err error) {
+	var reached bool
+	err = l.Publisher.QueryRow(ctx, `
+		SELECT $1::pg_lsn <= pg_current_wal_insert_lsn(),
+		       EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = $2::text AND active)`,
+		passed.String(), s.Slot).Scan(&reached, &ours)
 	if err != nil {
-		return fmt.Errorf("read the publisher's position: %w", err)
+		return false, fmt.Errorf("read the publisher's position: %w", err)
 	}
 	if !reached {
-		return fmt.Errorf("subscription %s reads from another server: %w", s.Ident(), ErrNoSubscription)
+		return false, fmt.Errorf("subscription %s reads from another server: %w", s.Ident(), ErrNoSubscription)
 	}
-	return nil
+	return ours, nil
 }

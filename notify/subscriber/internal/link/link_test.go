@@ -46,6 +46,16 @@ func TestOnlyTheDirectPublisherMatches(t *testing.T) {
 	}
 	n.D.CatchUp(n.F)
 	require.ErrorIs(t, indirect.CatchUp(t.Context(), time.Minute, only(t, indirect)), link.ErrNoSubscription)
+
+	// Nor when the worker's position happens to lie between the fence and U's own.
+	fence, err := indirect.Fence(t.Context())
+	require.NoError(t, err)
+	testutil.Eventually(t, "U to overtake F", func() bool {
+		n.U.Admin.Exec(`SELECT pg_logical_emit_message(true, 'test', ''), pg_switch_wal()`)
+		return n.U.Value(`SELECT pg_current_wal_insert_lsn() > $1::text::pg_lsn + 1e7`, n.F.Value(`SELECT pg_current_wal_insert_lsn()`)) == "t"
+	})
+	var behind *link.BehindError
+	require.ErrorAs(t, indirect.Wait(t.Context(), only(t, indirect), fence, 50*time.Millisecond), &behind)
 }
 
 func TestFenceAndTrouble(t *testing.T) {
