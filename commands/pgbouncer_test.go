@@ -3,16 +3,22 @@
 package commands_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -36,14 +42,18 @@ pool_mode = transaction
 default_pool_size = 5
 server_round_robin = 1
 `, db.Pool.Config().ConnConfig.Port, db.Name, testutil.Password, port)})
-	command := exec.Command("pgbouncer", "--quiet", filepath.Join(dir, "pgbouncer.ini"))
+	command := exec.Command("pgbouncer", filepath.Join(dir, "pgbouncer.ini"))
 	if os.Geteuid() == 0 {
 		command.Args = append(command.Args, "--user=nobody")
 	}
+	var log strings.Builder
+	command.Stderr = &log
 	require.NoError(t, command.Start())
 	t.Cleanup(func() {
 		_ = command.Process.Kill()
-		_ = command.Wait()
+		if err := command.Wait(); t.Failed() {
+			t.Logf("pgbouncer ended with %v:\n%s", err, &log)
+		}
 	})
 	address := fmt.Sprintf("postgres://app@127.0.0.1:%d/pooled?sslmode=disable", port)
 	pool := testutil.Open(t, address).Pool
@@ -105,6 +115,38 @@ func TestPgBouncer(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The statements end before, while and after they are being cancelled.
+func TestPgBouncerOutlivesCancelledStatements(t *testing.T) {
+	pooled := testutil.Open(t, pgbouncer(t, testutil.NewDB(t)))
+	config := pooled.Pool.Config().ConnConfig
+	sql.CancelOnServer(config, time.Minute)
+
+	var clients errgroup.Group
+	for client := range 4 {
+		clients.Go(func() error {
+			conn, err := pgx.ConnectConfig(t.Context(), config)
+			if err != nil {
+				return err
+			}
+			defer conn.Close(t.Context())
+			for length := client; length < 120; length += 4 {
+				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Millisecond)
+				_, _ = conn.Exec(ctx, fmt.Sprintf("SELECT pg_sleep(%d / 4000.0)", length))
+				cancel()
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			defer cancel()
+			if _, err := conn.Exec(ctx, "SELECT pg_sleep(3600)"); err == nil || conn.IsClosed() {
+				return fmt.Errorf("the server did not cancel a long statement: %w", err)
+			}
+			return nil
+		})
+	}
+
+	require.NoError(t, clients.Wait())
+	require.Equal(t, "1", pooled.Value("SELECT 1"))
 }
 
 func TestPgBouncerEightUpsAtOnce(t *testing.T) {

@@ -15,8 +15,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/pressly/goose/v3"
 
@@ -105,9 +103,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 	// Cached statements would break behind a pooler, or after a DISCARD.
 	m.config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	// Hanging up would leave a statement running, to commit after the last capture.
-	m.config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelPatience}
-	}
+	sql.CancelOnServer(m.config, cancelPatience)
 	if options.FS != nil {
 		if m.files, err = Files(ctx, options.FS); err != nil {
 			return nil, err
