@@ -31,8 +31,10 @@ func (t *turn) alter(ctx context.Context, s *survey) error {
 		}
 		bygone = append(bygone, relations...)
 	}
-	return t.change(ctx, func(tx pgx.Tx) error {
-		if err := t.journal.Padding.Remove(ctx, tx); err != nil {
+	told := false
+	transact := func(f func(pgx.Tx) error) error { return t.change(ctx, f) }
+	return plan.WithCasts(transact, func(tx pgx.Tx, casts *plan.Casts) error {
+		if err := t.journal.Padding.Remove(ctx, tx, casts); err != nil {
 			return err
 		}
 		d, err := s.toRepair(ctx, tx, t.journal, t.group.options)
@@ -42,10 +44,11 @@ func (t *turn) alter(ctx context.Context, s *survey) error {
 		if err := d.Blocked(); err != nil {
 			return err
 		}
-		if len(d.Steps) > 0 {
+		if len(d.Steps) > 0 && !told {
 			notify.Progress(ctx, t.name+": "+plan.Script(d.Steps))
+			told = true
 		}
-		if err := d.Run(ctx, tx); err != nil {
+		if err := d.Run(ctx, tx, casts); err != nil {
 			return fmt.Errorf("%w: %s", err, startOver)
 		}
 		local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
@@ -55,7 +58,7 @@ func (t *turn) alter(ctx context.Context, s *survey) error {
 		if err := t.note(ctx, tx, d, local); err != nil {
 			return err
 		}
-		if err := t.pad(ctx, tx, s, local, bygone); err != nil {
+		if err := t.pad(ctx, tx, casts, s, local, bygone); err != nil {
 			return err
 		}
 		if err := t.guard(ctx, tx, s, local); err != nil {
@@ -89,7 +92,7 @@ func (t *turn) doubt(table *catalog.Table) {
 
 // pad lets the worker get past rows that were written in another shape than the
 // present one. They cannot be trusted to land right, so their tables are stale.
-func (t *turn) pad(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.Catalog, relations []backlog.Relation) error {
+func (t *turn) pad(ctx context.Context, tx pgx.Tx, casts *plan.Casts, s *survey, local *catalog.Catalog, relations []backlog.Relation) error {
 	sinks := map[catalog.Name]*catalog.Table{}
 	for _, r := range relations {
 		up, table := s.upstream.Named(r.Name), local.Named(r.Name)
@@ -110,7 +113,7 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.Cat
 			}
 		}
 		if err == nil {
-			err = t.journal.Padding.Add(ctx, tx, r, table, up)
+			err = t.journal.Padding.Add(ctx, tx, casts, r, table, up)
 		}
 		if err != nil {
 			return fmt.Errorf("make room for rows of %s in a shape that it no longer has: %w: %s", r.Name, err, startOver)

@@ -49,14 +49,16 @@ func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
 	}
 	// From the bottom up, so that none is ever sent a table that it lacks.
 	for _, n := range slices.Backward(concerned) {
-		if err := pgx.BeginFunc(ctx, n.db, func(tx pgx.Tx) error { return g.mirror(ctx, tx, source.Clone()) }); err != nil {
+		transact := func(f func(pgx.Tx) error) error { return pgx.BeginFunc(ctx, n.db, f) }
+		err := plan.WithCasts(transact, func(tx pgx.Tx, casts *plan.Casts) error { return g.mirror(ctx, tx, casts, source.Clone()) })
+		if err != nil {
 			return fmt.Errorf("create shapedrop's tables on subscriber %s: %w", n.name, err)
 		}
 	}
 	return nil
 }
 
-func (g *Group) mirror(ctx context.Context, tx pgx.Tx, source *catalog.Catalog) error {
+func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source *catalog.Catalog) error {
 	local, err := catalog.Read(ctx, tx)
 	if err != nil {
 		return err
@@ -70,7 +72,7 @@ func (g *Group) mirror(ctx context.Context, tx pgx.Tx, source *catalog.Catalog) 
 	if err := watchOurs(ctx, tx, in); err != nil {
 		return err
 	}
-	if err := plan.Make(in).Run(ctx, tx); err != nil || versioned {
+	if err := plan.Make(in).Run(ctx, tx, casts); err != nil || versioned {
 		return err
 	}
 	// goose creates its table and writes to it at once, ahead of any migration.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 )
 
 // byHand is the way round a refusal.
@@ -57,7 +58,7 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 			return err
 		}
 	}
-	err = d.Run(ctx, tx)
+	err = d.Run(ctx, tx, new(plan.Casts))
 	if failure := (*pgconn.PgError)(nil); errors.As(err, &failure) && failure.Code == "57014" && ctx.Err() == nil {
 		// Postgres checks what it can before it starts on the rows.
 		return nil

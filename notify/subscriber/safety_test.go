@@ -11,6 +11,20 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
+func TestAFailedCastLeavesTheForwarderDecodable(t *testing.T) {
+	t.Parallel()
+	r := newChain(t, items, seedItems, "ALL TABLES")
+	r.F.VacuumInPause()
+	r.F.Exec(`CREATE DOMAIN size AS int CHECK (public.pause())`)
+	r.U.Exec(`CREATE DOMAIN size AS int`)
+	r.D.Exec(`CREATE DOMAIN size AS int`)
+
+	r.exec(`ALTER TABLE items ALTER note TYPE size USING length(note)`)
+
+	r.requireSettled(repairing)
+	r.requireAgreement()
+}
+
 func TestARetypeLosesNoValueOfAnArchive(t *testing.T) {
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert')")

@@ -41,7 +41,7 @@ func (p Padding) Empty() bool { return len(p.Sinks)+len(p.Columns)+len(p.Widened
 
 // Add lets the worker take rows of r. local is the subscriber's table of that
 // name, which it keeps up to date, and up the publisher's, if there is one.
-func (p *Padding) Add(ctx context.Context, tx pgx.Tx, r Relation, local, up *catalog.Table) error {
+func (p *Padding) Add(ctx context.Context, tx pgx.Tx, casts *plan.Casts, r Relation, local, up *catalog.Table) error {
 	// Only the top of a partitioned table can be altered.
 	root := local.Lineage()[len(local.Lineage())-1]
 	for _, sent := range r.Columns {
@@ -54,7 +54,7 @@ func (p *Padding) Add(ctx context.Context, tx pgx.Tx, r Relation, local, up *cat
 			root.Columns = append(root.Columns, catalog.Column{Name: sent.Name, TypeOID: pgtype.TextOID})
 			p.Columns = append(p.Columns, padded)
 		case local.Streamed && !fits(sent, column, up):
-			if err := plan.Retype(ctx, tx, root.Name, sent.Name, "text", false); err != nil {
+			if err := casts.Retype(ctx, tx, root.Name, sent.Name, "text", false); err != nil {
 				return err
 			}
 			padded.Type, padded.Keep, column.TypeOID = column.Type, up.MayDiffer(), pgtype.TextOID
@@ -100,7 +100,7 @@ func (p *Padding) Sink(ctx context.Context, tx pgx.Tx, name catalog.Name) (*cata
 }
 
 // Remove takes away whatever of the padding is still there.
-func (p *Padding) Remove(ctx context.Context, tx pgx.Tx) error {
+func (p *Padding) Remove(ctx context.Context, tx pgx.Tx, casts *plan.Casts) error {
 	if p.Empty() {
 		return nil
 	}
@@ -110,7 +110,7 @@ func (p *Padding) Remove(ctx context.Context, tx pgx.Tx) error {
 	}
 	for _, widened := range p.Widened {
 		if t := local.Table(widened.Table); t != nil && t.Column(widened.Column) != nil {
-			if err := plan.Retype(ctx, tx, t.Name, widened.Column, widened.Type, widened.Keep); err != nil {
+			if err := casts.Retype(ctx, tx, t.Name, widened.Column, widened.Type, widened.Keep); err != nil {
 				return fmt.Errorf("give column %s of %s its type back: %w", ident(widened.Column), t.Name, err)
 			}
 		}
