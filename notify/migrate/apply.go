@@ -18,23 +18,27 @@ import (
 var errGoMigration = errors.New("this is a Go migration, which only a program that has it compiled in can run: " +
 	"wrap yours with the package github.com/shapedrop/shapedrop/notify/migrate, or run it under shapedrop exec")
 
-// apply runs one migration, and again if a lock timeout rolled all of it back.
+// apply runs one migration, and again if a lock timeout or a hook rolled all of it back.
 func (m *Migrator) apply(ctx context.Context, step step) Result {
 	result, start := Result{File: step.file, Down: step.down}, time.Now()
 	delays := &backoff.ExponentialBackOff{
 		InitialInterval: max(m.options.LockTimeout, 100*time.Millisecond), MaxInterval: 30 * time.Second,
 		Multiplier: 2, RandomizationFactor: 0.25,
 	}
-	for retries := m.options.LockRetries; ; retries-- {
+	for retries := m.options.LockRetries; ; {
 		a := &attempt{m: m, step: step}
 		err := a.run(ctx)
 		result.Duration, result.Markers = time.Since(start), a.committed
 		if err == nil {
 			return result
 		}
+		repeatable := !a.leaked && !a.done
+		if repeatable && errors.Is(err, ErrStartOver) {
+			continue
+		}
 		result.Err = a.explain(ctx, err)
 		pgErr, ok := errors.AsType[*pgconn.PgError](err)
-		if !ok || pgErr.Code != "55P03" || m.options.LockTimeout == 0 || a.leaked || a.done || retries == 0 {
+		if !ok || pgErr.Code != "55P03" || m.options.LockTimeout == 0 || !repeatable || retries == 0 {
 			return result
 		}
 		notify.Progress(ctx, fmt.Sprintf("%s did not get a lock within %s; %d more tries", step.file.Name, m.options.LockTimeout, retries))
@@ -42,7 +46,7 @@ func (m *Migrator) apply(ctx context.Context, step step) Result {
 		case <-ctx.Done():
 			return result
 		case <-time.After(delays.NextBackOff()):
-			result.Err = nil
+			result.Err, retries = nil, retries-1
 		}
 	}
 }

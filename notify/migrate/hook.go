@@ -2,11 +2,16 @@ package migrate
 
 import (
 	"context"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
 )
+
+// ErrStartOver, in a hook's error, has the migration rolled back and attempted
+// again. The migration fails with it if part of it has committed.
+var ErrStartOver = errors.New("the migration has to start over, which it cannot once part of it has committed")
 
 // Hook takes part in each migration. Any field may be nil. Hooks run in the
 // order given, and an error from one fails the migration.

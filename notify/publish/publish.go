@@ -56,7 +56,13 @@ type upkeep struct {
 	lifted map[uint32]listing
 	// uncommitted are the changes that wait for the migration's commit.
 	uncommitted []Change
-	savepoints  int
+	// statements counts those that have begun.
+	statements int
+	// undone says that the open transaction has rolled DDL back to a savepoint.
+	undone bool
+	// inTheWay names the tables that each statement was found to need lifted. It
+	// outlasts an attempt that starts over.
+	inTheWay map[numbered][]string
 }
 
 // Hook returns the hook that does the upkeep. It serves one run at a time, and
@@ -65,8 +71,8 @@ func Hook(options Options) (migrate.Hook, error) {
 	if err := options.check(); err != nil {
 		return migrate.Hook{}, err
 	}
-	u := &upkeep{Options: options}
-	return migrate.Hook{Before: u.begin, Statement: u.statement, Changed: u.settle, After: u.end}, nil
+	u := &upkeep{Options: options, inTheWay: map[numbered][]string{}}
+	return migrate.Hook{Before: u.begin, Statement: u.statement, Changed: u.changed, After: u.end}, nil
 }
 
 func (o Options) check() error {
@@ -102,6 +108,7 @@ func (o Options) covers(schema string) bool {
 
 func (u *upkeep) begin(ctx context.Context, conn *pgx.Conn) (err error) {
 	u.before, u.lifted, u.uncommitted = nil, map[uint32]listing{}, nil
+	u.statements, u.undone = 0, false
 	if err := u.checkPublications(ctx, conn); err != nil {
 		return err
 	}
@@ -109,8 +116,18 @@ func (u *upkeep) begin(ctx context.Context, conn *pgx.Conn) (err error) {
 	return err
 }
 
+func (u *upkeep) changed(ctx context.Context, conn *pgx.Conn) error {
+	if err := u.startOver(); err != nil {
+		return err
+	}
+	return u.settle(ctx, conn)
+}
+
 // end reports. After a failure it first sees to whatever committed all the same.
 func (u *upkeep) end(ctx context.Context, conn *pgx.Conn, _ []notify.Marker, failure error) (err error) {
+	if !errors.Is(failure, migrate.ErrStartOver) {
+		clear(u.inTheWay)
+	}
 	if failure != nil {
 		u.uncommitted = nil
 		if u.before != nil && !conn.IsClosed() {

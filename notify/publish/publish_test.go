@@ -129,6 +129,13 @@ func TestUpkeep(t *testing.T) {
 			want:       []string{"main:t"}, then: `SELECT 1 / (count(*) = 1)::int FROM runs`,
 		},
 		{
+			name:  "unlogged in a block, before and after the file's own COMMIT",
+			given: listed + `CREATE TABLE k (id int PRIMARY KEY); ALTER PUBLICATION main ADD TABLE k;`,
+			migrations: []string{block(`DO $$ BEGIN ALTER TABLE t SET UNLOGGED; END $$;`) + "COMMIT;",
+				"COMMIT;\nBEGIN;\n" + block(`DO $$ BEGIN ALTER TABLE k SET UNLOGGED; END $$;`)},
+			want: []string{"main:k", "main:k"}, failure: "put ALTER PUBLICATION … DROP TABLE ahead of its SET UNLOGGED",
+		},
+		{
 			name: "unlogged, and rolled back to a savepoint", given: listed,
 			migrations: []string{"SAVEPOINT mine;\nALTER TABLE t SET UNLOGGED;\nROLLBACK TO mine;"}, want: []string{"main:t"},
 		},
@@ -274,6 +281,33 @@ func TestSubscriberGetsTheNewTables(t *testing.T) {
 	f.SubscriptionOwner().Exec("ALTER SUBSCRIPTION " + subscription + " REFRESH PUBLICATION")
 	u.Exec(`UPDATE keyed SET v = 2; INSERT INTO keyless VALUES (3)`)
 	testutil.Eventually(t, "both tables to arrive", func() bool { return f.Value(`SELECT * FROM keyed, keyless`) == "1|2|3" })
+}
+
+func TestMakingWayLeavesTheSlotsDecodable(t *testing.T) {
+	unlog := strings.Repeat(`ALTER TABLE rewritten ALTER id TYPE int USING 1;`, 8) + `ALTER TABLE t SET UNLOGGED;`
+	paused := strings.Repeat(`ALTER TABLE rewritten ALTER id TYPE int USING pause()::int;`, 8)
+	for name, migration := range map[string]string{
+		"in a transaction": block(unlog) + paused,
+		"outside one":      noTransaction + block(`DO $$ BEGIN `+unlog+paused+` END $$;`),
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := testutil.NewDB(t)
+			db.Exec(publications + listed + `CREATE TABLE rewritten AS SELECT 1 AS id`)
+			db.VacuumInPause()
+			slot := db.Admin.Conn()
+			_, err := slot.Exec(t.Context(), `SELECT pg_create_logical_replication_slot(current_database(), 'pgoutput', true)`)
+			require.NoError(t, err)
+
+			_, err = up(t, db, both, migration)
+
+			require.NoError(t, err)
+			require.Empty(t, listings(db))
+			db.Exec(`SET LOCAL synchronous_commit = on; CREATE TABLE flushed ()`)
+			_, err = slot.Exec(t.Context(), `SELECT pg_logical_slot_get_binary_changes(current_database(), NULL, NULL,
+				'proto_version', '1', 'publication_names', 'main')`)
+			require.NoError(t, err)
+		})
+	}
 }
 
 func TestMigrationThatSetsItsRole(t *testing.T) {

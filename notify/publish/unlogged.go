@@ -1,9 +1,11 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,20 +23,42 @@ var (
 	mayCommit      = regexp.MustCompile(`(?i)\b(commit|call)\b`)
 )
 
+var (
+	// mayEnd errs on the side of starting over early.
+	mayEnd = regexp.MustCompile(`(?i)\b(commit|end|prepare)\b`)
+	// loneAlter is refused before it has written anything.
+	loneAlter = regexp.MustCompile(`(?i)^\s*alter\s+table\b[^;]*;?\s*$`)
+)
+
+// numbered is a statement, and its place in the migration.
+type numbered struct {
+	place int
+	sql   string
+}
+
 // statement makes SET UNLOGGED work on a listed table. When Postgres refuses it,
 // the table is taken out and the statement is run again.
 func (u *upkeep) statement(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) error {
+	if u.undone && mayEnd.MatchString(statement.SQL) {
+		return u.startOver()
+	}
+	u.statements++
+	this := numbered{u.statements, statement.SQL}
 	var err error
 	switch {
 	// What a statement has committed must not be run twice.
 	case !maySetUnlogged.MatchString(statement.SQL) || mayCommit.MatchString(statement.SQL):
 		err = run()
 	case inTransaction(conn):
-		err = u.runLifting(ctx, conn, run)
+		err = u.runLifting(ctx, conn, this, run)
 	default:
 		// First on its own, as it may be something that no transaction can hold.
-		if err = run(); refusal(err) != "" && !inTransaction(conn) {
-			err = atomically(ctx, conn, func() error { return u.runLifting(ctx, conn, run) })
+		err = run()
+		for again := refusal(err) != "" && !inTransaction(conn); again; again = errors.Is(err, migrate.ErrStartOver) {
+			err = atomically(ctx, conn, func() error {
+				return cmp.Or(u.runLifting(ctx, conn, this, run), u.startOver())
+			})
+			u.undone = false
 		}
 	}
 	if refusal(err) != "" {
@@ -54,32 +78,49 @@ func refusal(err error) string {
 	return ""
 }
 
+// startOver keeps a transaction from committing once it has rolled DDL back to a
+// savepoint. Logical decoding does not forget that DDL's catalog rows, and if a
+// vacuum lets later DDL take their places, no slot gets past the transaction.
+func (u *upkeep) startOver() error {
+	if !u.undone {
+		return nil
+	}
+	return fmt.Errorf("%w: put ALTER PUBLICATION … DROP TABLE ahead of its SET UNLOGGED", migrate.ErrStartOver)
+}
+
 // runLifting runs a statement, lifting the tables that it trips over. A refusal
 // names a table but not its schema, so all of that name are lifted; if some turn
 // out to be untouched, it goes round once more without them.
-func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, run func() error) error {
+func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, statement numbered, run func() error) error {
 	// It is never released, which would take the statement's own savepoints along.
-	u.savepoints++
-	savepoint := fmt.Sprintf("shapedrop_upkeep_%d", u.savepoints)
+	savepoint := fmt.Sprintf("shapedrop_upkeep_%d", statement.place)
 	if _, err := conn.Exec(ctx, "SAVEPOINT "+savepoint); err != nil {
 		return err
 	}
-	var lifted []*table
-	for narrowed := false; ; {
+	names, narrowed := u.inTheWay[statement]
+	lifted, err := u.listed(ctx, conn, names)
+	if err != nil {
+		return err
+	}
+	for {
+		if len(lifted) > 0 {
+			if err := u.asOwner(ctx, conn, func() error { return u.lift(ctx, conn, lifted) }); err != nil {
+				return err
+			}
+		}
 		failure := run()
 		message := refusal(failure)
 		if failure != nil && (message == "" || narrowed) {
 			return failure
 		}
+		u.undone = u.undone || failure != nil && (len(lifted) > 0 || !loneAlter.MatchString(statement.sql))
 		if failure == nil {
 			needed, err := u.rewritten(ctx, conn, lifted)
 			if err != nil || narrowed || len(needed) == len(lifted) {
-				for _, t := range lifted {
-					u.lifted[t.oid] = t.listings[0]
-				}
+				u.note(statement, lifted)
 				return err
 			}
-			lifted, narrowed = needed, true
+			lifted, narrowed, u.undone = needed, true, true
 		}
 		if _, err := conn.Exec(ctx, "ROLLBACK TO "+savepoint); err != nil {
 			return errors.Join(failure, err)
@@ -91,10 +132,27 @@ func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, run func() erro
 			}
 			lifted = append(lifted, more...)
 		}
-		if err := u.asOwner(ctx, conn, func() error { return u.lift(ctx, conn, lifted) }); err != nil {
-			return err
-		}
 	}
+}
+
+func (u *upkeep) note(statement numbered, lifted []*table) {
+	var names []string
+	for _, t := range lifted {
+		u.lifted[t.oid], names = t.listings[0], append(names, t.name)
+	}
+	u.inTheWay[statement] = names
+}
+
+// listed goes by name, since a table that the migration creates has another OID
+// at each attempt.
+func (u *upkeep) listed(ctx context.Context, conn *pgx.Conn, names []string) ([]*table, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	now, err := u.read(ctx, conn)
+	return slices.DeleteFunc(slices.Collect(maps.Values(now)), func(t *table) bool {
+		return len(t.listings) == 0 || !slices.Contains(names, t.name)
+	}), err
 }
 
 // suspects returns the listed tables that message may be about, other than known.
