@@ -34,6 +34,7 @@ func (m *Migrator) apply(ctx context.Context, step step) Result {
 		}
 		repeatable := !a.leaked && !a.done
 		if repeatable && errors.Is(err, ErrStartOver) {
+			notify.Progress(ctx, step.file.Name+" was rolled back after a trial, and runs again")
 			continue
 		}
 		result.Err = a.explain(ctx, err)

@@ -10,7 +10,8 @@ import (
 )
 
 // ErrStartOver, in a hook's error, has the migration rolled back and attempted
-// again. The migration fails with it if part of it has committed.
+// again, as often as it is returned. The migration fails with it if part of it has
+// committed.
 var ErrStartOver = errors.New("the migration has to start over, which it cannot once part of it has committed")
 
 // Hook takes part in each migration. Any field may be nil. Hooks run in the

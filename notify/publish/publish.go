@@ -56,13 +56,11 @@ type upkeep struct {
 	lifted map[uint32]listing
 	// uncommitted are the changes that wait for the migration's commit.
 	uncommitted []Change
-	// statements counts those that have begun.
-	statements int
 	// undone says that the open transaction has rolled DDL back to a savepoint.
 	undone bool
 	// inTheWay names the tables that each statement was found to need lifted. It
 	// outlasts an attempt that starts over.
-	inTheWay map[numbered][]string
+	inTheWay map[migrate.Statement][]string
 }
 
 // Hook returns the hook that does the upkeep. It serves one run at a time, and
@@ -71,7 +69,7 @@ func Hook(options Options) (migrate.Hook, error) {
 	if err := options.check(); err != nil {
 		return migrate.Hook{}, err
 	}
-	u := &upkeep{Options: options, inTheWay: map[numbered][]string{}}
+	u := &upkeep{Options: options, inTheWay: map[migrate.Statement][]string{}}
 	return migrate.Hook{Before: u.begin, Statement: u.statement, Changed: u.changed, After: u.end}, nil
 }
 
@@ -107,8 +105,7 @@ func (o Options) covers(schema string) bool {
 }
 
 func (u *upkeep) begin(ctx context.Context, conn *pgx.Conn) (err error) {
-	u.before, u.lifted, u.uncommitted = nil, map[uint32]listing{}, nil
-	u.statements, u.undone = 0, false
+	u.before, u.lifted, u.uncommitted, u.undone = nil, map[uint32]listing{}, nil, false
 	if err := u.checkPublications(ctx, conn); err != nil {
 		return err
 	}
@@ -117,8 +114,8 @@ func (u *upkeep) begin(ctx context.Context, conn *pgx.Conn) (err error) {
 }
 
 func (u *upkeep) changed(ctx context.Context, conn *pgx.Conn) error {
-	if err := u.startOver(); err != nil {
-		return err
+	if u.undone {
+		return errStartOver
 	}
 	return u.settle(ctx, conn)
 }

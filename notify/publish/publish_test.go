@@ -136,6 +136,15 @@ func TestUpkeep(t *testing.T) {
 			want: []string{"main:k", "main:k"}, failure: "put ALTER PUBLICATION … DROP TABLE ahead of its SET UNLOGGED",
 		},
 		{
+			name: "unlogged in the file's own transaction", given: listed,
+			migrations: []string{noTransaction + "BEGIN;\nALTER TABLE t SET UNLOGGED; -- a cache\nCOMMIT;"}, want: []string{""},
+		},
+		{
+			name: "unlogged in a statement that ends the transaction", given: listed,
+			migrations: []string{`ALTER TABLE t ADD x int; ALTER TABLE t SET UNLOGGED; END;`},
+			want:       []string{"main:t"}, failure: "put ALTER PUBLICATION … DROP TABLE ahead of it",
+		},
+		{
 			name: "unlogged, and rolled back to a savepoint", given: listed,
 			migrations: []string{"SAVEPOINT mine;\nALTER TABLE t SET UNLOGGED;\nROLLBACK TO mine;"}, want: []string{"main:t"},
 		},

@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,47 +19,76 @@ import (
 // statement would break SET TRANSACTION and the file's own savepoints.
 var (
 	maySetUnlogged = regexp.MustCompile(`(?is)\bset\b.*\bunlogged\b`)
-	mayCommit      = regexp.MustCompile(`(?i)\b(commit|call)\b`)
+	mayCommit      = regexp.MustCompile(`(?i)\b(commit|call)\b|;\s*end\s*;?\s*$`)
 )
 
 var (
 	// mayEnd errs on the side of starting over early.
 	mayEnd = regexp.MustCompile(`(?i)\b(commit|end|prepare)\b`)
 	// loneAlter is refused before it has written anything.
-	loneAlter = regexp.MustCompile(`(?i)^\s*alter\s+table\b[^;]*;?\s*$`)
+	loneAlter = regexp.MustCompile(`(?i)^\s*alter\s+table\b[^;]*(;\s*(--.*\s*)*)?$`)
 )
 
-// numbered is a statement, and its place in the migration.
-type numbered struct {
-	place int
-	sql   string
+// errStartOver keeps a transaction from committing once it has rolled DDL back to
+// a savepoint. Logical decoding does not forget that DDL's catalog rows, and if a
+// vacuum lets later DDL take their places, no slot gets past the transaction.
+var errStartOver = fmt.Errorf("%w: put ALTER PUBLICATION … DROP TABLE ahead of its SET UNLOGGED", migrate.ErrStartOver)
+
+// A trial finds out which tables are in the way of one statement.
+type trial struct {
+	// lone says that its first refusal leaves no DDL to undo.
+	lone bool
+	// final says that its transaction cannot start over, so that none may be undone.
+	final bool
+	// inTheWay holds names, since a table that the migration creates has another
+	// OID at each attempt. It is nil until the statement has succeeded.
+	inTheWay []string
+	// undone says that the last run rolled DDL back.
+	undone bool
 }
 
 // statement makes SET UNLOGGED work on a listed table. When Postgres refuses it,
 // the table is taken out and the statement is run again.
 func (u *upkeep) statement(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) error {
 	if u.undone && mayEnd.MatchString(statement.SQL) {
-		return u.startOver()
+		return errStartOver
 	}
-	u.statements++
-	this := numbered{u.statements, statement.SQL}
-	var err error
-	switch {
 	// What a statement has committed must not be run twice.
-	case !maySetUnlogged.MatchString(statement.SQL) || mayCommit.MatchString(statement.SQL):
-		err = run()
-	case inTransaction(conn):
-		err = u.runLifting(ctx, conn, this, run)
-	default:
-		// First on its own, as it may be something that no transaction can hold.
-		err = run()
-		for again := refusal(err) != "" && !inTransaction(conn); again; again = errors.Is(err, migrate.ErrStartOver) {
-			err = atomically(ctx, conn, func() error {
-				return cmp.Or(u.runLifting(ctx, conn, this, run), u.startOver())
-			})
-			u.undone = false
-		}
+	if !maySetUnlogged.MatchString(statement.SQL) || mayCommit.MatchString(statement.SQL) {
+		return advise(run())
 	}
+	t := &trial{lone: loneAlter.MatchString(statement.SQL)}
+	switch {
+	case !inTransaction(conn):
+		return advise(u.runAlone(ctx, conn, t, run))
+	case statement.File == "":
+		// Go code commits as it likes, and may not send the same statements twice.
+		t.final = true
+		return advise(u.runLifting(ctx, conn, t, run))
+	}
+	t.inTheWay = u.inTheWay[statement]
+	err := u.runLifting(ctx, conn, t, run)
+	u.inTheWay[statement], u.undone = t.inTheWay, u.undone || t.undone
+	return advise(err)
+}
+
+// runAlone runs a statement that is in no transaction: first as it is, since it
+// may be something that no transaction can hold.
+func (u *upkeep) runAlone(ctx context.Context, conn *pgx.Conn, t *trial, run func() error) error {
+	err := run()
+	for again := refusal(err) != "" && !inTransaction(conn); again; again = errors.Is(err, errStartOver) {
+		err = atomically(ctx, conn, func() error {
+			if err := u.runLifting(ctx, conn, t, run); err != nil || !t.undone {
+				return err
+			}
+			return errStartOver
+		})
+	}
+	return err
+}
+
+// advise adds the next step to a refusal that upkeep did not get round.
+func advise(err error) error {
 	if refusal(err) != "" {
 		return fmt.Errorf("%w: upkeep only makes way for a SET UNLOGGED that is written in the migration, and only in its own "+
 			"publications and schemas: put ALTER PUBLICATION … DROP TABLE ahead of it", err)
@@ -78,56 +106,48 @@ func refusal(err error) string {
 	return ""
 }
 
-// startOver keeps a transaction from committing once it has rolled DDL back to a
-// savepoint. Logical decoding does not forget that DDL's catalog rows, and if a
-// vacuum lets later DDL take their places, no slot gets past the transaction.
-func (u *upkeep) startOver() error {
-	if !u.undone {
-		return nil
-	}
-	return fmt.Errorf("%w: put ALTER PUBLICATION … DROP TABLE ahead of its SET UNLOGGED", migrate.ErrStartOver)
-}
-
 // runLifting runs a statement, lifting the tables that it trips over. A refusal
 // names a table but not its schema, so all of that name are lifted; if some turn
 // out to be untouched, it goes round once more without them.
-func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, statement numbered, run func() error) error {
+func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, t *trial, run func() error) error {
 	// It is never released, which would take the statement's own savepoints along.
-	savepoint := fmt.Sprintf("shapedrop_upkeep_%d", statement.place)
-	if _, err := conn.Exec(ctx, "SAVEPOINT "+savepoint); err != nil {
+	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_upkeep"); err != nil {
 		return err
 	}
-	names, narrowed := u.inTheWay[statement]
-	lifted, err := u.listed(ctx, conn, names)
+	lifted, err := u.listed(ctx, conn, t.inTheWay)
 	if err != nil {
 		return err
 	}
-	for {
+	t.undone = false
+	for narrowed := t.inTheWay != nil; ; {
 		if len(lifted) > 0 {
 			if err := u.asOwner(ctx, conn, func() error { return u.lift(ctx, conn, lifted) }); err != nil {
 				return err
 			}
 		}
 		failure := run()
-		message := refusal(failure)
-		if failure != nil && (message == "" || narrowed) {
+		message, wrote := refusal(failure), !t.lone || len(lifted) > 0
+		if failure != nil && (message == "" || narrowed || wrote && t.final) {
 			return failure
 		}
-		u.undone = u.undone || failure != nil && (len(lifted) > 0 || !loneAlter.MatchString(statement.sql))
 		if failure == nil {
 			needed, err := u.rewritten(ctx, conn, lifted)
 			if err != nil || narrowed || len(needed) == len(lifted) {
-				u.note(statement, lifted)
+				t.inTheWay = []string{}
+				for _, table := range lifted {
+					u.lifted[table.oid], t.inTheWay = table.listings[0], append(t.inTheWay, table.name)
+				}
 				return err
 			}
-			lifted, narrowed, u.undone = needed, true, true
+			lifted, narrowed = needed, true
 		}
-		if _, err := conn.Exec(ctx, "ROLLBACK TO "+savepoint); err != nil {
+		if _, err := conn.Exec(ctx, "ROLLBACK TO shapedrop_upkeep"); err != nil {
 			return errors.Join(failure, err)
 		}
+		t.undone = t.undone || wrote
 		if failure != nil {
 			more, err := u.suspects(ctx, conn, message, lifted)
-			if err != nil || len(more) == 0 {
+			if err != nil || len(more) == 0 || len(more) > 1 && t.final {
 				return errors.Join(failure, err)
 			}
 			lifted = append(lifted, more...)
@@ -135,16 +155,7 @@ func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, statement numbe
 	}
 }
 
-func (u *upkeep) note(statement numbered, lifted []*table) {
-	var names []string
-	for _, t := range lifted {
-		u.lifted[t.oid], names = t.listings[0], append(names, t.name)
-	}
-	u.inTheWay[statement] = names
-}
-
-// listed goes by name, since a table that the migration creates has another OID
-// at each attempt.
+// listed returns those of the named tables that are listed.
 func (u *upkeep) listed(ctx context.Context, conn *pgx.Conn, names []string) ([]*table, error) {
 	if len(names) == 0 {
 		return nil, nil

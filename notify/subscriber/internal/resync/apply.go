@@ -73,6 +73,8 @@ func (j *job) update(ctx context.Context, d difference) error {
 	if !hasCode(err, uniqueViolation, exclusionViolation) {
 		return err
 	}
+	// This may undo a CREATE TABLE. Decoding survives that here (see plan.Casts),
+	// because no later DDL in this transaction is on a table that it looks up.
 	if err := j.work.run(ctx, "ROLLBACK TO in_place"); err != nil {
 		return err
 	}
