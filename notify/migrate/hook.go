@@ -9,7 +9,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 )
 
-// ErrStartOver, in a hook's error, has the migration rolled back and attempted
+// ErrStartOver in a hook's error has the migration rolled back and attempted
 // again, as often as it is returned. The migration fails with it if part of it has
 // committed.
 var ErrStartOver = errors.New("the migration has to start over, which it cannot once part of it has committed")
