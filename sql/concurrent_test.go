@@ -119,3 +119,24 @@ func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
 	run(t, second, "COMMIT")
 	require.Equal(t, []string{"public.a dropped", "public.b dropped"}, db.Markers())
 }
+
+func TestChangeThatCommitsDuringACaptureIsMarkedOnce(t *testing.T) {
+	db := triggered(t, "CREATE TABLE a ()")
+	compare := fmt.Sprintf("SELECT shapedrop.compare('{%s}', 'reconcile', NULL, true, false, false)", db.Value("SELECT 'a'::regclass::oid"))
+	// Once it is compiled, it gets as far as reading the baseline before it waits.
+	conn := db.Conn()
+	run(t, conn, compare)
+	commit := db.Begin("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; DROP TABLE a; LOCK shapedrop.baseline")
+
+	var group errgroup.Group
+	group.Go(func() error {
+		_, err := conn.Exec(t.Context(), compare)
+		return err
+	})
+	db.Await("SELECT count(*) = 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'")
+	commit()
+
+	require.NoError(t, group.Wait())
+	require.Equal(t, []string{"public.a dropped"}, db.Markers())
+	require.Equal(t, "0", db.Value("SELECT count(*) FROM shapedrop.marked"))
+}

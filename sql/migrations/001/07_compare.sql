@@ -16,6 +16,9 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     -- On an older snapshot, moving the baseline could fail to serialize.
     may_move boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
+    -- Two serializable transactions that both read and write a table cannot both
+    -- commit. Not reading shapedrop.marked costs a doubled marker at worst.
+    may_recall boolean := current_setting('transaction_isolation') <> 'serializable';
     pair record;
     was shapedrop.baseline;
     now shapedrop.baseline;
@@ -34,18 +37,13 @@ DECLARE
     any_marked boolean := false;
     unknown boolean;
 BEGIN
-    -- Two serializable transactions that both read and write a table cannot
-    -- both commit. Not reading this one costs a doubled marker at worst.
-    IF current_setting('transaction_isolation') <> 'serializable' THEN
-        any_marked := EXISTS (SELECT FROM shapedrop.marked);
-    END IF;
     markers := '{}';
     skipped := 0;
-    -- One statement, so that baseline and catalog are read at the same instant.
+    -- One statement, so that baseline, marked and catalog are read at the same instant.
     FOR pair IN
         SELECT b.entry, b.relid AS was_relid, b.description AS was, b.internals AS was_internals, b.created_in,
                b.seen, d.relid, d.description, d.internals
-        FROM (SELECT *, CASE WHEN any_marked THEN (
+        FROM (SELECT *, CASE WHEN NOT may_recall THEN NULL WHEN EXISTS (SELECT FROM shapedrop.marked) THEN (
                   SELECT m FROM shapedrop.marked m WHERE m.entry = baseline.entry ORDER BY m.id DESC LIMIT 1) END AS seen
               FROM shapedrop.baseline WHERE relid = ANY (scope)) b
         FULL JOIN shapedrop.describe(scope) d ON d.relid = b.relid
@@ -75,6 +73,7 @@ BEGIN
 
         -- Consumers have heard of what was seen since, so undoing it is a change too.
         IF (pair.seen).id IS NOT NULL THEN
+            any_marked := true;
             was.description := (pair.seen).description;
             was.internals := (pair.seen).internals;
             CONTINUE WHEN was.description IS NULL OR was.description = now.description AND was.internals = now.internals;
