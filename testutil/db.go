@@ -118,10 +118,10 @@ func (db *DB) Version() int {
 }
 
 // Eventually waits until done reports true. Its limit is there to end a broken
-// test, not to measure speed.
+// test, not to measure speed, so it is well above the program's own timeouts.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(60 * time.Second); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(3 * time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
