@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -114,7 +113,7 @@ func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, t *trial, run f
 	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_upkeep"); err != nil {
 		return err
 	}
-	lifted, err := u.listed(ctx, conn, t.inTheWay)
+	lifted, err := u.named(ctx, conn, t.inTheWay)
 	if err != nil {
 		return err
 	}
@@ -155,36 +154,37 @@ func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, t *trial, run f
 	}
 }
 
-// listed returns those of the named tables that are listed.
-func (u *upkeep) listed(ctx context.Context, conn *pgx.Conn, names []string) ([]*table, error) {
+// listed returns the listed tables that match.
+func (u *upkeep) listed(ctx context.Context, conn *pgx.Conn, match func(*table) bool) ([]*table, error) {
+	now, err := u.read(ctx, conn)
+	var tables []*table
+	for _, t := range now {
+		if len(t.listings) > 0 && match(t) {
+			tables = append(tables, t)
+		}
+	}
+	return tables, err
+}
+
+// named returns the listed tables of those names.
+func (u *upkeep) named(ctx context.Context, conn *pgx.Conn, names []string) ([]*table, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	now, err := u.read(ctx, conn)
-	return slices.DeleteFunc(slices.Collect(maps.Values(now)), func(t *table) bool {
-		return len(t.listings) == 0 || !slices.Contains(names, t.name)
-	}), err
+	return u.listed(ctx, conn, func(t *table) bool { return slices.Contains(names, t.name) })
 }
 
 // suspects returns the listed tables that message may be about, other than known.
 func (u *upkeep) suspects(ctx context.Context, conn *pgx.Conn, message string, known []*table) ([]*table, error) {
-	now, err := u.read(ctx, conn)
-	if err != nil {
-		return nil, err
-	}
 	// Some translations use other quotation marks.
 	quote := ""
 	if strings.Contains(message, `"`) {
 		quote = `"`
 	}
-	var suspects []*table
-	for _, t := range now {
-		if len(t.listings) > 0 && u.covers(t.schema) && strings.Contains(message, quote+t.bare+quote) &&
-			!slices.ContainsFunc(known, func(k *table) bool { return k.oid == t.oid }) {
-			suspects = append(suspects, t)
-		}
-	}
-	return suspects, nil
+	return u.listed(ctx, conn, func(t *table) bool {
+		return u.covers(t.schema) && strings.Contains(message, quote+t.bare+quote) &&
+			!slices.ContainsFunc(known, func(k *table) bool { return k.oid == t.oid })
+	})
 }
 
 // rewritten returns those of tables that have new storage, as a change of
