@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -17,15 +16,6 @@ import (
 const portAttempts = 10
 
 var errPortTaken = errors.New("the port is in use")
-
-func freePort() (int, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(loopback, "0"))
-	if err != nil {
-		return 0, fmt.Errorf("no free port for a throwaway Postgres: %w", err)
-	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port, nil
-}
 
 // launchOn starts the server on the port that pick returns. Postgres cannot be
 // handed an open socket, so another program may take the port first.
@@ -51,7 +41,11 @@ func (s *Server) launchOn(ctx context.Context, pick func() (int, error)) error {
 }
 
 func (s *Server) launch(ctx context.Context, port int) (err error) {
-	args := []string{"-D", s.DataDir(), "-c", "unix_socket_directories=", "-c", "listen_addresses=" + loopback}
+	sockets, addresses := "", loopback
+	if s.socket {
+		sockets, addresses = s.home.dir, ""
+	}
+	args := []string{"-D", s.DataDir(), "-c", "unix_socket_directories=" + sockets, "-c", "listen_addresses=" + addresses}
 	for name, value := range s.settings {
 		args = append(args, "-c", name+"="+value)
 	}

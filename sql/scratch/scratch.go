@@ -1,5 +1,5 @@
 // Package scratch starts a throwaway Postgres that is ready for logical
-// replication, listens on loopback only, and leaves nothing behind.
+// replication, is reached from this machine only, and leaves nothing behind.
 //
 // Every role needs a password, and the superuser's is random. The server gets
 // none of the caller's environment, but it is no sandbox: a superuser can do
@@ -24,6 +24,9 @@ type Options struct {
 	BinDir string
 	// Settings override the server's configuration, such as "fsync": "on".
 	Settings map[string]string
+	// Socket has the server listen on a Unix socket in its private folder, which
+	// is quicker and opens no port. Where that cannot be done, it uses loopback.
+	Socket bool
 	// Progress, if set, is told of a slow step such as the download.
 	Progress func(message string)
 }
@@ -35,6 +38,7 @@ type Server struct {
 	binDir   string
 	password string
 	settings map[string]string
+	socket   bool
 	port     int
 	process  *process
 }
@@ -47,7 +51,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{password: rand.Text(), settings: map[string]string{
+	s := &Server{password: rand.Text(), socket: options.Socket, settings: map[string]string{
 		"wal_level":        "logical",
 		"fsync":            "off",
 		"full_page_writes": "off",
@@ -59,10 +63,10 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 // StartStandby starts a physical standby that streams from s, with the same
 // roles and settings. The caller must call its Stop.
 func (s *Server) StartStandby(ctx context.Context) (*Server, error) {
-	standby := &Server{password: s.password, settings: s.settings}
+	standby := &Server{password: s.password, socket: s.socket, settings: s.settings}
 	return standby.create(ctx, s.binDir, func(ctx context.Context) error {
 		backup := standby.command("pg_basebackup", "--pgdata", standby.DataDir(),
-			"--host", loopback, "--port", strconv.Itoa(s.port), "--username", superuser,
+			"--host", s.host(), "--port", strconv.Itoa(s.port), "--username", superuser,
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password")
 		backup.Env = append(backup.Env, "PGPASSWORD="+s.password)
 		return standby.run(ctx, backup)
@@ -86,6 +90,9 @@ func (s *Server) create(ctx context.Context, binDir string, fill func(context.Co
 	if err := fill(ctx); err != nil {
 		return nil, err
 	}
+	s.socket = s.socket && fitsSocket(s.home.dir)
+	// A socket gets a free port's number too: SQL that connects back to
+	// current_setting('port') must not find another server there.
 	if err := s.launchOn(ctx, freePort); err != nil {
 		return nil, err
 	}

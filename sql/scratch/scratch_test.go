@@ -153,6 +153,34 @@ func TestServer(t *testing.T) {
 	})
 }
 
+func TestSocket(t *testing.T) {
+	for name, c := range map[string]struct{ folder, addresses string }{
+		"opens no port":               {`a b+'c"&`, ""},
+		"gives way under a long path": {strings.Repeat("x", 100), "127.0.0.1"},
+		"gives way to a comma":        {"a,b", "127.0.0.1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			temp := filepath.Join(openDir(t), c.folder)
+			require.NoError(t, os.Mkdir(temp, 0o755))
+			require.NoError(t, os.Chmod(temp, 0o755))
+			t.Setenv("TMPDIR", temp)
+			t.Setenv("PGHOST", filepath.Join(temp, "elsewhere"))
+			t.Setenv("PGPORT", "1")
+
+			server := start(t, Options{Socket: true})
+			require.Contains(t, server.DataDir(), temp)
+			require.Equal(t, c.addresses, value(t, server, "SHOW listen_addresses"))
+			require.NoError(t, server.Restart(t.Context()))
+			standby, err := server.StartStandby(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, "t", value(t, standby, "SELECT pg_is_in_recovery()"))
+			require.NoError(t, standby.Stop())
+			require.NoError(t, server.Stop())
+			requireEmpty(t, temp)
+		})
+	}
+}
+
 func TestBadSettingIsNamed(t *testing.T) {
 	temp := openDir(t)
 	t.Setenv("TMPDIR", temp)

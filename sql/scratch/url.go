@@ -5,12 +5,10 @@ import (
 	"net/url"
 	"os"
 	"strconv"
+	"strings"
 )
 
-const (
-	loopback  = "127.0.0.1"
-	superuser = "postgres"
-)
+const superuser = "postgres"
 
 // URL connects to database as the superuser, and holds the password. It
 // overrides those of the caller's PG* variables that were meant for another
@@ -35,12 +33,14 @@ func (s *Server) URL(database string) string {
 			query.Set(o.parameter, o.value)
 		}
 	}
-	address := url.URL{
-		Scheme:   "postgres",
-		User:     url.UserPassword(superuser, s.password),
-		Host:     net.JoinHostPort(loopback, strconv.Itoa(s.port)),
-		Path:     "/" + database,
-		RawQuery: query.Encode(),
+	address := url.URL{Scheme: "postgres", User: url.UserPassword(superuser, s.password), Path: "/" + database}
+	if port := strconv.Itoa(s.port); s.socket {
+		query.Set("host", s.host())
+		query.Set("port", port)
+	} else {
+		address.Host = net.JoinHostPort(s.host(), port)
 	}
+	// To libpq, a plus is a plus.
+	address.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	return address.String()
 }

@@ -36,7 +36,7 @@ func Start(ctx context.Context, roomy bool, progress func(message string)) (*San
 	if roomy {
 		locks = "4096"
 	}
-	server, err := scratch.Start(ctx, scratch.Options{Progress: progress, Settings: map[string]string{
+	server, err := scratch.Start(ctx, scratch.Options{Socket: true, Progress: progress, Settings: map[string]string{
 		"max_locks_per_transaction": locks,
 		// Nothing here has to survive, or to be fast on many rows.
 		"synchronous_commit": "off", "full_page_writes": "off", "autovacuum": "off", "jit": "off",
