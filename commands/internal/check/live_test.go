@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
-	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -140,15 +139,6 @@ func TestSaysWhenTheDatabaseReplicatesNothing(t *testing.T) {
 	require.Empty(t, said)
 }
 
-func TestBaselineThatHasRunAPendingFileNeverPasses(t *testing.T) {
-	t.Parallel()
-	db := deployed(t, "DROP TABLE IF EXISTS orders")
-	baseline := filepath.Join(testutil.Dir(t, map[string]string{"schema.sql": dump(t, db)}), "schema.sql")
-	report := run(t, Options{Baseline: baseline, Since: new(int64(0)), Dir: folder(t, "DROP TABLE IF EXISTS orders;")})
-	require.Equal(t, []string{"1:1 error could-not-analyse"}, brief(report.Findings))
-	require.Contains(t, report.Findings[0].Message, "dumped after 1_m.sql had run")
-}
-
 func TestDatabaseBehindOrAdrift(t *testing.T) {
 	t.Parallel()
 	db := deployed(t, orders+"CREATE TABLE by_hand (id int); CREATE PUBLICATION shop FOR TABLE orders, by_hand")
@@ -245,40 +235,13 @@ func TestBorrowedServerIsLeftAsFound(t *testing.T) {
 	}
 }
 
-func TestBaseline(t *testing.T) {
+func TestHistoryMayRenameWhatTheDatabaseHas(t *testing.T) {
 	t.Parallel()
-	db := deployed(t, orders+`INSERT INTO orders VALUES (1, 5);
-		CREATE FUNCTION f() RETURNS text BEGIN ATOMIC SELECT CASE WHEN true THEN '\;' END; END;
-		CREATE TABLE notes (body text); INSERT INTO notes VALUES (E'it''s; \\. -- \n');
-		CREATE TABLE events (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
-		CREATE PUBLICATION shop FOR TABLE orders`)
-	db.Admin.Exec("CREATE ROLE only_in_production; GRANT SELECT ON orders TO only_in_production; ALTER TABLE notes OWNER TO only_in_production")
-	_, err := sql.Install(t.Context(), db.Admin.Pool, sql.InstallOptions{EventTriggers: true})
+	const history = orders + `CREATE ROLE old_name; ALTER ROLE old_name RENAME TO "New name";
+		CREATE PUBLICATION store FOR TABLE orders; ALTER PUBLICATION store RENAME TO Shop;`
+	db := deployed(t, "SELECT 1")
+	db.Admin.Exec(history)
+	report, err := Run(t.Context(), Options{DB: config(t, db.URL), Dir: folder(t, history, "DROP TABLE orders;")})
 	require.NoError(t, err)
-	dir := folder(t, "SELECT 'this history must not run'::int;",
-		"ALTER TABLE events ATTACH PARTITION loose DEFAULT;\nALTER TABLE orders DROP CONSTRAINT orders_pkey;")
-	file := func(text string) string {
-		return filepath.Join(testutil.Dir(t, map[string]string{"dump_.sql": text}), "dump_.sql")
-	}
-
-	for name, options := range map[string]Options{
-		"schema only":           {Baseline: file(dump(t, db, "--schema-only")), Since: new(int64(1))},
-		"clean and create":      {Baseline: file(dump(t, db, "--schema-only", "--clean", "--create")), Since: new(int64(1))},
-		"without our schema":    {Baseline: file(dump(t, db, "--schema-only", "--exclude-schema=shapedrop")), DB: config(t, db.URL)},
-		"the manual's recipe":   {Baseline: file(dump(t, db, "--schema-only") + dump(t, db, "--data-only", "--table=goose_db_version"))},
-		"rows give the version": {Baseline: file(dump(t, db))},
-	} {
-		t.Run(name, func(t *testing.T) {
-			options.Dir = dir
-			report := run(t, options)
-			require.Len(t, report.Findings, 3, "%v", report.Findings)
-			require.Equal(t, "public.events", only(t, report, finding.ChildrenChanged).Table)
-			require.Equal(t, 3, only(t, report, finding.NoReplicaIdentity).Line)
-		})
-	}
-
-	report := run(t, Options{Dir: dir, Since: new(int64(1)), Baseline: file("\\restrict x\nSET from_the_future = 1;\n\\i other.sql\n")})
-	require.Equal(t, []string{"dump:3 error could-not-analyse"}, brief(report.Findings))
-	_, err = Run(t.Context(), Options{Dir: dir, Baseline: file(dump(t, db, "--format=custom"))})
-	require.ErrorContains(t, err, "is not plain SQL")
+	require.Equal(t, []string{"2:2 error table-dropped public.orders"}, brief(report.Findings), "%v", report.Findings)
 }

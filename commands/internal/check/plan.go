@@ -8,8 +8,8 @@ import (
 
 // plan divides the migrations into the three runs that check makes of them.
 type plan struct {
-	// deployed bring the sandbox to where the real database is, or are what a
-	// baseline stands for. merged are neither deployed nor under review.
+	// deployed bring the sandbox, empty or restored from a baseline, to where the
+	// real database is. merged are neither deployed nor under review.
 	deployed, merged, pending []*migration
 	// basis says in words what makes a migration pending.
 	basis string
@@ -40,17 +40,15 @@ func (a *analysis) divide(dumped map[int64]bool) plan {
 		p.basis = fmt.Sprintf("%s is at version %d", where, p.newest)
 		pending = func(version int64) bool { return !applied[version] }
 	}
-	if dumped != nil {
-		// The dump may be older than the database.
-		applied = dumped
-	}
 	for _, m := range a.migrations {
 		switch {
 		case pending(m.version):
 			p.pending = append(p.pending, m)
+		case dumped[m.version]:
 		case known && !applied[m.version]:
 			p.merged = append(p.merged, m)
-		default:
+		case a.baseline == nil || dumped != nil:
+			// A dump that records no version is taken to have run these.
 			p.deployed = append(p.deployed, m)
 		}
 	}

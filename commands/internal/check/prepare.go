@@ -17,24 +17,48 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
+// These find the names that the history gives out by itself. They also look into
+// DO blocks, which is where such statements are made conditional.
+var (
+	namesRole        = regexp.MustCompile(`(?i)\balter\s+(?:role|user|group)\s+\S+\s+rename\s+to\s+(".*|\S+)`)
+	namesPublication = regexp.MustCompile(`(?i)\b(?:create\s+publication|alter\s+publication\s+\S+\s+rename\s+to)\s+(".*|\S+)`)
+)
+
+// historyNames returns the names that pattern captures in the deployed files.
+func (r *replay) historyNames(pattern *regexp.Regexp) (names []string) {
+	for _, m := range r.plan.deployed {
+		for _, match := range pattern.FindAllStringSubmatch(m.up(), -1) {
+			if token, ok := sqltext.NewScanner(match[1]).Token(); ok {
+				names = append(names, sqltext.Tokens{token}.Name())
+			}
+		}
+	}
+	return names
+}
+
 // provision supplies what migrations take for granted.
 func (r *replay) provision(ctx context.Context) error {
 	if r.live != nil {
-		if err := r.box.AddRoles(ctx, r.conn, r.live.Roles); err != nil {
+		if err := r.box.AddRoles(ctx, r.conn, without(r.live.Roles, r.historyNames(namesRole))); err != nil {
 			return fmt.Errorf("create the roles of --db on the scratch server: %w", err)
 		}
 	}
-	if err := r.load(ctx, r.setup); err != nil {
-		return err
-	}
-	if r.live == nil || r.baseline != nil {
+	return r.load(ctx, r.setup)
+}
+
+// addPublications creates those that were made by hand, since the history may
+// add tables to them.
+func (r *replay) addPublications(ctx context.Context) error {
+	if r.live == nil {
 		return nil
 	}
-	// The history may add tables to a publication that was created by hand.
+	scratch, err := catalog.Read(ctx, r.conn)
+	if err != nil {
+		return err
+	}
+	created := r.historyNames(namesPublication)
 	for _, p := range r.live.Publications {
-		creates := regexp.MustCompile(`(?i)create\s+publication\s+"?` + regexp.QuoteMeta(p.Name) + `\b`)
-		if slices.ContainsFunc(r.migrations, func(m *migration) bool { return creates.MatchString(m.text) }) ||
-			r.setup != nil && creates.MatchString(r.setup.text) {
+		if _, exists := scratch.Publication(p.Name); exists || slices.Contains(created, p.Name) {
 			continue
 		}
 		if _, err := r.conn.Exec(ctx, "CREATE PUBLICATION "+pgx.Identifier{p.Name}.Sanitize()); err != nil {
@@ -61,9 +85,12 @@ func (r *replay) load(ctx context.Context, script *source) error {
 	return r.stop(script.at(failed.Line, f))
 }
 
-// restore loads the baseline, and takes out of it what describes the database
+// restore loads any baseline, and takes out of it what describes the database
 // that it came from: goose's versions, and our own schema.
 func (r *replay) restore(ctx context.Context) error {
+	if r.baseline == nil {
+		return nil
+	}
 	if err := r.load(ctx, r.baseline); err != nil {
 		return err
 	}

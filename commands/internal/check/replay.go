@@ -62,16 +62,17 @@ func (r *replay) run(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *replay) stages(ctx context.Context) (err error) {
+func (r *replay) stages(ctx context.Context) error {
 	if err := r.provision(ctx); err != nil {
 		return err
 	}
-	if r.baseline != nil {
-		err = r.restore(ctx)
-	} else {
-		err = r.history(ctx, r.plan.deployed)
+	if err := r.restore(ctx); err != nil || len(r.plan.pending) == 0 {
+		return err
 	}
-	if err != nil || len(r.plan.pending) == 0 {
+	if err := r.addPublications(ctx); err != nil {
+		return err
+	}
+	if err := r.history(ctx, r.plan.deployed); err != nil {
 		return err
 	}
 	twins, err := r.mirror(ctx)
