@@ -32,7 +32,7 @@ func TestBaseline(t *testing.T) {
 		"schema only":           {Baseline: dumpFile(t, dump(t, db, "--schema-only")), Since: new(int64(1))},
 		"clean and create":      {Baseline: dumpFile(t, dump(t, db, "--schema-only", "--clean", "--create")), Since: new(int64(1))},
 		"without our schema":    {Baseline: dumpFile(t, dump(t, db, "--schema-only", "--exclude-schema=shapedrop")), DB: config(t, db.URL)},
-		"the manual's recipe":   {Baseline: dumpFile(t, dump(t, db, "--schema-only") + dump(t, db, "--data-only", "--table=goose_db_version"))},
+		"the manual's recipe":   {Baseline: dumpFile(t, dump(t, db, "--schema-only")+dump(t, db, "--data-only", "--table=goose_db_version"))},
 		"rows give the version": {Baseline: dumpFile(t, dump(t, db))},
 	} {
 		t.Run(name, func(t *testing.T) {

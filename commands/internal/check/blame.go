@@ -1,6 +1,8 @@
 package check
 
 import (
+	"slices"
+
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
 )
@@ -19,6 +21,8 @@ type symptom struct {
 	finding.Finding
 	// key is the same each time that the symptom is seen.
 	key string
+	// state tells one occurrence from the next, for what can happen twice.
+	state string
 	// table is its OID in the sandbox, or 0.
 	table uint32
 }
@@ -29,7 +33,13 @@ type symptom struct {
 type blame struct {
 	// suspect is the last such statement, if it ran since the last look.
 	suspect *place
-	places  map[string]*place
+	seen    map[string][]occurrence
+}
+
+// occurrence is a statement that brought a symptom about, or did so again.
+type occurrence struct {
+	*place
+	state string
 }
 
 // saw records a look. With no suspect, as when a trigger ran DDL, a new symptom
@@ -38,11 +48,18 @@ func (b *blame) saw(symptoms []symptom, fallback *place) {
 	if b.suspect != nil {
 		fallback = b.suspect
 	}
-	places := make(map[string]*place, len(symptoms))
+	seen := make(map[string][]occurrence, len(symptoms))
 	for _, s := range symptoms {
-		if places[s.key] = b.places[s.key]; places[s.key] == nil {
-			places[s.key] = fallback
+		earlier := b.seen[s.key]
+		// An earlier state comes back when what followed it is rolled back.
+		if i := slices.IndexFunc(earlier, func(o occurrence) bool { return o.state == s.state }); i >= 0 {
+			seen[s.key] = earlier[:i+1]
+		} else {
+			seen[s.key] = append(earlier, occurrence{fallback, s.state})
 		}
 	}
-	b.suspect, b.places = nil, places
+	b.suspect, b.seen = nil, seen
 }
+
+// first returns the statement that brought about a symptom of the last look.
+func (b *blame) first(key string) *place { return b.seen[key][0].place }

@@ -17,17 +17,35 @@ import (
 
 // causes explains one file's markers by the statements that are to blame.
 type causes struct {
-	conn   *pgx.Conn
-	parts  []marked
-	places map[string]*place
+	conn  *pgx.Conn
+	parts []marked
+	by    *blame
 }
 
-// explain returns the finding for a part, and any that follow from how its
-// statement made the change.
-func (c causes) explain(ctx context.Context, part marked) ([]finding.Finding, error) {
-	at, f := c.places[part.key], part.Finding
+// explain returns the findings for a part, each on its line.
+func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding, err error) {
+	for i, at := range c.by.seen[part.key] {
+		// These take a rewritten table's file away without changing a value.
+		if i > 0 && (at.state == "" || at.Starts("truncate|cluster|vacuum")) {
+			continue
+		}
+		found, err := c.explainAt(ctx, part, at.place)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range found {
+			all = append(all, at.file.at(at.line, f))
+		}
+	}
+	return all, nil
+}
+
+// explainAt returns the finding for what one statement did, and any that follow
+// from how it did that.
+func (c causes) explainAt(ctx context.Context, part marked, at *place) ([]finding.Finding, error) {
+	f := part.Finding
 	if f.Rule == finding.TableRewritten {
-		f.Message += ": " + c.whyRewritten(part, at.Statement)
+		f.Message += ": " + c.whyRewritten(part, at)
 	}
 	var how string
 	if f.Via, how = c.via(part, at.Statement); how != "" {
@@ -115,8 +133,9 @@ func (c causes) via(part marked, s sqltext.Statement) (via, how string) {
 
 // whyRewritten goes by what the same statement did to the table's columns, then
 // by its words, then by what capture could tell.
-func (c causes) whyRewritten(part marked, s sqltext.Statement) string {
+func (c causes) whyRewritten(part marked, at *place) string {
 	var reasons []string
+	s := at.Statement
 	for _, clause := range s.Clauses() {
 		if !s.Starts("alter table") {
 			break
@@ -136,7 +155,7 @@ func (c causes) whyRewritten(part marked, s sqltext.Statement) string {
 		}
 	}
 	for _, other := range c.parts {
-		if other.table != part.table || other.added == nil || c.places[other.key] != c.places[part.key] {
+		if other.table != part.table || other.added == nil || c.by.first(other.key) != at {
 			continue
 		}
 		name := render.Name(other.added.Name)

@@ -137,6 +137,17 @@ func TestFindings(t *testing.T) {
 		{name: "the drop that stands, not the one rolled back", history: orders, pending: []string{
 			"SAVEPOINT s;\nDROP TABLE orders;\nROLLBACK TO s;\nDROP TABLE orders;\nSELECT 1;"},
 			want: []string{"2:5 error table-dropped public.orders"}},
+		{name: "each rewrite of one table", history: orders, pending: []string{
+			"ALTER TABLE orders ALTER total TYPE int USING total * 2;\nALTER TABLE orders ADD CHECK (true);\nCLUSTER orders USING orders_pkey;\n" +
+				"SAVEPOINT s;\nALTER TABLE orders ALTER total TYPE int USING 0;\nROLLBACK TO s;\nALTER TABLE orders ALTER id TYPE int USING -id;"},
+			want: []string{"2:2 error table-rewritten public.orders", "2:4 note maintenance-command", "2:8 error table-rewritten public.orders"}},
+		{name: "a rewrite, then a drop, outside a transaction", history: orders, pending: []string{
+			"-- +goose NO TRANSACTION\nALTER TABLE orders ALTER total TYPE int USING total * 2;\nDROP TABLE orders;"},
+			want: []string{"2:3 error table-rewritten public.orders", "2:3 warning outside-transaction public.orders",
+				"2:4 error table-dropped public.orders", "2:4 warning outside-transaction public.orders"}},
+		{name: "each label of one enum", history: "CREATE TYPE mood AS ENUM ('a', 'b'); CREATE TABLE people (mood mood);", pending: []string{
+			"ALTER TYPE mood RENAME VALUE 'a' TO 'c';\nALTER TYPE mood RENAME VALUE 'b' TO 'd';"},
+			want: []string{"2:2 error type-changed public.people", "2:3 error type-changed public.people"}},
 		{name: "a work table is nobody's business", history: orders, pending: []string{
 			"CREATE TABLE work (id int);\nALTER TABLE work ADD COLUMN v int;\nALTER TABLE work DROP COLUMN id;\nDROP TABLE work;"}},
 		{name: "a higher isolation level, marked once", history: orders + "CREATE TABLE carts (id int);", pending: []string{

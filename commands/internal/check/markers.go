@@ -162,24 +162,23 @@ func (r *reading) types(before, after *notify.Table) {
 	for _, oid := range slices.Sorted(maps.Keys(before.Types)) {
 		old := before.Types[oid]
 		now, kept := after.Types[oid]
-		var changes []string
+		changes := func(subject, how string) {
+			r.add(finding.TypeChanged, fmt.Sprint(oid, " ", subject), "%s holds type %s, which changes: %s", r.table, old.Name, how)
+		}
 		for _, id := range slices.Sorted(maps.Keys(old.Labels)) {
 			if label, ok := now.Labels[id]; ok && label != old.Labels[id] {
-				changes = append(changes, fmt.Sprintf("label %q becomes %q", old.Labels[id], label))
+				changes(fmt.Sprint(id), fmt.Sprintf("label %q becomes %q", old.Labels[id], label))
 			}
 		}
 		switch {
 		case kept && now.Fields != old.Fields:
-			changes = append(changes, fmt.Sprintf("(%s) becomes (%s)", old.Fields, now.Fields))
+			changes("fields", fmt.Sprintf("(%s) becomes (%s)", old.Fields, now.Fields))
 		case explained:
 			// A column's own finding already shows the type going or renamed.
 		case !kept:
-			changes = append(changes, "it is dropped")
+			changes("", "it is dropped")
 		case now.Name != old.Name:
-			changes = append(changes, "it becomes "+now.Name)
-		}
-		if len(changes) > 0 {
-			r.add(finding.TypeChanged, oid, "%s holds type %s, which changes: %s", r.table, old.Name, strings.Join(changes, ", "))
+			changes("", "it becomes "+now.Name)
 		}
 	}
 }

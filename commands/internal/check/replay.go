@@ -169,7 +169,7 @@ func (r *replay) blocked(ctx context.Context, next *migration, err error) error 
 
 func (r *replay) explain(m *migration, err error, pending bool) finding.Finding {
 	if errors.Is(err, errSchemaGone) {
-		at := r.trace.hazardsBy.places[schemaGone]
+		at := r.trace.hazardsBy.first(schemaGone)
 		f := finding.New(finding.CouldNotAnalyse, "could not analyse: nothing can be captured once the schema shapedrop is dropped")
 		f.Fix = "Take the statement out, and check again."
 		return at.file.at(at.line, f)

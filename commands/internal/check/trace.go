@@ -161,21 +161,18 @@ func (t *trace) reread(ctx context.Context) error {
 
 // settle reports a file's markers, which are in order.
 func (t *trace) settle(ctx context.Context, markers []notify.Marker) error {
-	parts, err := interpret(markers)
+	parts, err := t.sawMarkers(ctx, t.conn, markers)
 	if err != nil {
 		return err
 	}
-	t.markersBy.saw(symptoms(parts), t.last)
-	why := causes{conn: t.conn, parts: parts, places: t.markersBy.places}
+	why := causes{conn: t.conn, parts: parts, by: &t.markersBy}
 	var reported []finding.Finding
 	for _, part := range parts {
 		found, err := why.explain(ctx, part)
 		if err != nil {
 			return err
 		}
-		at := why.places[part.key]
 		for _, f := range found {
-			f = at.file.at(at.line, f)
 			if !slices.Contains(reported, f) {
 				reported = append(reported, f)
 				t.add(t.address(f, part.table, t.previous, t.now))
@@ -192,7 +189,7 @@ func (t *trace) settle(ctx context.Context, markers []notify.Marker) error {
 // end reports the hazards that the last file left.
 func (t *trace) end() {
 	for _, hazard := range t.hazards {
-		at := t.hazardsBy.places[hazard.key]
+		at := t.hazardsBy.first(hazard.key)
 		t.add(t.address(at.file.at(at.line, hazard.Finding), hazard.table, t.start, t.now))
 	}
 }
@@ -241,15 +238,27 @@ func (t *trace) lookForMarkers(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	parts, err := interpret(markers)
-	t.markersBy.saw(symptoms(parts), t.last)
+	_, err = t.sawMarkers(ctx, conn, markers)
 	return err
 }
 
-func symptoms(parts []marked) []symptom {
-	all := make([]symptom, len(parts))
-	for i, part := range parts {
-		all[i] = part.symptom
+// sawMarkers records a look at the file's markers so far.
+func (t *trace) sawMarkers(ctx context.Context, conn *pgx.Conn, markers []notify.Marker) ([]marked, error) {
+	parts, err := interpret(markers)
+	if err != nil {
+		return nil, err
 	}
-	return all
+	symptoms := make([]symptom, len(parts))
+	for i, part := range parts {
+		symptoms[i] = part.symptom
+		if part.Rule != finding.TableRewritten {
+			continue
+		}
+		// One marker stands for any number of rewrites, but each makes a new file.
+		if err := conn.QueryRow(ctx, "SELECT coalesce(pg_relation_filenode($1::oid)::text, '')", part.table).Scan(&symptoms[i].state); err != nil {
+			return nil, err
+		}
+	}
+	t.markersBy.saw(symptoms, t.last)
+	return parts, nil
 }
