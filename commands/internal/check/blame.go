@@ -12,6 +12,8 @@ type place struct {
 	file *migration
 	line int
 	sqltext.Statement
+	// previous is the statement of the same file that ran before it, if any.
+	previous *place
 	// apart is set if it committed ahead of its file's capture.
 	apart bool
 }

@@ -24,11 +24,15 @@ type causes struct {
 
 // explain returns the findings for a part, each on its line.
 func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding, err error) {
-	for i, at := range c.by.seen[part.key] {
-		// These take a rewritten table's file away without changing a value.
-		if i > 0 && (at.state == "" || at.Starts("truncate|cluster|vacuum")) {
-			continue
-		}
+	seen := c.by.seen[part.key]
+	// A rewritten table can also lose its file to these, or by being dropped.
+	culprits := slices.DeleteFunc(slices.Clone(seen), func(at occurrence) bool {
+		return at.state == "" || at.Starts("truncate|cluster|vacuum")
+	})
+	if len(culprits) == 0 {
+		culprits = seen[:1]
+	}
+	for _, at := range culprits {
 		found, err := c.explainAt(ctx, part, at.place)
 		if err != nil {
 			return nil, err
@@ -43,6 +47,9 @@ func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding
 // explainAt returns the finding for what one statement did, and any that follow
 // from how it did that.
 func (c causes) explainAt(ctx context.Context, part marked, at *place) ([]finding.Finding, error) {
+	if found, ok := harmless(part, at); ok {
+		return found, nil
+	}
 	f := part.Finding
 	if f.Rule == finding.TableRewritten {
 		f.Message += ": " + c.whyRewritten(part, at)

@@ -166,9 +166,27 @@ func TestFindings(t *testing.T) {
 			"-- +goose StatementBegin\nPREPARE x AS SELECT 1; DEALLOCATE ALL;\n-- +goose StatementEnd", "DROP TABLE a;\nDROP TABLE b;"},
 			want: []string{"4:2 error table-dropped public.a", "4:3 error table-dropped public.b"}},
 		{name: "a new grandchild", history: orders + "CREATE TABLE root (k int) PARTITION BY LIST (k);", pending: []string{
-			"CREATE TABLE middle PARTITION OF root DEFAULT PARTITION BY LIST (k);\nCREATE TABLE leaf (k int);\n" +
+			"CREATE TABLE middle PARTITION OF root DEFAULT PARTITION BY LIST (k);\nCREATE TABLE leaf (k int);\nINSERT INTO leaf VALUES (1);\n" +
 				"ALTER TABLE middle ATTACH PARTITION leaf DEFAULT;\nALTER TABLE orders ADD CHECK (true);"},
-			want: []string{"2:4 error children-changed public.root"}},
+			want: []string{"2:5 error children-changed public.root"}},
+		{name: "a partition attached as it was created", history: events, pending: []string{
+			"CREATE TABLE new_events (LIKE events INCLUDING ALL);\nALTER TABLE new_events ADD CHECK (year = 2);\nCREATE INDEX ON new_events (v);\n" +
+				"CREATE TABLE next (LIKE events);\nALTER TABLE events ATTACH PARTITION next FOR VALUES IN (3);\n" +
+				"ALTER TABLE events ATTACH PARTITION new_events FOR VALUES IN (2);"}},
+		{name: "a new partition that the real database would fill", history: events + "CREATE TABLE a (LIKE events INCLUDING ALL);", pending: []string{
+			"CREATE TABLE b (LIKE events);\nINSERT INTO b SELECT * FROM a;\nALTER TABLE events ATTACH PARTITION b FOR VALUES IN (2);",
+			"CREATE TABLE c AS TABLE a;\nALTER TABLE c ADD PRIMARY KEY (year);\nALTER TABLE events ATTACH PARTITION c FOR VALUES IN (3);",
+			"CREATE TABLE IF NOT EXISTS a (LIKE events);\nALTER TABLE events ATTACH PARTITION a FOR VALUES IN (4);",
+			"CREATE TABLE d (LIKE events INCLUDING ALL);", "ALTER TABLE events ATTACH PARTITION d FOR VALUES IN (5);"},
+			want: []string{"2:4 error children-changed public.events", "3:2 note create-table-as", "3:4 error children-changed public.events",
+				"4:3 error children-changed public.events", "6:2 error children-changed public.events"}},
+		{name: "CLUSTER is no rewrite", history: orders, pending: []string{"CLUSTER orders USING orders_pkey;",
+			"CLUSTER orders;\nALTER TABLE orders ALTER total TYPE int USING 0;"},
+			want: []string{"2:2 note maintenance-command", "2:2 note table-marked public.orders",
+				"3:2 note maintenance-command", "3:3 error table-rewritten public.orders"}},
+		{name: "a root's TRUNCATE is streamed, and a partition's is not", history: events + "CREATE PUBLICATION p FOR TABLE events WITH (publish_via_partition_root);",
+			pending: []string{"TRUNCATE TABLE public.events;", "TRUNCATE old_events;"},
+			want:    []string{"2:2 note table-marked public.events", "3:2 error children-changed public.events"}},
 		{name: "notify by the search_path", history: orders, pending: []string{
 			"SET LOCAL search_path = shapedrop, public;\nSELECT notify('orders');", "SELECT 1;"},
 			want: []string{"2:3 note table-marked public.orders"}},

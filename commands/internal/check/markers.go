@@ -18,6 +18,8 @@ type marked struct {
 	change notify.Change
 	// added is the column, in a finding about a new one.
 	added *notify.Column
+	// child is the table below, in a finding about its parent's rows.
+	child notify.Child
 }
 
 // interpret turns markers into findings, at least one for each.
@@ -110,7 +112,7 @@ func (r *reading) children() {
 			"truncated":   "truncated, which is not streamed through the root",
 		}[child.Event], child.Event)
 		r.add(finding.ChildrenChanged, fmt.Sprint(child.RelID, child.Event), "the rows of %s change unseen: its %s %s is %s",
-			r.table, noun, render.Name(child.Schema, child.Table), event)
+			r.table, noun, render.Name(child.Schema, child.Table), event).child = child
 	}
 }
 

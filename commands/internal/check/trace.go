@@ -99,6 +99,9 @@ func (t *trace) before(ctx context.Context, conn *pgx.Conn, at *place) error {
 	if marks {
 		t.markersBy.suspect, t.uncommitted = at, append(t.uncommitted, at)
 	}
+	if t.last != nil && t.last.file == at.file {
+		at.previous = t.last
+	}
 	t.last = at
 	return nil
 }

@@ -140,6 +140,27 @@ func (t Tokens) Name() string {
 	return ""
 }
 
+// Names reports whether the tokens start with a name for the table, qualified or not.
+func (t Tokens) Names(schema, table string) bool {
+	if t = t.Skip("only"); len(t) > 2 && t[1].is(".") {
+		return t.Name() == schema && t[2:].Name() == table
+	}
+	return t.Name() == table
+}
+
+// NamesAfter reports whether any of the patterns is followed by a name for the
+// table, within parentheses or outside.
+func (t Tokens) NamesAfter(schema, table string, patterns ...string) bool {
+	for i := range t {
+		for _, pattern := range patterns {
+			if t[i:].Starts(pattern) && t[i:].Skip(pattern).Names(schema, table) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Mentions reports whether name occurs anywhere, quoted or not.
 func (t Tokens) Mentions(name string) bool {
 	for i := range t {
