@@ -88,17 +88,17 @@ func identityHazard(now *catalog.Catalog, table *catalog.Table) []symptom {
 		if sentAs == nil || !slices.Contains(p.Operations, "update") && !slices.Contains(p.Operations, "delete") {
 			continue
 		}
-		member, key := p.Members[sentAs.OID], columnNames(table, table.Key)
+		member, key := p.Members[sentAs.OID], table.ColumnNames(table.Key)
 		var f finding.Finding
 		switch {
 		case !full && len(key) == 0:
 			f = finding.New(finding.NoReplicaIdentity, "%s has no replica identity, and publication %s publishes its updates or deletes",
 				spell(table), render.Name(p.Name))
-		case member.ColumnList != nil && (full || !covers(columnNames(sentAs, member.ColumnList), key)):
+		case member.ColumnList != nil && (full || !covers(sentAs.ColumnNames(member.ColumnList), key)):
 			f = finding.New(finding.NoReplicaIdentity, "the column list of publication %s does not cover the replica identity of %s",
 				render.Name(p.Name), spell(table))
 			f.Fix = "List every column of the key in the publication. REPLICA IDENTITY FULL allows no column list."
-		case !full && !covers(key, columnNames(sentAs, member.FilterColumns)):
+		case !full && !covers(key, sentAs.ColumnNames(member.FilterColumns)):
 			f = finding.New(finding.NoReplicaIdentity, "the row filter of publication %s reads columns outside the replica identity of %s",
 				render.Name(p.Name), spell(table))
 			f.Fix = "Filter on key columns alone, or set REPLICA IDENTITY FULL."
@@ -108,15 +108,6 @@ func identityHazard(now *catalog.Catalog, table *catalog.Table) []symptom {
 		return []symptom{tableSymptom(table, "", f)}
 	}
 	return nil
-}
-
-func columnNames(table *catalog.Table, numbers []int) (names []string) {
-	for _, column := range table.Columns {
-		if slices.Contains(numbers, column.Num) {
-			names = append(names, column.Name)
-		}
-	}
-	return names
 }
 
 func allColumnNames(table *catalog.Table) (names []string) {

@@ -245,3 +245,12 @@ func TestHistoryMayRenameWhatTheDatabaseHas(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"2:2 error table-dropped public.orders"}, brief(report.Findings), "%v", report.Findings)
 }
+
+func TestMirrorsAnIdentityThatUsesAnIndex(t *testing.T) {
+	t.Parallel()
+	const history = "CREATE TABLE a (id int NOT NULL); CREATE UNIQUE INDEX a_id ON a (id); CREATE TABLE b (id int NOT NULL);"
+	db := deployed(t, history+`CREATE UNIQUE INDEX "By hand" ON b (id); CREATE PUBLICATION shop FOR TABLE a, b;
+		ALTER TABLE a REPLICA IDENTITY USING INDEX a_id; ALTER TABLE b REPLICA IDENTITY USING INDEX "By hand"`)
+	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, "UPDATE b SET id = 1;\nDROP INDEX a_id;")})
+	require.Equal(t, []string{"2:3 error key-changed public.a", "2:3 error no-replica-identity public.a"}, brief(report.Findings))
+}

@@ -46,6 +46,27 @@ type Table struct {
 	// that it comes to, if any.
 	Identity string
 	Key      []int
+	// IdentityIndex names the index of REPLICA IDENTITY USING INDEX.
+	IdentityIndex string
+}
+
+// ColumnNames returns the names of the columns with those numbers.
+func (t *Table) ColumnNames(numbers []int) (names []string) {
+	for _, column := range t.Columns {
+		if slices.Contains(numbers, column.Num) {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}
+
+// Column returns the column of that name, if there is one.
+func (t *Table) Column(name string) (Column, bool) {
+	i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name })
+	if i < 0 {
+		return Column{}, false
+	}
+	return t.Columns[i], true
 }
 
 // Column is a column that has not been dropped.

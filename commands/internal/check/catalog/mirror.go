@@ -34,11 +34,7 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 			continue
 		}
 		twins[twin.OID] = table
-		// Electric sets FULL itself, so no migration shows it.
-		identity := map[string]string{"d": "DEFAULT", "f": "FULL", "n": "NOTHING"}[table.Identity]
-		if identity != "" && twin.Identity != table.Identity {
-			statements = append(statements, "ALTER TABLE ONLY "+table.SQL()+" REPLICA IDENTITY "+identity)
-		}
+		statements = append(statements, copyIdentity(table, twin)...)
 	}
 	schemas, err := readJSON[string](ctx, conn, "SELECT nspname::text FROM pg_namespace")
 	if err != nil {
@@ -53,6 +49,24 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 		}
 	}
 	return twins, absent, nil
+}
+
+// copyIdentity gives twin the real table's replica identity. Electric sets that
+// by itself and people do by hand, so the history may not show it.
+func copyIdentity(table, twin *Table) []string {
+	if twin.Identity == table.Identity && twin.IdentityIndex == table.IdentityIndex {
+		return nil
+	}
+	alter := "ALTER TABLE ONLY " + table.SQL() + " REPLICA IDENTITY "
+	if table.IdentityIndex == "" {
+		// An identity whose index is gone acts as NOTHING.
+		return []string{alter + map[string]string{"d": "DEFAULT", "f": "FULL", "n": "NOTHING", "i": "NOTHING"}[table.Identity]}
+	}
+	index := quote(table.IdentityIndex)
+	return []string{
+		fmt.Sprintf("CREATE UNIQUE INDEX IF NOT EXISTS %s ON %s (%s)", index, table.SQL(), quoteList(table.ColumnNames(table.Key))),
+		alter + "USING INDEX " + index,
+	}
 }
 
 func (l *Live) recreate(p Publication, scratch *Catalog, schemas []string) []string {
@@ -80,11 +94,7 @@ func (l *Live) recreate(p Publication, scratch *Catalog, schemas []string) []str
 		}
 		statement := add + "TABLE ONLY " + table.SQL()
 		if member.ColumnList != nil {
-			names := p.Sends(table)
-			for i := range names {
-				names[i] = quote(names[i])
-			}
-			statement += " (" + strings.Join(names, ", ") + ")"
+			statement += " (" + quoteList(p.Sends(table)) + ")"
 		}
 		for _, filter := range l.filters {
 			if filter.Publication == p.OID && filter.Table == table.OID {
@@ -97,3 +107,11 @@ func (l *Live) recreate(p Publication, scratch *Catalog, schemas []string) []str
 }
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+func quoteList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = quote(name)
+	}
+	return strings.Join(quoted, ", ")
+}

@@ -14,6 +14,9 @@ SELECT json_build_object(
         ) ORDER BY attnum)
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
     'Identity', c.relreplident,
+    'IdentityIndex', (
+        SELECT i.relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+        WHERE indrelid = c.oid AND indisreplident AND indisvalid AND c.relreplident = 'i'),
     -- A deferrable primary key is no replica identity, and INCLUDE columns are no part of one.
     'Key', (
         SELECT (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
