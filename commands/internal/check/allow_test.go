@@ -85,7 +85,9 @@ func FuzzMigration(f *testing.F) {
 			require.NotEqual(t, "envsub on", annotation(line), "goose would read our environment")
 		}
 		m.effect()
-		m.names()
+		for _, s := range m.statements() {
+			insideCode(s.Tokens)
+		}
 		for _, statement := range m.statements() {
 			recognise(statement)
 			defaultCalls(addedColumn(statement, "c"))

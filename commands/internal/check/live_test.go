@@ -139,19 +139,6 @@ func TestSaysWhenTheDatabaseReplicatesNothing(t *testing.T) {
 	require.Empty(t, said)
 }
 
-func TestDatabaseBehindOrAdrift(t *testing.T) {
-	t.Parallel()
-	db := deployed(t, orders+"CREATE TABLE by_hand (id int); CREATE PUBLICATION shop FOR TABLE orders, by_hand")
-	dir := folder(t, orders, "ALTER TABLE orders RENAME TO purchases;", "DROP TABLE purchases;\nDROP TABLE IF EXISTS by_hand;")
-	report := run(t, Options{DB: config(t, db.URL), Dir: dir, Since: new(int64(2))})
-	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error table-dropped public.purchases",
-		"3:3 error could-not-analyse public.by_hand"}, brief(report.Findings))
-
-	db.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (3, true)")
-	report = run(t, Options{DB: config(t, db.URL), Dir: folder(t, orders, "SELECT 1;", "SELECT 1;")})
-	require.Equal(t, "2_m.sql", filepath.Base(only(t, report, finding.OutOfOrder).File))
-}
-
 func TestSubscriber(t *testing.T) {
 	t.Parallel()
 	const history = orders + "CREATE TABLE private (id int PRIMARY KEY);"

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -132,7 +131,7 @@ func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) 
 	if r.live == nil {
 		return nil, nil
 	}
-	twins, absent, err := r.live.Mirror(ctx, r.conn)
+	twins, drift, err := r.live.Mirror(ctx, r.conn)
 	if err != nil && ctx.Err() == nil {
 		f := failure("mirroring the publications of --db", err, false)
 		f.Fix = fmt.Sprintf("The database is Postgres %d and the scratch server %d: SHAPEDROP_PG_BINDIR chooses another. "+
@@ -141,7 +140,7 @@ func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) 
 	}
 	// A database that is ahead has the pending migrations' own tables.
 	if !r.ahead() {
-		r.reportDrift(absent)
+		r.reportDrift(drift)
 	}
 	return twins, err
 }
@@ -149,51 +148,4 @@ func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) 
 // ahead reports whether the real database has applied a pending migration.
 func (r *replay) ahead() bool {
 	return r.live != nil && slices.ContainsFunc(r.plan.pending, func(m *migration) bool { return r.live.Applied[m.version] })
-}
-
-// reportDrift speaks for the published tables that the sandbox lacks, on which
-// DROP TABLE IF EXISTS would otherwise pass.
-func (r *replay) reportDrift(absent []catalog.Name) {
-	if len(absent) == 0 {
-		return
-	}
-	var names []string
-	for _, name := range absent {
-		names = append(names, render.Name(name.Schema, name.Table))
-	}
-	if len(names) > 5 {
-		names = append(names[:5], "…")
-	}
-	r.add(r.plan.pending[0].at(0, finding.New(finding.SchemaDrift, "the database replicates %s that the migrations do not create: %s",
-		render.Count(len(absent), "table"), strings.Join(names, ", "))))
-	for _, m := range r.plan.pending {
-		lines := m.names()
-		for _, name := range absent {
-			if line := lines[name.Table]; line > 0 {
-				f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it",
-					render.Name(name.Schema, name.Table))
-				f.Table, f.Fix = name.String(), "Start from a dump of the database with --baseline, or create the table in a --setup file."
-				r.add(m.at(line, f))
-			}
-		}
-	}
-}
-
-// names returns the first line on which each name occurs in m's Up half,
-// counting the bodies of DO blocks and functions.
-func (m *migration) names() map[string]int {
-	lines := map[string]int{}
-	var scan func(text string, offset int)
-	scan = func(text string, offset int) {
-		scanner := sqltext.NewScanner(text)
-		for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
-			if name := (sqltext.Tokens{token}).Name(); name != "" && lines[name] == 0 {
-				lines[name] = offset + token.Line
-			} else if token.Kind == sqltext.String && token.Text[0] == '$' {
-				scan(strings.NewReplacer("$", " ", "'", " ").Replace(token.Text), offset+token.Line-1)
-			}
-		}
-	}
-	scan(m.up(), 0)
-	return lines
 }

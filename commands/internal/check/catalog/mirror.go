@@ -9,10 +9,17 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// Drift is a table that the real database replicates and the scratch one lacks,
+// or if Column is set, such a column.
+type Drift struct {
+	Name
+	Column string
+}
+
 // Mirror gives the scratch database behind conn the real one's publications and
 // replica identities, in place of those that its history made. It returns the
-// real table behind each scratch OID, and the published tables that have none.
-func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Table, absent []Name, err error) {
+// real table behind each scratch OID, and what the scratch database lacks.
+func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Table, drift []Drift, err error) {
 	scratch, err := Read(ctx, conn)
 	if err != nil {
 		return nil, nil, err
@@ -27,10 +34,7 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 	twins = map[uint32]*Table{}
 	for _, table := range l.Tables {
 		twin := scratch.ByName(table.Name)
-		if twin == nil {
-			if len(l.Carrying(table)) > 0 {
-				absent = append(absent, table.Name)
-			}
+		if drift = append(drift, l.drift(table, twin)...); twin == nil {
 			continue
 		}
 		twins[twin.OID] = table
@@ -48,7 +52,24 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 			return nil, nil, err
 		}
 	}
-	return twins, absent, nil
+	return twins, drift, nil
+}
+
+func (l *Live) drift(table, twin *Table) (drift []Drift) {
+	// Other plugins ignore publications, and decode every table.
+	decoded := !table.Unlogged && slices.ContainsFunc(l.Slots, func(slot Slot) bool { return slot.Plugin != "pgoutput" })
+	switch {
+	case !decoded && len(l.Carrying(table)) == 0:
+	case twin == nil:
+		drift = []Drift{{Name: table.Name}}
+	case !table.Partition:
+		for _, column := range table.Columns {
+			if _, exists := twin.Column(column.Name); !exists {
+				drift = append(drift, Drift{table.Name, column.Name})
+			}
+		}
+	}
+	return drift
 }
 
 // copyIdentity gives twin the real table's replica identity. Electric sets that

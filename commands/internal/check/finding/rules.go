@@ -180,7 +180,7 @@ func Rules() []About {
 		{VariableWithheld, Error, "A pending migration reads a variable that check did not pass on",
 			"check ran it with the variable unset, so the real run may do something else.",
 			"Pass a harmless value with --var NAME=VALUE."},
-		{SchemaDrift, Note, "The database replicates tables that the migrations do not create",
+		{SchemaDrift, Note, "The database replicates tables or columns that the migrations do not create",
 			"check cannot see what pending migrations do to them.",
 			"Start from a dump of the database with --baseline."},
 		{AllowInvalid, Error, "A shapedrop:allow directive is malformed",

@@ -1,0 +1,63 @@
+package check
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+)
+
+func TestDatabaseBehindOrAdrift(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders+"CREATE TABLE by_hand (id int); CREATE PUBLICATION shop FOR TABLE orders, by_hand")
+	dir := folder(t, orders, "ALTER TABLE orders RENAME TO purchases;", "DROP TABLE purchases;\nDROP TABLE IF EXISTS by_hand;")
+	report := run(t, Options{DB: config(t, db.URL), Dir: dir, Since: new(int64(2))})
+	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error table-dropped public.purchases",
+		"3:3 error could-not-analyse public.by_hand"}, brief(report.Findings))
+
+	db.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (3, true)")
+	report = run(t, Options{DB: config(t, db.URL), Dir: folder(t, orders, "SELECT 1;", "SELECT 1;")})
+	require.Equal(t, "2_m.sql", filepath.Base(only(t, report, finding.OutOfOrder).File))
+}
+
+func TestOnlyWhatTouchesDriftCannotBeAnalysed(t *testing.T) {
+	t.Parallel()
+	const history = orders + "CREATE SCHEMA old; CREATE TABLE carts (id int);"
+	db := deployed(t, history+`CREATE TABLE old.legacy (id int); ALTER TABLE orders ADD extra int;
+		CREATE PUBLICATION shop FOR TABLE orders, old.legacy; ALTER TABLE carts ADD unpublished int`)
+	for pending, table := range map[string]string{
+		"DROP SCHEMA old CASCADE;":                                 "old.legacy",
+		"ALTER SCHEMA old RENAME TO older;":                        "old.legacy",
+		"DROP TABLE IF EXISTS nothing, old.legacy;":                "old.legacy",
+		"ALTER TABLE IF EXISTS old.legacy DROP id;":                "old.legacy",
+		"CREATE TABLE IF NOT EXISTS old.legacy (id int);":          "old.legacy",
+		"DO $$BEGIN EXECUTE 'DROP TABLE IF EXISTS legacy'; END$$;": "old.legacy",
+		"DO 'BEGIN DROP TABLE IF EXISTS old.legacy; END';":         "old.legacy",
+		"ALTER TABLE orders DROP COLUMN IF EXISTS extra;":          "public.orders",
+
+		"ALTER TABLE carts ADD COLUMN IF NOT EXISTS legacy int, ADD extra int;":            "",
+		"CREATE TABLE public.legacy (legacy int);":                                         "",
+		"ALTER TABLE carts DROP COLUMN IF EXISTS unpublished;":                             "",
+		"ALTER TABLE orders ADD IF NOT EXISTS extra int;\nCREATE INDEX ON orders (extra);": "",
+	} {
+		report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, pending)})
+		require.Equal(t, "the database replicates what the migrations do not create: old.legacy, column extra of public.orders",
+			only(t, report, finding.SchemaDrift).Message)
+		if table == "" {
+			require.True(t, report.Complete(), "%s: %v", pending, report.Findings)
+		} else {
+			require.Contains(t, brief(report.Findings), "2:2 error could-not-analyse "+table, pending)
+		}
+	}
+}
+
+func TestASlotThatDecodesEverythingMakesAnyDriftCount(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders+"CREATE TABLE legacy (id int)")
+	options := Options{DB: config(t, db.URL), Dir: folder(t, orders, "DROP TABLE IF EXISTS legacy;")}
+	require.Empty(t, run(t, options).Findings)
+	db.Exec("SELECT pg_create_logical_replication_slot('everything', 'test_decoding')")
+	require.Equal(t, "public.legacy", only(t, run(t, options), finding.CouldNotAnalyse).Table)
+}
