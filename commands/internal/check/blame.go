@@ -29,6 +29,8 @@ type symptom struct {
 	table uint32
 }
 
+func (s symptom) same(other symptom) bool { return s.key == other.key }
+
 // blame finds the statement behind each symptom. Its user looks for symptoms
 // between any two statements that could cause one, so a new symptom has only
 // one suspect, and a file with one such statement needs only a look at its end.

@@ -10,8 +10,7 @@ import (
 )
 
 // hazards lists what no purge repairs in now, the state that pending migrations
-// have made of start. Each lasts until something mends it, so only those left
-// by the last migration are reported.
+// have made of start. Each lasts until something mends it.
 func hazards(start, now *catalog.Catalog, subscribers []*catalog.Subscriber) []symptom {
 	found := slices.Concat(droppedPublications(start, now), unpublished(start, now))
 	for _, table := range now.Tables {
@@ -150,46 +149,4 @@ func childHazards(now *catalog.Catalog, child *catalog.Table) (found []symptom) 
 			finding.New(finding.ChildColumnsDiffer, "%s is published, and %s %s", spell(child), difference, spell(parent))))
 	}
 	return found
-}
-
-func subscriberHazards(start, now *catalog.Catalog, subscriber *catalog.Subscriber) (found []symptom) {
-	for _, table := range now.Tables {
-		columns, sent := sentTo(start, now, subscriber, table)
-		if !sent {
-			continue
-		}
-		theirs := subscriber.ByName(table.Name)
-		if theirs == nil {
-			found = append(found, tableSymptom(table, subscriber.Label+table.SQL(),
-				finding.New(finding.SubscriberMissingTable, "subscriber %s has no table %s", subscriber.Label, spell(table))))
-			continue
-		}
-		for _, column := range without(columns, allColumnNames(theirs)) {
-			found = append(found, tableSymptom(table, subscriber.Label+render.Name(column),
-				finding.New(finding.SubscriberMissingColumn, "subscriber %s has no column %s in %s",
-					subscriber.Label, render.Name(column), spell(table))))
-		}
-	}
-	return found
-}
-
-// sentTo reports whether changes reach the subscriber under the table's name,
-// and with which columns.
-func sentTo(start, now *catalog.Catalog, subscriber *catalog.Subscriber, table *catalog.Table) (columns []string, sent bool) {
-	for _, subscription := range subscriber.Subscriptions {
-		for _, name := range subscription.Publications {
-			p, known := now.Publication(name)
-			if _, was := start.Publication(name); !known && !was {
-				// Without --db, a publication made by hand is known only by
-				// the tables that the subscriber gets from it.
-				if old := start.ByOID(table.OID); old == nil || !slices.Contains(subscription.Tables, old.Name) {
-					continue
-				}
-			} else if now.SentAs(p, table) != table || table.Partitioned && !p.ViaRoot {
-				continue
-			}
-			columns, sent = append(columns, without(p.Sends(table), columns)...), true
-		}
-	}
-	return columns, sent
 }

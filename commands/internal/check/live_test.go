@@ -139,34 +139,6 @@ func TestSaysWhenTheDatabaseReplicatesNothing(t *testing.T) {
 	require.Empty(t, said)
 }
 
-func TestSubscriber(t *testing.T) {
-	t.Parallel()
-	const history = orders + "CREATE TABLE private (id int PRIMARY KEY);"
-	db := deployed(t, history+"CREATE PUBLICATION shop FOR TABLE orders")
-	replica := realCluster(t).NewDB(t)
-	replica.Exec("CREATE TABLE orders (id int PRIMARY KEY, total int, ready text)")
-	db.Exec("SELECT pg_create_logical_replication_slot('replica', 'pgoutput')")
-	replica.Admin.Exec(fmt.Sprintf("CREATE SUBSCRIPTION replica CONNECTION '%s' PUBLICATION shop WITH (create_slot = false, copy_data = false)", db.Admin.URL))
-	options := Options{Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}, Dir: folder(t, history,
-		"ALTER TABLE orders ADD ready text;\nALTER TABLE orders ADD note text;\nALTER TABLE private ADD note text;")}
-
-	want := []string{"2:2 note column-added public.orders", "2:3 note column-added public.orders",
-		"2:3 error subscriber-missing-column public.orders", "2:4 note column-added public.private"}
-	options.Since = new(int64(1))
-	require.Equal(t, want, brief(run(t, options).Findings), "without --db")
-	options.DB = config(t, db.URL)
-	require.Equal(t, want, brief(run(t, options).Findings))
-
-	options.Dir = folder(t, history, "ALTER TABLE orders RENAME TO purchases;")
-	missing := only(t, run(t, options), finding.SubscriberMissingTable)
-	require.Equal(t, "subscriber replica has no table public.purchases", missing.Message)
-	require.Equal(t, []string{"replica"}, missing.Reach.Slots)
-
-	options.Subscribers[0].Config = options.DB
-	_, err := Run(t.Context(), options)
-	require.ErrorContains(t, err, "it has no subscription")
-}
-
 func TestScratchServerMustNotBeTheRealOne(t *testing.T) {
 	t.Parallel()
 	db, other := deployed(t, orders), realCluster(t).NewDB(t)

@@ -49,8 +49,7 @@ func (a audience) address(f finding.Finding, oid uint32, views ...*catalog.Catal
 		}
 	}
 	// What a subscriber says that it receives outweighs what --db shows.
-	subscribed := f.Rule == finding.SubscriberMissingTable || f.Rule == finding.SubscriberMissingColumn
-	if !f.Reach.Replicated() && !subscribed {
+	if !f.Reach.Replicated() && !aboutSubscriber(f) {
 		f.Severity, f.Downstream = finding.Note, "Nothing replicates this table now."
 	}
 	return f

@@ -36,6 +36,8 @@ type trace struct {
 	old       map[string]bool
 	hazards   []symptom
 	hazardsBy blame
+	// streamed holds the hazards that have done their harm, each on its line.
+	streamed []symptom
 	// published is set once there is, or may be, anything to endanger.
 	published bool
 
@@ -82,10 +84,14 @@ func (t *trace) before(ctx context.Context, conn *pgx.Conn, at *place) error {
 	// A look comes only between two statements that each read the catalog, so
 	// it cannot break a SET TRANSACTION that would have worked.
 	endangers, marks := mayEndanger(at.Statement, t.published), mayMark(at.Statement)
-	if endangers && t.hazardsBy.suspect != nil {
+	streams := len(t.subscribers) > 0 && mayWrite(at.Statement)
+	if (endangers || streams) && t.hazardsBy.suspect != nil {
 		if err := peek(ctx, conn, func() error { return t.lookForHazards(ctx, conn) }); err != nil {
 			return err
 		}
+	}
+	if streams {
+		t.streaming(func(table *catalog.Table, _ *place) bool { return writes(at.Statement, table) })
 	}
 	if marks && t.markersBy.suspect != nil {
 		if err := peek(ctx, conn, func() error { return t.lookForMarkers(ctx, conn) }); err != nil {
@@ -185,16 +191,31 @@ func (t *trace) settle(ctx context.Context, markers []notify.Marker) error {
 	if len(markers) > 0 {
 		t.seq = markers[len(markers)-1].Seq
 	}
+	// Between two files, the application writes to the tables that it knows.
+	t.streaming(func(table *catalog.Table, _ *place) bool {
+		old := t.start.ByOID(table.OID)
+		return old != nil && old.Name == table.Name
+	})
 	t.previous, t.markersBy, t.uncommitted, t.unsettled, t.strayed = t.now, blame{}, nil, false, false
 	return nil
 }
 
-// end reports the hazards that the last file left.
+// end reports the hazards that the last file left, and those mended too late.
 func (t *trace) end() {
 	for _, hazard := range t.hazards {
-		at := t.hazardsBy.first(hazard.key)
-		t.add(t.address(at.file.at(at.line, hazard.Finding), hazard.table, t.start, t.now))
+		t.add(t.locate(hazard))
 	}
+	for _, hazard := range t.streamed {
+		if !slices.ContainsFunc(t.hazards, hazard.same) {
+			t.add(hazard.Finding)
+		}
+	}
+}
+
+// locate completes the finding for a hazard of the last look.
+func (t *trace) locate(hazard symptom) finding.Finding {
+	at := t.hazardsBy.first(hazard.key)
+	return t.address(at.file.at(at.line, hazard.Finding), hazard.table, t.start, t.now)
 }
 
 // readCatalog reads the tables only where a finding could depend on them.
@@ -218,9 +239,11 @@ func (t *trace) lookForHazards(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	if t.now, err = t.readCatalog(ctx, conn); err != nil {
+	now, err := t.readCatalog(ctx, conn)
+	if err != nil {
 		return err
 	}
+	t.now = now
 	t.hazards = slices.DeleteFunc(hazards(t.start, t.now, t.subscribers), func(s symptom) bool { return t.old[s.key] })
 	if !schema {
 		t.hazards = append(t.hazards, symptom{key: schemaGone,
@@ -230,6 +253,7 @@ func (t *trace) lookForHazards(ctx context.Context, conn *pgx.Conn) error {
 			Finding: finding.New(finding.ShapedropDropped, "the publication shapedrop no longer carries the markers")})
 	}
 	t.hazardsBy.saw(t.hazards, t.last)
+	t.streaming(func(table *catalog.Table, cause *place) bool { return writes(cause.Statement, table) })
 	if !schema {
 		return errSchemaGone
 	}
