@@ -184,7 +184,11 @@ func (a *analysis) review(ctx context.Context) error {
 	a.report.Basis = a.plan.basis
 	for _, m := range a.plan.pending {
 		a.report.Pending = append(a.report.Pending, m.path)
-		if m.version < a.plan.newest {
+		if a.git != nil && cmp.Or(a.git.tip[m.version], m.name) != m.name {
+			f := finding.New(finding.OutOfOrder, "%s has given version %d to %s, and goose refuses to have both", a.git.ref, m.version, a.git.tip[m.version])
+			f.Severity = finding.Error
+			a.add(m.at(0, f))
+		} else if m.version < a.plan.newest {
 			a.add(m.at(0, finding.New(finding.OutOfOrder, "version %d comes after %d, which is not pending", m.version, a.plan.newest)))
 		}
 	}

@@ -18,9 +18,10 @@ import (
 // gitBase is the migrations folder where the branch under review left its base.
 type gitBase struct {
 	ref, dir, commit string
-	// files holds the names by version.
-	files map[int64]string
-	// newest is the highest version on the base now, which may have moved on.
+	// files holds the names by version, and tip those on the base now, which may
+	// have moved on.
+	files, tip map[int64]string
+	// newest is the highest version in tip.
 	newest int64
 	// changed holds the names whose text in the work tree is not the commit's.
 	changed []string
@@ -40,11 +41,10 @@ func readGitBase(ctx context.Context, dir, ref string) (*gitBase, error) {
 	if g.files, err = g.list(ctx, g.commit); err != nil {
 		return nil, err
 	}
-	now, err := g.list(ctx, tip)
-	if err != nil {
+	if g.tip, err = g.list(ctx, tip); err != nil {
 		return nil, err
 	}
-	for version := range now {
+	for version := range g.tip {
 		g.newest = max(g.newest, version)
 	}
 	changed, err := g.git(ctx, "diff", "--name-only", "--no-renames", "--relative", "-z", g.commit, "--", ".")

@@ -55,6 +55,9 @@ func TestGitBase(t *testing.T) {
 	require.Equal(t, []string{"5:3 error migration-edited"}, brief(report.Accepted))
 	require.Equal(t, "db/migrations/9_untracked.sql", only(t, report, finding.TableDropped).RepoPath)
 
+	write("8_same_number.sql", "SELECT 1;")
+	require.Contains(t, brief(run(t, Options{Dir: dir, GitBase: "main"}).Findings), "8:1 error out-of-order")
+
 	for _, ref := range []string{"no-such-branch", "--all"} {
 		_, err := Run(t.Context(), Options{Dir: dir, GitBase: ref})
 		require.ErrorContains(t, err, "names no commit")
