@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sandbox"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
 	"github.com/shapedrop/shapedrop/notify/migrate"
@@ -84,6 +85,12 @@ func (r *replay) step(ctx context.Context, conn *pgx.Conn, at *place, run func()
 		}
 	}
 	if r.box.Skips(at.Statement) {
+		// It is the one skipped statement that can take a table away.
+		if r.trace != nil && at.Starts("drop owned") {
+			f := finding.New(finding.CouldNotAnalyse, "could not analyse: DROP OWNED would revoke the role's rights on every database of --scratch-db")
+			f.Fix = "Leave --scratch-db out, or name a server on which the migrations themselves create that role."
+			r.add(at.file.at(at.line, f))
+		}
 		return nil
 	}
 	if err := run(); err != nil {

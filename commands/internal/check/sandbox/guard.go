@@ -42,6 +42,10 @@ func (s *Sandbox) ownsRoles(statement sqltext.Statement) bool {
 		return !slices.ContainsFunc(list.Clauses(), func(c sqltext.Tokens) bool { return !slices.Contains(s.created, c.Name()) })
 	}
 	switch {
+	case statement.Starts("drop owned by"):
+		return ours(statement.After("by"))
+	case statement.Starts("reassign owned by"):
+		return statement.Has("to") && ours(statement.Tokens[:statement.Index("to")].After("by"))
 	case statement.Starts("alter"):
 		return ours(statement.Tokens[2:].Clauses()[0]) && !statement.Has("in database", "rename to")
 	case statement.Starts("drop"):
@@ -57,7 +61,7 @@ func (s *Sandbox) Ran(statement sqltext.Statement) {
 	if role := createdRole(statement); role != "" {
 		s.created = append(s.created, role)
 	}
-	if changesRole(statement) && statement.Starts("drop") {
+	if changesRole(statement) && statement.Starts("drop role|user|group") {
 		s.existing = slices.DeleteFunc(s.existing, statement.Tokens[2:].Mentions)
 	}
 }
@@ -70,9 +74,9 @@ func createdRole(s sqltext.Statement) string {
 }
 
 // changesRole reports whether the statement changes a role, which the whole
-// server shares. REASSIGN OWNED also hands over the role's databases.
+// server shares. REASSIGN OWNED and DROP OWNED also reach the role's databases.
 func changesRole(s sqltext.Statement) bool {
 	return s.Starts("alter|drop role|user|group") && !s.Starts("alter|drop user mapping for|if") ||
 		s.Starts("grant|revoke") && !s.Has("on") ||
-		s.Starts("comment on role", "reassign owned")
+		s.Starts("comment on role", "reassign|drop owned")
 }
