@@ -287,6 +287,13 @@ func TestWhatCannotBeAnalysedNeverPasses(t *testing.T) {
 	require.Contains(t, only(t, extension, finding.CouldNotAnalyse).Fix, "Install the extension")
 	require.Contains(t, only(t, extension, finding.AllowInvalid).Message, "cannot be accepted")
 
+	for pending, fix := range map[string]string{
+		"CREATE TABLESPACE fast LOCATION '/mnt';\nALTER TABLE orders SET TABLESPACE fast;": "creates no tablespace",
+		"ALTER PUBLICATION by_hand ADD TABLE orders;":                                      "pass --db",
+	} {
+		require.Contains(t, only(t, after(t, orders, pending), finding.CouldNotAnalyse).Fix, fix)
+	}
+
 	files := map[string]string{"1_a.sql": "-- +goose Up\n" + orders, "2_b.go": "package migrations\n", "3_c.sql": "-- +goose Up\nDROP TABLE orders;"}
 	report := run(t, Options{Dir: testutil.Dir(t, files), Since: new(int64(2))})
 	require.Equal(t, []string{"2:1 error could-not-analyse", "3:2 error table-dropped public.orders"}, brief(report.Findings))

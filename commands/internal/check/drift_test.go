@@ -61,3 +61,12 @@ func TestASlotThatDecodesEverythingMakesAnyDriftCount(t *testing.T) {
 	db.Exec("SELECT pg_create_logical_replication_slot('everything', 'test_decoding')")
 	require.Equal(t, "public.legacy", only(t, run(t, options), finding.CouldNotAnalyse).Table)
 }
+
+func TestAnExtensionInstalledByHandIsNotTheMigrationsFault(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders)
+	options := Options{DB: config(t, db.URL), Dir: folder(t, orders, "ALTER TABLE orders ADD email citext;")}
+	only(t, run(t, options), finding.MigrationFailed)
+	db.Admin.Exec("CREATE EXTENSION citext")
+	require.Contains(t, only(t, run(t, options), finding.CouldNotAnalyse).Fix, "has extension citext")
+}

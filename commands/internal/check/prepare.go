@@ -76,7 +76,7 @@ func (r *replay) load(ctx context.Context, script *source) error {
 	if !ok || ctx.Err() != nil {
 		return err
 	}
-	f := failure("this script", failed.Err, false)
+	f := r.failure(ctx, "this script", failed.Err, false)
 	if generic, _ := f.Rule.About(); f.Fix == generic.Fix {
 		f.Fix = fmt.Sprintf("Mend the script, or check on the Postgres that it is written for: the scratch server is %d, and SHAPEDROP_PG_BINDIR or --scratch-db chooses another.",
 			catalog.Major(r.conn))
@@ -133,7 +133,7 @@ func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) 
 	}
 	twins, drift, err := r.live.Mirror(ctx, r.conn)
 	if err != nil && ctx.Err() == nil {
-		f := failure("mirroring the publications of --db", err, false)
+		f := r.failure(ctx, "mirroring the publications of --db", err, false)
 		f.Fix = fmt.Sprintf("The database is Postgres %d and the scratch server %d: SHAPEDROP_PG_BINDIR chooses another. "+
 			"A --scratch-db role needs superuser for FOR ALL TABLES. If the schemas differ, use --baseline.", r.live.Major, catalog.Major(r.conn))
 		return nil, r.stop(r.plan.pending[0].at(0, f))

@@ -151,7 +151,7 @@ func (r *replay) migrate(ctx context.Context, files []*migration, options migrat
 	results, err := migrator.Up(ctx)
 	for _, result := range results {
 		if result.Err != nil && ctx.Err() == nil {
-			return r.stop(r.explain(r.running[result.Name], result.Err, pending))
+			return r.stop(r.explain(ctx, r.running[result.Name], result.Err, pending))
 		}
 		r.analysed[r.running[result.Name]] = pending
 	}
@@ -164,10 +164,10 @@ func (r *replay) blocked(ctx context.Context, next *migration, err error) error 
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	return r.stop(next.at(0, failure("preparing to migrate", err, false)))
+	return r.stop(next.at(0, r.failure(ctx, "preparing to migrate", err, false)))
 }
 
-func (r *replay) explain(m *migration, err error, pending bool) finding.Finding {
+func (r *replay) explain(ctx context.Context, m *migration, err error, pending bool) finding.Finding {
 	if errors.Is(err, errSchemaGone) {
 		at := r.trace.hazardsBy.first(schemaGone)
 		f := finding.New(finding.CouldNotAnalyse, "could not analyse: nothing can be captured once the schema shapedrop is dropped")
@@ -181,7 +181,7 @@ func (r *replay) explain(m *migration, err error, pending bool) finding.Finding 
 	if !pending {
 		what = "this older migration"
 	}
-	f := failure(what, err, pending)
+	f := r.failure(ctx, what, err, pending)
 	f.Message = m.conceal(f.Message, r.Vars)
 	if pending && r.ahead() {
 		f.Fix = fmt.Sprintf("--db has already applied a pending migration, so the publications mirrored from it may be too new. If not: %s", f.Fix)

@@ -202,6 +202,11 @@ func (p Publication) Sends(t *Table) []string {
 	return names
 }
 
+// ReadExtensions returns the names of the installed extensions.
+func ReadExtensions(ctx context.Context, conn *pgx.Conn) ([]string, error) {
+	return readJSON[string](ctx, conn, "SELECT extname::text FROM pg_catalog.pg_extension ORDER BY 1")
+}
+
 // Major returns the server's major version.
 func Major(conn *pgx.Conn) (major int) {
 	// Postgres always reports it. A pooler that did not would count as old.

@@ -18,6 +18,7 @@ type Live struct {
 	// SearchPath is the role's, with "$user" spelled out.
 	SearchPath string
 	Roles      []string
+	Extensions []string
 	Slots      []Slot
 	Sizes      map[uint32]Size
 	// Exempt names the publications whose changes are not marked.
@@ -57,6 +58,9 @@ func (l *Live) read(ctx context.Context, conn *pgx.Conn, versionTable string) er
 	if err := conn.QueryRow(ctx, `
 		SELECT replace(current_setting('search_path'), '"$user"', quote_ident(current_user)),
 		       to_json(ARRAY(SELECT rolname FROM pg_roles WHERE rolname !~ '^pg_'))`).Scan(&l.SearchPath, &l.Roles); err != nil {
+		return err
+	}
+	if l.Extensions, err = ReadExtensions(ctx, conn); err != nil {
 		return err
 	}
 	// From here on, the server qualifies the names that it prints.

@@ -170,7 +170,7 @@ func Rules() []About {
 			"Create what the migrations take for granted in a --setup file, or start from a dump with --baseline."},
 		{MigrationFailed, Error, "A pending migration fails",
 			"The deploy stops here, and what follows was not checked.",
-			"Mend the statement. If it needs rows that only the real database has, insert them in a --baseline dump."},
+			"Mend the statement. If it needs an extension or rows that only the real database has, supply them with --setup or --baseline."},
 		{MigrationEdited, Error, "An old migration is edited or deleted",
 			"Databases that ran it never see the change, so they differ from those built afresh.",
 			"Restore the file, and make the change in a new migration."},
