@@ -91,7 +91,7 @@ func (r *replay) step(ctx context.Context, conn *pgx.Conn, at *place, run func()
 			f.Fix = "Leave --scratch-db out, or name a server on which the migrations themselves create that role."
 			r.add(at.file.at(at.line, f))
 		}
-		return nil
+		return r.box.Substitute(ctx, conn, at.Statement)
 	}
 	if err := run(); err != nil {
 		r.failed = at

@@ -93,7 +93,13 @@ func (r *replay) restore(ctx context.Context) error {
 	if err := r.load(ctx, r.baseline); err != nil {
 		return err
 	}
-	versions, err := r.versions(ctx)
+	// A new session, since the dump may have set the database's search_path.
+	conn, err := r.box.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	versions, err := catalog.ReadVersions(ctx, conn, r.Table)
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,8 @@ var (
 	tablesQuery string
 	//go:embed publications.sql
 	publicationsQuery string
+	//go:embed search_path.sql
+	searchPathQuery string
 )
 
 // Name is a table's qualified name.

@@ -15,7 +15,7 @@ type Live struct {
 	Major   int
 	// Applied holds the versions that goose has applied.
 	Applied map[int64]bool
-	// SearchPath is the role's, with "$user" spelled out.
+	// SearchPath is the one that a deploy would have, with "$user" spelled out.
 	SearchPath string
 	Roles      []string
 	Extensions []string
@@ -55,9 +55,10 @@ func (l *Live) read(ctx context.Context, conn *pgx.Conn, versionTable string) er
 		return err
 	}
 	l.Applied = versions.Applied
-	if err := conn.QueryRow(ctx, `
-		SELECT replace(current_setting('search_path'), '"$user"', quote_ident(current_user)),
-		       to_json(ARRAY(SELECT rolname FROM pg_roles WHERE rolname !~ '^pg_'))`).Scan(&l.SearchPath, &l.Roles); err != nil {
+	if err := conn.QueryRow(ctx, searchPathQuery, versions.OID).Scan(&l.SearchPath); err != nil {
+		return fmt.Errorf("read the search_path: %w", err)
+	}
+	if l.Roles, err = readJSON[string](ctx, conn, "SELECT to_json(rolname) FROM pg_roles WHERE rolname !~ '^pg_'"); err != nil {
 		return err
 	}
 	if l.Extensions, err = ReadExtensions(ctx, conn); err != nil {

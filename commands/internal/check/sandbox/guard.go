@@ -1,7 +1,10 @@
 package sandbox
 
 import (
+	"context"
 	"slices"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
 )
@@ -29,10 +32,25 @@ func (s *Sandbox) Skips(statement sqltext.Statement) bool {
 	}
 	if s.server != nil {
 		// Later sessions must still be able to log in, and to do anything.
-		return statement.Has("in database") || statement.Starts("alter") &&
-			(statement.Tokens[2:].Name() == s.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
+		return statement.Has("in database") || s.altersUs(statement)
 	}
 	return !s.ownsRoles(statement)
+}
+
+func (s *Sandbox) altersUs(statement sqltext.Statement) bool {
+	return statement.Starts("alter role|user|group") &&
+		(statement.Tokens[2:].Name() == s.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
+}
+
+// Substitute does within the sandbox what matters of a skipped statement. That is
+// a default search_path, without which later sessions would miss their tables.
+func (s *Sandbox) Substitute(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement) error {
+	i := statement.Index("set|reset search_path")
+	if i < 0 || !statement.Starts("alter database") && !s.altersUs(statement) {
+		return nil
+	}
+	setting := statement.SQL[statement.Tokens[i].Start-statement.Tokens[0].Start:]
+	return conn.PgConn().Exec(ctx, "ALTER DATABASE "+pgx.Identifier{s.Config.Database}.Sanitize()+" "+setting).Close()
 }
 
 // ownsRoles reports whether a statement that changes roles leaves no trace once

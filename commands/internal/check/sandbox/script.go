@@ -57,7 +57,7 @@ func (s *Sandbox) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Sca
 		}
 		return nil
 	case s.Skips(statement):
-		return nil
+		return s.Substitute(ctx, conn, statement)
 	case statement.Starts("create|alter event trigger", "comment on event trigger") && strings.Contains(statement.SQL, "shapedrop"):
 		// They would fire on a schema that is about to be installed afresh.
 		return nil
