@@ -20,17 +20,19 @@ type causes struct {
 	conn  *pgx.Conn
 	parts []marked
 	by    *blame
+	// last is the file's last statement.
+	last *place
 }
 
 // explain returns the findings for a part, each on its line.
 func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding, err error) {
 	seen := c.by.seen[part.key]
-	// A rewritten table can also lose its file to these, or by being dropped.
+	// A table also gets a new file without a rewrite, and has none once dropped.
 	culprits := slices.DeleteFunc(slices.Clone(seen), func(at occurrence) bool {
 		return at.state == "" || at.Starts("truncate|cluster|vacuum")
 	})
 	if len(culprits) == 0 {
-		culprits = seen[:1]
+		culprits = append(slices.Clone(seen[:1]), c.truncatesAgain(part, seen[0].place)...)
 	}
 	for _, at := range culprits {
 		found, err := c.explainAt(ctx, part, at.place)
@@ -47,7 +49,7 @@ func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding
 // explainAt returns the finding for what one statement did, and any that follow
 // from how it did that.
 func (c causes) explainAt(ctx context.Context, part marked, at *place) ([]finding.Finding, error) {
-	if found, ok := harmless(part, at); ok {
+	if found, ok := c.harmless(part, at); ok {
 		return found, nil
 	}
 	f := part.Finding

@@ -148,6 +148,12 @@ func TestFindings(t *testing.T) {
 		{name: "each label of one enum", history: "CREATE TYPE mood AS ENUM ('a', 'b'); CREATE TABLE people (mood mood);", pending: []string{
 			"ALTER TYPE mood RENAME VALUE 'a' TO 'c';\nALTER TYPE mood RENAME VALUE 'b' TO 'd';"},
 			want: []string{"2:2 error type-changed public.people", "2:3 error type-changed public.people"}},
+		{name: "each publication left, and each change to one type", history: published + `CREATE PUBLICATION other FOR TABLE orders;
+			CREATE TYPE pair AS (a int, b int); CREATE TABLE pairs (pair pair);`, pending: []string{
+			"ALTER PUBLICATION other DROP TABLE orders;\nALTER PUBLICATION shop DROP TABLE orders;\n" +
+				"ALTER TYPE pair ADD ATTRIBUTE c int;\nALTER TYPE pair DROP ATTRIBUTE a;"},
+			want: []string{"2:2 error publication-changed public.orders", "2:3 error publication-changed public.orders",
+				"2:4 error type-changed public.pairs", "2:5 error type-changed public.pairs"}},
 		{name: "a work table is nobody's business", history: orders, pending: []string{
 			"CREATE TABLE work (id int);\nALTER TABLE work ADD COLUMN v int;\nALTER TABLE work DROP COLUMN id;\nDROP TABLE work;"}},
 		{name: "a higher isolation level, marked once", history: orders + "CREATE TABLE carts (id int);", pending: []string{
@@ -184,9 +190,13 @@ func TestFindings(t *testing.T) {
 			"CLUSTER orders;\nALTER TABLE orders ALTER total TYPE int USING 0;"},
 			want: []string{"2:2 note maintenance-command", "2:2 note table-marked public.orders",
 				"3:2 note maintenance-command", "3:3 error table-rewritten public.orders"}},
+		{name: "nor to a partition's parent", history: events, pending: []string{"CLUSTER old_events USING old_events_pkey;"},
+			want: []string{"2:2 note maintenance-command", "2:2 note table-marked public.old_events", "2:2 note table-marked public.events"}},
+		{name: "a child that inherits as it was created", history: orders, pending: []string{
+			"CREATE TABLE public.gifts (LIKE orders);\nSET LOCAL lock_timeout = '2s';\nALTER TABLE gifts INHERIT orders;"}},
 		{name: "a root's TRUNCATE is streamed, and a partition's is not", history: events + "CREATE PUBLICATION p FOR TABLE events WITH (publish_via_partition_root);",
-			pending: []string{"TRUNCATE TABLE public.events;", "TRUNCATE old_events;"},
-			want:    []string{"2:2 note table-marked public.events", "3:2 error children-changed public.events"}},
+			pending: []string{"TRUNCATE TABLE public.events;\nINSERT INTO events VALUES (1);\nTRUNCATE old_events;"},
+			want:    []string{"2:2 note table-marked public.events", "2:4 error children-changed public.events"}},
 		{name: "notify by the search_path", history: orders, pending: []string{
 			"SET LOCAL search_path = shapedrop, public;\nSELECT notify('orders');", "SELECT 1;"},
 			want: []string{"2:3 note table-marked public.orders"}},

@@ -22,6 +22,17 @@ type marked struct {
 	child notify.Child
 }
 
+// rewritten returns the OID of the table whose rewrite the part is about, or 0.
+func (m marked) rewritten() uint32 {
+	switch {
+	case m.Rule == finding.TableRewritten:
+		return m.table
+	case m.child.Event == "rewritten":
+		return m.child.RelID
+	}
+	return 0
+}
+
 // interpret turns markers into findings, at least one for each.
 func interpret(markers []notify.Marker) ([]marked, error) {
 	var all []marked
@@ -90,7 +101,8 @@ func (r *reading) read() {
 		r.add(finding.TableRelogged, "", "%s is logged again after being unlogged", r.table)
 	case kind == notify.Publication:
 		if left := without(before.Publications, after.Publications); len(left) > 0 {
-			r.add(finding.PublicationChanged, "", "%s leaves %s", r.table, finding.Names("publication", left))
+			names := finding.Names("publication", left)
+			r.add(finding.PublicationChanged, "", "%s leaves %s", r.table, names).state = names
 		} else {
 			r.add(finding.PublicationChanged, "", "%s leaves a publication and returns, or is published with another filter, column list or option", r.table)
 		}
@@ -128,7 +140,7 @@ func (r *reading) columns(before, after *notify.Table) {
 			r.add(finding.ColumnRenamed, old.Num, "%s becomes %s", name, render.Name(column.Name))
 		}
 		if column.Type != old.Type {
-			r.add(finding.ColumnRetyped, old.Num, "%s changes from %s to %s", name, old.Type, column.Type)
+			r.add(finding.ColumnRetyped, old.Num, "%s changes from %s to %s", name, old.Type, column.Type).state = column.Type
 		}
 		if column.Generated != old.Generated {
 			// Generated columns are not streamed, so to a copy this one is new.
@@ -165,7 +177,7 @@ func (r *reading) types(before, after *notify.Table) {
 		old := before.Types[oid]
 		now, kept := after.Types[oid]
 		changes := func(subject, how string) {
-			r.add(finding.TypeChanged, fmt.Sprint(oid, " ", subject), "%s holds type %s, which changes: %s", r.table, old.Name, how)
+			r.add(finding.TypeChanged, fmt.Sprint(oid, " ", subject), "%s holds type %s, which changes: %s", r.table, old.Name, how).state = how
 		}
 		for _, id := range slices.Sorted(maps.Keys(old.Labels)) {
 			if label, ok := now.Labels[id]; ok && label != old.Labels[id] {

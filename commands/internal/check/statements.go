@@ -49,6 +49,11 @@ func runsCode(s sqltext.Statement) bool {
 	return s.Starts("do|call|select|with|execute|values|explain|(", "create|alter|drop extension")
 }
 
+// callsCode is runsCode for the statements that are there to do so.
+func callsCode(s sqltext.Statement) bool {
+	return s.Starts("do|call") || s.Starts("select") && s.Has("(")
+}
+
 // mayMark reports whether a statement is worth suspecting of a marker. A wrong
 // "no" can put a finding on the wrong line, but never loses one.
 func mayMark(s sqltext.Statement) bool {

@@ -83,7 +83,12 @@ func mayWrite(s sqltext.Statement) bool {
 
 // writes reports whether a statement may write rows of the table. The sandbox
 // cannot show that, since it lacks the rows that would be copied.
-func writes(s sqltext.Statement, table *catalog.Table) bool {
-	targets := []string{"into|update|copy|truncate|table", "delete from", "table if not exists"}
-	return mayWrite(s) && slices.Concat(s.Tokens, insideCode(s.Tokens)).NamesAfter(table.Schema, table.Table, targets...)
+func (t *trace) writes(s sqltext.Statement, table *catalog.Table) bool {
+	if table == nil || !mayWrite(s) {
+		return false
+	}
+	// Code may write to any table, and a parent's rows are its children's.
+	return callsCode(s) ||
+		s.NamesAfter(table.Schema, table.Table, "into|update|copy|truncate|table", "delete from", "table if not exists") ||
+		slices.ContainsFunc(table.Parents, func(parent uint32) bool { return t.writes(s, t.now.ByOID(parent)) })
 }

@@ -40,9 +40,10 @@ func TestSubscriber(t *testing.T) {
 
 func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
 	t.Parallel()
-	const history = orders + "CREATE PUBLICATION shop FOR ALL TABLES;"
+	const events = "CREATE TABLE events (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE all_events PARTITION OF events DEFAULT;"
+	const history = orders + events + "CREATE PUBLICATION shop FOR ALL TABLES;"
 	replica := realCluster(t).NewDB(t)
-	replica.Exec("CREATE TABLE orders (id int PRIMARY KEY, total int, doubled int GENERATED ALWAYS AS (total * 2) STORED)")
+	replica.Exec(events + "CREATE TABLE orders (id int PRIMARY KEY, total int, doubled int GENERATED ALWAYS AS (total * 2) STORED)")
 	subscribe(replica, "shop")
 	for _, c := range []struct {
 		name          string
@@ -57,6 +58,11 @@ func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
 		{"a column swap", []string{"ALTER TABLE orders ADD cents int;\nUPDATE orders SET cents = total * 100;\n" +
 			"ALTER TABLE orders DROP total;\nALTER TABLE orders RENAME cents TO total;"},
 			[]string{"2:2 error subscriber-missing-column public.orders"}},
+		{"a column filled through the parent", []string{"ALTER TABLE events ADD v int;\nUPDATE events SET v = 1;\nALTER TABLE events DROP v;"},
+			[]string{"2:2 error subscriber-missing-column public.all_events"}},
+		{"a column filled by a function", []string{"CREATE FUNCTION fill() RETURNS void LANGUAGE sql AS 'UPDATE orders SET total = 0';\n" +
+			"ALTER TABLE orders ADD v int;\nSELECT fill();\nALTER TABLE orders DROP v;"},
+			[]string{"2:3 error subscriber-missing-column public.orders"}},
 		{"a column that the application can meet", []string{"ALTER TABLE orders ADD note text;", "ALTER TABLE orders DROP note;"},
 			[]string{"2:2 error subscriber-missing-column public.orders"}},
 		{"one that stays is reported once", []string{"ALTER TABLE orders ADD note text;\nUPDATE orders SET note = '';"},

@@ -91,7 +91,7 @@ func (t *trace) before(ctx context.Context, conn *pgx.Conn, at *place) error {
 		}
 	}
 	if streams {
-		t.streaming(func(table *catalog.Table, _ *place) bool { return writes(at.Statement, table) })
+		t.streaming(func(table *catalog.Table, _ *place) bool { return t.writes(at.Statement, table) })
 	}
 	if marks && t.markersBy.suspect != nil {
 		if err := peek(ctx, conn, func() error { return t.lookForMarkers(ctx, conn) }); err != nil {
@@ -174,7 +174,7 @@ func (t *trace) settle(ctx context.Context, markers []notify.Marker) error {
 	if err != nil {
 		return err
 	}
-	why := causes{conn: t.conn, parts: parts, by: &t.markersBy}
+	why := causes{conn: t.conn, parts: parts, by: &t.markersBy, last: t.last}
 	var reported []finding.Finding
 	for _, part := range parts {
 		found, err := why.explain(ctx, part)
@@ -253,7 +253,7 @@ func (t *trace) lookForHazards(ctx context.Context, conn *pgx.Conn) error {
 			Finding: finding.New(finding.ShapedropDropped, "the publication shapedrop no longer carries the markers")})
 	}
 	t.hazardsBy.saw(t.hazards, t.last)
-	t.streaming(func(table *catalog.Table, cause *place) bool { return writes(cause.Statement, table) })
+	t.streaming(func(table *catalog.Table, cause *place) bool { return t.writes(cause.Statement, table) })
 	if !schema {
 		return errSchemaGone
 	}
@@ -278,11 +278,11 @@ func (t *trace) sawMarkers(ctx context.Context, conn *pgx.Conn, markers []notify
 	symptoms := make([]symptom, len(parts))
 	for i, part := range parts {
 		symptoms[i] = part.symptom
-		if part.Rule != finding.TableRewritten {
+		if part.rewritten() == 0 {
 			continue
 		}
 		// One marker stands for any number of rewrites, but each makes a new file.
-		if err := conn.QueryRow(ctx, "SELECT coalesce(pg_relation_filenode($1::oid)::text, '')", part.table).Scan(&symptoms[i].state); err != nil {
+		if err := conn.QueryRow(ctx, "SELECT coalesce(pg_relation_filenode($1::oid)::text, '')", part.rewritten()).Scan(&symptoms[i].state); err != nil {
 			return nil, err
 		}
 	}
