@@ -75,3 +75,17 @@ func TestBaselineOlderThanTheDatabase(t *testing.T) {
 	report := run(t, Options{Baseline: baseline, DB: config(t, db.URL), Dir: folder(t, orders, second, "DROP SCHEMA sales CASCADE;")})
 	require.Equal(t, []string{"3:2 error table-dropped sales.refunds"}, brief(report.Findings), "%v", report.Findings)
 }
+
+func TestBaselineNewerThanTheDatabase(t *testing.T) {
+	t.Parallel()
+	const first = orders + "CREATE TABLE carts (id int PRIMARY KEY); CREATE PUBLICATION shop FOR TABLE orders;"
+	const second = `CREATE TABLE refunds (id int PRIMARY KEY); ALTER PUBLICATION shop ADD TABLE refunds;
+		ALTER TABLE orders RENAME total TO cents; ALTER TABLE orders REPLICA IDENTITY FULL, DROP CONSTRAINT orders_pkey;`
+	db, branch := deployed(t, first+"ALTER PUBLICATION shop ADD TABLE carts"), deployed(t, first+second)
+	branch.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (2, true)")
+
+	report := run(t, Options{Baseline: dumpFile(t, dump(t, branch)), DB: config(t, db.URL), Since: new(int64(2)), Dir: folder(t, first, second,
+		"DELETE FROM orders;\nALTER TABLE orders ADD total int;\nDROP TABLE refunds;\nALTER TABLE carts REPLICA IDENTITY NOTHING;")})
+	require.Equal(t, []string{"3:3 note column-added public.orders", "3:4 error table-dropped public.refunds",
+		"3:5 error key-changed public.carts", "3:5 error no-replica-identity public.carts"}, brief(report.Findings), "%v", report.Findings)
+}

@@ -13,6 +13,8 @@ import (
 // reportDrift speaks for the replicated tables and columns that the sandbox
 // lacks, on which a DROP … IF EXISTS would otherwise pass.
 func (r *replay) reportDrift(drift []catalog.Drift) {
+	// What a baseline's newer files have dropped or renamed is no drift.
+	drift = r.sift(drift, r.plan.early, func(_ *migration, s mention) bool { return s.acts() })
 	if len(drift) == 0 {
 		return
 	}
@@ -26,24 +28,16 @@ func (r *replay) reportDrift(drift []catalog.Drift) {
 	r.add(r.plan.pending[0].at(0, finding.New(finding.SchemaDrift,
 		"the database replicates what the migrations do not create: %s", strings.Join(names, ", "))))
 
-	drift = slices.Clone(drift)
-	for _, m := range r.plan.pending {
-		for _, s := range m.statements() {
-			code := insideCode(s.Tokens)
-			drift = slices.DeleteFunc(drift, func(absent catalog.Drift) bool {
-				if addsIfAbsent(s, absent) {
-					return true
-				}
-				if !concerns(s, code, absent) {
-					return false
-				}
-				f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it", spellDrift(absent))
-				f.Table, f.Fix = absent.String(), "Start from a dump of the database with --baseline."
-				r.add(m.at(s.Line(), f))
-				return true
-			})
+	drift = r.sift(drift, r.plan.merged, func(_ *migration, s mention) bool { return s.mends() })
+	r.sift(drift, r.plan.pending, func(m *migration, s mention) bool {
+		if s.mends() || !s.acts() {
+			return s.mends()
 		}
-	}
+		f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it", spellDrift(s.absent))
+		f.Table, f.Fix = s.absent.String(), "Start from a dump of the database with --baseline."
+		r.add(m.at(s.Line(), f))
+		return true
+	})
 }
 
 func spellDrift(absent catalog.Drift) string {
@@ -54,40 +48,71 @@ func spellDrift(absent catalog.Drift) string {
 	return "column " + render.Name(absent.Column) + " of " + table
 }
 
-// addsIfAbsent reports whether the statement brings the sandbox into line.
-func addsIfAbsent(s sqltext.Statement, absent catalog.Drift) bool {
-	return absent.Column != "" && s.NamesAfter(absent.Schema, absent.Table, "alter table", "alter table if exists") &&
-		s.Has("if not exists") && addedColumn(s, absent.Column) != nil
+// sift holds each statement of the files against the drift, and returns the
+// drift that none has settled.
+func (r *replay) sift(drift []catalog.Drift, files []*migration, settles func(*migration, mention) bool) []catalog.Drift {
+	path := words(r.live.SearchPath)
+	for _, m := range files {
+		setsPath := strings.Contains(strings.ToLower(m.text), "search_path")
+		for _, s := range m.statements() {
+			code := insideCode(s.Tokens)
+			drift = slices.DeleteFunc(drift, func(absent catalog.Drift) bool {
+				visible := setsPath || path.Mentions(absent.Schema) || s.Mentions(absent.Schema) || code.Mentions(absent.Schema)
+				return visible && settles(m, mention{s, code, absent})
+			})
+		}
+	}
+	return drift
 }
 
-// concerns reports whether a statement, which holds code, may act on what is absent.
-func concerns(s sqltext.Statement, code sqltext.Tokens, absent catalog.Drift) bool {
-	if (s.Starts("drop schema") || s.Starts("alter schema") && s.Has("rename to")) && s.Mentions(absent.Schema) {
-		return absent.Column == ""
+// mention is a statement, with the code in it, that may be about something absent.
+type mention struct {
+	sqltext.Statement
+	code   sqltext.Tokens
+	absent catalog.Drift
+}
+
+func (s mention) names(patterns ...string) bool {
+	return s.NamesAfter(s.absent.Schema, s.absent.Table, patterns...)
+}
+
+func (s mention) alters() bool { return s.names("alter table", "alter table if exists") }
+
+// mends reports whether it adds the column where that is absent.
+func (s mention) mends() bool {
+	return s.absent.Column != "" && s.alters() && s.Has("if not exists") && addedColumn(s.Statement, s.absent.Column) != nil
+}
+
+// acts reports whether it may change the absent thing. Any other use of that
+// fails in the sandbox, and so needs no warning.
+func (s mention) acts() bool {
+	table, column, code := s.absent.Table, s.absent.Column, s.code
+	ddl := code.Mentions("drop") || code.Mentions("alter")
+	if column != "" {
+		return s.alters() && s.Mentions(column) || ddl && code.Mentions(table) && code.Mentions(column)
 	}
-	mentions := func(name string) bool { return s.Mentions(name) || code.Mentions(name) }
-	if !mentions(absent.Table) || absent.Column != "" && !mentions(absent.Column) {
-		return false
-	}
-	// Here the name is more often a column's, unless a word before it says otherwise.
-	if s.Starts("alter|create table", "create index", "create unique index", "insert|update|delete|comment") {
-		return s.NamesAfter(absent.Schema, absent.Table, "table|on|into|update|from|join|references|like|partition|of|inherit|to",
-			"table if exists", "table if not exists", "inherits (")
-	}
-	return true
+	schema := s.Starts("drop schema") || s.Starts("alter schema") && s.Has("rename to")
+	return s.alters() || s.names("create table", "create table if not exists") ||
+		s.Starts("drop table") && s.names("table|exists|,") || schema && s.Mentions(s.absent.Schema) ||
+		ddl && (code.Mentions(table) || code.Mentions("cascade") && code.Mentions("schema") && code.Mentions(s.absent.Schema))
 }
 
 // insideCode returns the words in the bodies of DO blocks and functions, with
 // those of the strings in them.
-func insideCode(tokens sqltext.Tokens) (words sqltext.Tokens) {
+func insideCode(tokens sqltext.Tokens) (code sqltext.Tokens) {
 	for i, token := range tokens {
 		if token.Kind != sqltext.String || token.Text[0] != '$' && (i == 0 || !tokens[i-1:].Starts("do|as")) {
 			continue
 		}
-		scanner := sqltext.NewScanner(strings.NewReplacer("$", " ", "'", " ").Replace(token.Text))
-		for word, ok := scanner.Token(); ok; word, ok = scanner.Token() {
-			words = append(words, word)
-		}
+		code = append(code, words(strings.NewReplacer("$", " ", "'", " ").Replace(token.Text))...)
 	}
-	return words
+	return code
+}
+
+func words(text string) (tokens sqltext.Tokens) {
+	scanner := sqltext.NewScanner(text)
+	for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
+		tokens = append(tokens, token)
+	}
+	return tokens
 }

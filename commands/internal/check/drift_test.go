@@ -28,17 +28,20 @@ func TestOnlyWhatTouchesDriftCannotBeAnalysed(t *testing.T) {
 	db := deployed(t, history+`CREATE TABLE old.legacy (id int); ALTER TABLE orders ADD extra int;
 		CREATE PUBLICATION shop FOR TABLE orders, old.legacy; ALTER TABLE carts ADD unpublished int`)
 	for pending, table := range map[string]string{
-		"DROP SCHEMA old CASCADE;":                                 "old.legacy",
-		"ALTER SCHEMA old RENAME TO older;":                        "old.legacy",
-		"DROP TABLE IF EXISTS nothing, old.legacy;":                "old.legacy",
-		"ALTER TABLE IF EXISTS old.legacy DROP id;":                "old.legacy",
-		"CREATE TABLE IF NOT EXISTS old.legacy (id int);":          "old.legacy",
-		"DO $$BEGIN EXECUTE 'DROP TABLE IF EXISTS legacy'; END$$;": "old.legacy",
-		"DO 'BEGIN DROP TABLE IF EXISTS old.legacy; END';":         "old.legacy",
-		"ALTER TABLE orders DROP COLUMN IF EXISTS extra;":          "public.orders",
+		"DROP SCHEMA old CASCADE;":                                     "old.legacy",
+		"ALTER SCHEMA old RENAME TO older;":                            "old.legacy",
+		"DROP TABLE IF EXISTS nothing, old.legacy;":                    "old.legacy",
+		"ALTER TABLE IF EXISTS old.legacy DROP id;":                    "old.legacy",
+		"CREATE TABLE IF NOT EXISTS old.legacy (id int);":              "old.legacy",
+		"DO $$BEGIN EXECUTE 'DROP TABLE IF EXISTS old.legacy'; END$$;": "old.legacy",
+		"DO 'BEGIN DROP TABLE IF EXISTS old.legacy; END';":             "old.legacy",
+		"DO 'BEGIN DROP SCHEMA IF EXISTS old CASCADE; END';":           "old.legacy",
+		"ALTER TABLE orders DROP COLUMN IF EXISTS extra;":              "public.orders",
 
 		"ALTER TABLE carts ADD COLUMN IF NOT EXISTS legacy int, ADD extra int;":            "",
-		"CREATE TABLE public.legacy (legacy int);":                                         "",
+		"CREATE TABLE refunds (id int REFERENCES orders, extra int);":                      "",
+		"CREATE VIEW old.v AS SELECT id AS legacy FROM orders;":                            "",
+		"CREATE TABLE legacy (legacy int);":                                                "",
 		"ALTER TABLE carts DROP COLUMN IF EXISTS unpublished;":                             "",
 		"ALTER TABLE orders ADD IF NOT EXISTS extra int;\nCREATE INDEX ON orders (extra);": "",
 	} {
@@ -51,6 +54,10 @@ func TestOnlyWhatTouchesDriftCannotBeAnalysed(t *testing.T) {
 			require.Contains(t, brief(report.Findings), "2:2 error could-not-analyse "+table, pending)
 		}
 	}
+
+	report := run(t, Options{DB: config(t, db.URL), Since: new(int64(2)),
+		Dir: folder(t, history, "ALTER TABLE orders ADD IF NOT EXISTS extra int;", "ALTER TABLE orders DROP extra;")})
+	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error column-dropped public.orders"}, brief(report.Findings))
 }
 
 func TestASlotThatDecodesEverythingMakesAnyDriftCount(t *testing.T) {

@@ -213,11 +213,21 @@ func TestHistoryMayRenameWhatTheDatabaseHas(t *testing.T) {
 	require.Equal(t, []string{"2:2 error table-dropped public.orders"}, brief(report.Findings), "%v", report.Findings)
 }
 
-func TestMirrorsAnIdentityThatUsesAnIndex(t *testing.T) {
+func TestMirrorsKeysThatWereMadeByHand(t *testing.T) {
 	t.Parallel()
-	const history = "CREATE TABLE a (id int NOT NULL); CREATE UNIQUE INDEX a_id ON a (id); CREATE TABLE b (id int NOT NULL);"
-	db := deployed(t, history+`CREATE UNIQUE INDEX "By hand" ON b (id); CREATE PUBLICATION shop FOR TABLE a, b;
-		ALTER TABLE a REPLICA IDENTITY USING INDEX a_id; ALTER TABLE b REPLICA IDENTITY USING INDEX "By hand"`)
-	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, "UPDATE b SET id = 1;\nDROP INDEX a_id;")})
-	require.Equal(t, []string{"2:3 error key-changed public.a", "2:3 error no-replica-identity public.a"}, brief(report.Findings))
+	const history = "CREATE TABLE a (id int NOT NULL); CREATE UNIQUE INDEX a_id ON a (id); CREATE TABLE b (id int); CREATE TABLE c (id int);" +
+		"CREATE TABLE d (id int); CREATE TABLE misfit ();"
+	db := deployed(t, history+`CREATE PUBLICATION shop FOR TABLE a, b, c, d; ALTER TABLE a REPLICA IDENTITY USING INDEX a_id;
+		ALTER TABLE b ALTER id SET NOT NULL; CREATE UNIQUE INDEX "By hand" ON b (id); ALTER TABLE b REPLICA IDENTITY USING INDEX "By hand";
+		ALTER TABLE c ALTER id SET NOT NULL, ADD CONSTRAINT c_id UNIQUE (id); ALTER TABLE c REPLICA IDENTITY USING INDEX c_id;
+		ALTER TABLE d ADD PRIMARY KEY (id); ALTER TABLE misfit ADD id int PRIMARY KEY`)
+	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, "UPDATE b SET id = 1;\nDROP INDEX a_id;\n"+
+		"ALTER TABLE c DROP CONSTRAINT IF EXISTS c_id;\nALTER TABLE d DROP CONSTRAINT IF EXISTS d_pkey;")})
+	require.Equal(t, []string{"2:3 error key-changed public.a", "2:3 error no-replica-identity public.a",
+		"2:4 error key-changed public.c", "2:4 error no-replica-identity public.c",
+		"2:5 error key-changed public.d", "2:5 error no-replica-identity public.d"}, brief(report.Findings))
+
+	db.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (2, true)")
+	report = run(t, Options{DB: config(t, db.URL), Since: new(int64(1)), Dir: folder(t, history, "ALTER TABLE d ADD PRIMARY KEY (id);")})
+	require.True(t, report.Complete(), "a key that a pending file has made: %v", report.Findings)
 }

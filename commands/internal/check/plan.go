@@ -11,6 +11,8 @@ type plan struct {
 	// deployed bring the sandbox, empty or restored from a baseline, to where the
 	// real database is. merged are neither deployed nor under review.
 	deployed, merged, pending []*migration
+	// early are the files that a baseline has run, and the real database has not.
+	early []*migration
 	// basis says in words what makes a migration pending.
 	basis string
 	// newest is the highest version that is not pending.
@@ -45,6 +47,9 @@ func (a *analysis) divide(dumped map[int64]bool) plan {
 		case pending(m.version):
 			p.pending = append(p.pending, m)
 		case dumped[m.version]:
+			if !applied[m.version] {
+				p.early = append(p.early, m)
+			}
 		case known && !applied[m.version]:
 			p.merged = append(p.merged, m)
 		case a.baseline == nil || dumped != nil:

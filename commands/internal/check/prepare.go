@@ -137,7 +137,13 @@ func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) 
 	if r.live == nil {
 		return nil, nil
 	}
-	twins, drift, err := r.live.Mirror(ctx, r.conn)
+	standing := catalog.Level
+	if r.ahead() {
+		standing = catalog.Behind
+	} else if len(r.plan.early) > 0 {
+		standing = catalog.Ahead
+	}
+	twins, drift, err := r.live.Mirror(ctx, r.conn, standing)
 	if err != nil && ctx.Err() == nil {
 		f := r.failure(ctx, "mirroring the publications of --db", err, false)
 		f.Fix = fmt.Sprintf("The database is Postgres %d and the scratch server %d: SHAPEDROP_PG_BINDIR chooses another. "+

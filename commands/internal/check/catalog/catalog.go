@@ -48,8 +48,9 @@ type Table struct {
 	// that it comes to, if any.
 	Identity string
 	Key      []int
-	// IdentityIndex names the index of REPLICA IDENTITY USING INDEX.
-	IdentityIndex string
+	// KeyIndex names the index on Key, and KeyConstraint is PRIMARY KEY or UNIQUE
+	// if that index is a constraint's.
+	KeyIndex, KeyConstraint string
 }
 
 // ColumnNames returns the names of the columns with those numbers.

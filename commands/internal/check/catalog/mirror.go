@@ -2,11 +2,23 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Standing is where the scratch database's history stands beside the real one's.
+type Standing int
+
+// The scratch database has run the same migrations, fewer, or more.
+const (
+	Level Standing = iota
+	Behind
+	Ahead
 )
 
 // Drift is a table that the real database replicates and the scratch one lacks,
@@ -17,19 +29,16 @@ type Drift struct {
 }
 
 // Mirror gives the scratch database behind conn the real one's publications and
-// replica identities, in place of those that its history made. It returns the
-// real table behind each scratch OID, and what the scratch database lacks.
-func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Table, drift []Drift, err error) {
+// replica identities, in place of those that its history made. One that is Ahead
+// keeps its own, and only gains what it lacks. Mirror returns the real table
+// behind each scratch OID, and the drift.
+func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn, standing Standing) (twins map[uint32]*Table, drift []Drift, err error) {
 	scratch, err := Read(ctx, conn)
 	if err != nil {
 		return nil, nil, err
 	}
 	if err := scratch.ReadTables(ctx, conn, 0); err != nil {
 		return nil, nil, err
-	}
-	var statements []string
-	for _, p := range scratch.Publications {
-		statements = append(statements, "DROP PUBLICATION "+quote(p.Name))
 	}
 	twins = map[uint32]*Table{}
 	for _, table := range l.Tables {
@@ -38,7 +47,21 @@ func (l *Live) Mirror(ctx context.Context, conn *pgx.Conn) (twins map[uint32]*Ta
 			continue
 		}
 		twins[twin.OID] = table
-		statements = append(statements, copyIdentity(table, twin)...)
+		for _, statement := range copyIdentity(table, twin, standing) {
+			// A key that does not fit the scratch table is no reason to check nothing.
+			_, err := conn.Exec(ctx, statement)
+			if _, refused := errors.AsType[*pgconn.PgError](err); err != nil && !refused {
+				return nil, nil, err
+			}
+		}
+	}
+
+	var statements []string
+	if standing != Ahead {
+		for _, p := range scratch.Publications {
+			statements = append(statements, "DROP PUBLICATION "+quote(p.Name))
+		}
+		scratch.Publications = nil
 	}
 	schemas, err := readJSON[string](ctx, conn, "SELECT nspname::text FROM pg_namespace")
 	if err != nil {
@@ -74,22 +97,31 @@ func (l *Live) drift(table, twin *Table) (drift []Drift) {
 
 // copyIdentity gives twin the real table's replica identity. Electric sets that
 // by itself and people do by hand, so the history may not show it.
-func copyIdentity(table, twin *Table) []string {
-	if twin.Identity == table.Identity && twin.IdentityIndex == table.IdentityIndex {
+func copyIdentity(table, twin *Table, standing Standing) (statements []string) {
+	if twin.Identity == table.Identity && twin.KeyIndex == table.KeyIndex || standing == Ahead && twin.Identity != "d" {
 		return nil
 	}
-	alter := "ALTER TABLE ONLY " + table.SQL() + " REPLICA IDENTITY "
-	if table.IdentityIndex == "" {
-		// An identity whose index is gone acts as NOTHING.
-		return []string{alter + map[string]string{"d": "DEFAULT", "f": "FULL", "n": "NOTHING", "i": "NOTHING"}[table.Identity]}
+	alter, index := "ALTER TABLE "+table.SQL(), quote(table.KeyIndex)
+	// Unless the two are level, the key may be a migration's to add or to drop.
+	if key := table.ColumnNames(table.Key); len(key) > 0 && standing == Level {
+		for _, column := range key {
+			statements = append(statements, alter+" ALTER "+quote(column)+" SET NOT NULL")
+		}
+		create := fmt.Sprintf("CREATE UNIQUE INDEX %s ON %s", index, table.SQL())
+		if table.KeyConstraint != "" {
+			create = fmt.Sprintf("%s ADD CONSTRAINT %s %s", alter, index, table.KeyConstraint)
+		}
+		statements = append(statements, create+" ("+quoteList(key)+")")
 	}
-	index := quote(table.IdentityIndex)
-	return []string{
-		fmt.Sprintf("CREATE UNIQUE INDEX IF NOT EXISTS %s ON %s (%s)", index, table.SQL(), quoteList(table.ColumnNames(table.Key))),
-		alter + "USING INDEX " + index,
+	// An identity whose index is gone acts as NOTHING.
+	identity := map[string]string{"d": "DEFAULT", "f": "FULL", "n": "NOTHING", "i": "NOTHING"}[table.Identity]
+	if table.Identity == "i" && table.KeyIndex != "" {
+		identity = "USING INDEX " + index
 	}
+	return append(statements, alter+" REPLICA IDENTITY "+identity)
 }
 
+// recreate returns what gives the scratch database as much of p as it lacks.
 func (l *Live) recreate(p Publication, scratch *Catalog, schemas []string) []string {
 	create := "CREATE PUBLICATION " + quote(p.Name)
 	if p.AllTables {
@@ -99,18 +131,28 @@ func (l *Live) recreate(p Publication, scratch *Catalog, schemas []string) []str
 	if p.Generated {
 		create += ", publish_generated_columns = stored"
 	}
-	statements := []string{create + ")"}
+	var statements []string
+	kept, exists := scratch.Publication(p.Name)
+	if !exists {
+		statements = append(statements, create+")")
+	} else if kept.AllTables {
+		return nil
+	}
 
 	add := "ALTER PUBLICATION " + quote(p.Name) + " ADD "
 	for _, schema := range p.Schemas {
 		// A schema that the history lacks stays absent, for a pending file to create.
-		if slices.Contains(schemas, schema) {
+		if slices.Contains(schemas, schema) && !slices.Contains(kept.Schemas, schema) {
 			statements = append(statements, add+"TABLES IN SCHEMA "+quote(schema))
 		}
 	}
 	for _, table := range l.Tables {
 		member, listed := p.Members[table.OID]
-		if !listed || scratch.ByName(table.Name) == nil {
+		twin := scratch.ByName(table.Name)
+		if !listed || twin == nil {
+			continue
+		}
+		if _, listed := kept.Members[twin.OID]; listed {
 			continue
 		}
 		statement := add + "TABLE ONLY " + table.SQL()

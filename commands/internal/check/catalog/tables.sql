@@ -14,17 +14,17 @@ SELECT json_build_object(
         ) ORDER BY attnum)
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
     'Identity', c.relreplident,
-    'IdentityIndex', (
-        SELECT i.relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid
-        WHERE indrelid = c.oid AND indisreplident AND indisvalid AND c.relreplident = 'i'),
-    -- A deferrable primary key is no replica identity, and INCLUDE columns are no part of one.
-    'Key', (
-        SELECT (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
-        WHERE indrelid = c.oid AND indisvalid AND indimmediate
-          AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
-        LIMIT 1))
+    -- INCLUDE columns are no part of a replica identity.
+    'Key', (k.indkey::int2[])[0:k.indnkeyatts - 1],
+    'KeyIndex', (SELECT relname FROM pg_class WHERE oid = k.indexrelid),
+    'KeyConstraint', (
+        SELECT CASE contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'UNIQUE' END FROM pg_constraint
+        WHERE conrelid = c.oid AND conindid = k.indexrelid AND contype IN ('p', 'u')))
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
+-- A deferrable primary key is no replica identity.
+LEFT JOIN pg_index k ON k.indrelid = c.oid AND k.indisvalid AND k.indimmediate
+    AND CASE c.relreplident WHEN 'd' THEN k.indisprimary WHEN 'i' THEN k.indisreplident END
 WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
   AND c.oid >= 16384 -- below are the tables that initdb made
   AND c.oid <> $1::oid AND n.nspname <> 'shapedrop'
