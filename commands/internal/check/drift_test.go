@@ -76,4 +76,6 @@ func TestAnExtensionInstalledByHandIsNotTheMigrationsFault(t *testing.T) {
 	only(t, run(t, options), finding.MigrationFailed)
 	db.Admin.Exec("CREATE EXTENSION citext")
 	require.Contains(t, only(t, run(t, options), finding.CouldNotAnalyse).Fix, "has extension citext")
+	options.Dir = folder(t, orders, "ALTER TABLE orders DROP CONSTRAINT misspelled;")
+	only(t, run(t, options), finding.MigrationFailed)
 }

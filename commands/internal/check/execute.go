@@ -78,7 +78,7 @@ func (r *replay) block(ctx context.Context, conn *pgx.Conn, places []*place) (co
 }
 
 // step runs one SQL statement, unless it would act beyond the sandbox.
-func (r *replay) step(ctx context.Context, conn *pgx.Conn, at *place, run func() error) error {
+func (r *replay) step(ctx context.Context, conn *pgx.Conn, at *place, run func() error) (err error) {
 	if r.trace != nil {
 		if err := r.trace.before(ctx, conn, at); err != nil {
 			return err
@@ -88,15 +88,15 @@ func (r *replay) step(ctx context.Context, conn *pgx.Conn, at *place, run func()
 		// It is the one skipped statement that can take a table away.
 		if r.trace != nil && at.Starts("drop owned") {
 			f := finding.New(finding.CouldNotAnalyse, "could not analyse: DROP OWNED would revoke the role's rights on every database of --scratch-db")
-			f.Fix = "Leave --scratch-db out, or name a server on which the migrations themselves create that role."
+			f.Fix = "Leave --scratch-db out, so that check starts a server of its own."
 			r.add(at.file.at(at.line, f))
 		}
-		return r.box.Substitute(ctx, conn, at.Statement)
+		err = r.box.Substitute(ctx, conn, at.Statement)
+	} else if err = run(); err == nil {
+		r.box.Ran(at.Statement)
 	}
-	if err := run(); err != nil {
+	if err != nil {
 		r.failed = at
-		return err
 	}
-	r.box.Ran(at.Statement)
-	return nil
+	return err
 }

@@ -17,6 +17,7 @@ import (
 
 var (
 	missingRole      = regexp.MustCompile(`^role (".*") does not exist`)
+	fromExtension    = regexp.MustCompile(`^(type|function|procedure|operator|access method|text search|collation|language|foreign-data) `)
 	missingExtension = regexp.MustCompile(`^extension ".*" is not available|^could not open extension control file|^could not (access file|load library)`)
 )
 
@@ -68,7 +69,7 @@ func (r *replay) remedyForUnknown(ctx context.Context, cause *pgconn.PgError) st
 	}
 	if publication := strings.HasPrefix(cause.Message, "publication"); publication && r.live == nil {
 		return "If the publication was made by hand, pass --db, or create it in a --setup file."
-	} else if publication || r.live == nil {
+	} else if r.live == nil || !fromExtension.MatchString(cause.Message) {
 		return ""
 	}
 	installed, err := catalog.ReadExtensions(ctx, r.conn)

@@ -196,7 +196,7 @@ func TestBorrowedServerIsLeftAsFound(t *testing.T) {
 	db.Admin.Exec("GRANT CONNECT ON DATABASE postgres TO bystander")
 	before = state()
 	report := run(t, Options{ScratchDB: config(t, db.Admin.URL), Since: new(int64(1)), Dir: folder(t,
-		orders+"CREATE ROLE a; CREATE ROLE b; ALTER TABLE orders OWNER TO a;",
+		orders+"CREATE ROLE a; CREATE ROLE c; ALTER ROLE c RENAME TO b; ALTER TABLE orders OWNER TO a;",
 		"REASSIGN OWNED BY a TO b;\nDROP OWNED BY a;\nDROP OWNED BY b CASCADE;\nDROP OWNED BY a, bystander;")})
 	require.Equal(t, []string{"2:4 error table-dropped public.orders", "2:5 error could-not-analyse"}, brief(report.Findings))
 	require.Equal(t, before, state())

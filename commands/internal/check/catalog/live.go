@@ -55,6 +55,11 @@ func (l *Live) read(ctx context.Context, conn *pgx.Conn, versionTable string) er
 		return err
 	}
 	l.Applied = versions.Applied
+	if versions.OID == 0 {
+		if err := refuseHidden(ctx, conn, versionTable); err != nil {
+			return err
+		}
+	}
 	if err := conn.QueryRow(ctx, searchPathQuery, versions.OID).Scan(&l.SearchPath); err != nil {
 		return fmt.Errorf("read the search_path: %w", err)
 	}
@@ -82,6 +87,18 @@ func (l *Live) read(ctx context.Context, conn *pgx.Conn, versionTable string) er
 		}
 	}
 	return nil
+}
+
+// refuseHidden keeps a version table that only the deploying role would find from
+// passing for none, which would make every migration pending.
+func refuseHidden(ctx context.Context, conn *pgx.Conn, name string) error {
+	hidden, err := readJSON[string](ctx, conn, `
+		SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class
+		WHERE ARRAY[relname::text] = parse_ident($1::text) AND relkind = 'r' AND relpersistence <> 't' ORDER BY 1`, name)
+	if err != nil || len(hidden) == 0 {
+		return err
+	}
+	return fmt.Errorf("the role's search_path leads to no version table, but another schema has one: qualify yours, as in --table %s", hidden[0])
 }
 
 func (l *Live) readFilters(ctx context.Context, conn *pgx.Conn) (err error) {

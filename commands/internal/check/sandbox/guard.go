@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -44,13 +45,14 @@ func (s *Sandbox) altersUs(statement sqltext.Statement) bool {
 
 // Substitute does within the sandbox what matters of a skipped statement. That is
 // a default search_path, without which later sessions would miss their tables.
+// It may be another database's, so it goes ahead of the path so far, not in its place.
 func (s *Sandbox) Substitute(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement) error {
-	i := statement.Index("set|reset search_path")
-	if i < 0 || !statement.Starts("alter database") && !s.altersUs(statement) {
+	schemas := statement.After("set search_path to|=")
+	if len(schemas) == 0 || schemas.Starts("default") || !statement.Starts("alter database", "alter role|user all") && !s.altersUs(statement) {
 		return nil
 	}
-	setting := statement.SQL[statement.Tokens[i].Start-statement.Tokens[0].Start:]
-	return conn.PgConn().Exec(ctx, "ALTER DATABASE "+pgx.Identifier{s.Config.Database}.Sanitize()+" "+setting).Close()
+	s.path = statement.SQL[schemas[0].Start-statement.Tokens[0].Start:] + ", " + cmp.Or(s.path, `"$user", public`)
+	return conn.PgConn().Exec(ctx, "ALTER DATABASE "+pgx.Identifier{s.Config.Database}.Sanitize()+" SET search_path = "+s.path).Close()
 }
 
 // ownsRoles reports whether a statement that changes roles leaves no trace once
@@ -65,7 +67,7 @@ func (s *Sandbox) ownsRoles(statement sqltext.Statement) bool {
 	case statement.Starts("reassign owned by"):
 		return statement.Has("to") && ours(statement.Tokens[:statement.Index("to")].After("by"))
 	case statement.Starts("alter"):
-		return ours(statement.Tokens[2:].Clauses()[0]) && !statement.Has("in database", "rename to")
+		return ours(statement.Tokens[2:].Clauses()[0]) && !statement.Has("in database")
 	case statement.Starts("drop"):
 		return ours(statement.Tokens[2:].Skip("if exists"))
 	case statement.Starts("grant"):
@@ -78,6 +80,9 @@ func (s *Sandbox) ownsRoles(statement sqltext.Statement) bool {
 func (s *Sandbox) Ran(statement sqltext.Statement) {
 	if role := createdRole(statement); role != "" {
 		s.created = append(s.created, role)
+	}
+	if i := slices.Index(s.created, statement.After("role|user|group").Name()); i >= 0 && changesRole(statement) && statement.Has("rename to") {
+		s.created[i] = statement.After("rename to").Name()
 	}
 	if changesRole(statement) && statement.Starts("drop role|user|group") {
 		s.existing = slices.DeleteFunc(s.existing, statement.Tokens[2:].Mentions)

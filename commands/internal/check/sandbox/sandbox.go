@@ -27,6 +27,8 @@ type Sandbox struct {
 	// existing holds the roles that were there before any migration ran, and
 	// created those that migrations made on a borrowed server.
 	existing, created []string
+	// path is the search_path that Substitute has set, as SQL.
+	path string
 }
 
 // Start runs a throwaway server. A roomy one lets a transaction hold some 100,000
