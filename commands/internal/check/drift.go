@@ -30,7 +30,7 @@ func (r *replay) reportDrift(drift []catalog.Drift) {
 
 	drift = r.sift(drift, r.plan.merged, func(_ *migration, s mention) bool { return s.mends() })
 	r.sift(drift, r.plan.pending, func(m *migration, s mention) bool {
-		if s.mends() || !s.acts() {
+		if s.mends() || !s.acts() && !s.actsThroughType() {
 			return s.mends()
 		}
 		f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it", spellDrift(s.absent))
@@ -58,7 +58,7 @@ func (r *replay) sift(drift []catalog.Drift, files []*migration, settles func(*m
 			code := insideCode(s.Tokens)
 			drift = slices.DeleteFunc(drift, func(absent catalog.Drift) bool {
 				visible := setsPath || path.Mentions(absent.Schema) || s.Mentions(absent.Schema) || code.Mentions(absent.Schema)
-				return visible && settles(m, mention{s, code, absent})
+				return settles(m, mention{s, code, absent, visible})
 			})
 		}
 	}
@@ -70,6 +70,8 @@ type mention struct {
 	sqltext.Statement
 	code   sqltext.Tokens
 	absent catalog.Drift
+	// visible is whether a name in the statement could be in the absent thing's schema.
+	visible bool
 }
 
 func (s mention) names(patterns ...string) bool {
@@ -80,12 +82,15 @@ func (s mention) alters() bool { return s.names("alter table", "alter table if e
 
 // mends reports whether it adds the column where that is absent.
 func (s mention) mends() bool {
-	return s.absent.Column != "" && s.alters() && s.Has("if not exists") && addedColumn(s.Statement, s.absent.Column) != nil
+	return s.visible && s.absent.Column != "" && s.alters() && s.Has("if not exists") && addedColumn(s.Statement, s.absent.Column) != nil
 }
 
 // acts reports whether it may change the absent thing. Any other use of that
 // fails in the sandbox, and so needs no warning.
 func (s mention) acts() bool {
+	if !s.visible {
+		return false
+	}
 	table, column, code := s.absent.Table, s.absent.Column, s.code
 	ddl := code.Mentions("drop") || code.Mentions("alter")
 	if column != "" {
@@ -95,6 +100,24 @@ func (s mention) acts() bool {
 	return s.alters() || s.names("create table", "create table if not exists") ||
 		s.Starts("drop table") && s.names("table|exists|,") || schema && s.Mentions(s.absent.Schema) ||
 		ddl && (code.Mentions(table) || code.Mentions("cascade") && code.Mentions("schema") && code.Mentions(s.absent.Schema))
+}
+
+// actsThroughType reports whether it may drop an absent column along with its
+// type, or change what the column's values read as.
+func (s mention) actsThroughType() bool {
+	return slices.ContainsFunc(s.absent.Types, func(spelled string) bool {
+		qualified := words(spelled)
+		if !qualified[1:].Starts(".") {
+			return false
+		}
+		schema, name := qualified.Name(), qualified[2:].Name()
+		return slices.ContainsFunc([]sqltext.Tokens{s.Tokens, s.code}, func(t sqltext.Tokens) bool {
+			named := t.NamesAfter(schema, name, "type|domain|exists|,")
+			dropped := named || t.Has("drop schema") && t.Mentions(schema) || t.Has("drop extension")
+			return dropped && t.Has("drop type|domain|schema|extension") && t.Has("cascade") ||
+				named && t.Has("rename value", "add|drop attribute")
+		})
+	})
 }
 
 // insideCode returns the words in the bodies of DO blocks and functions, with

@@ -60,6 +60,34 @@ func TestOnlyWhatTouchesDriftCannotBeAnalysed(t *testing.T) {
 	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error column-dropped public.orders"}, brief(report.Findings))
 }
 
+func TestDriftIsReachedThroughItsTypes(t *testing.T) {
+	t.Parallel()
+	const history = orders + `CREATE SCHEMA kinds; CREATE SCHEMA old; CREATE TYPE kinds."Mood" AS ENUM ('ok');
+		CREATE DOMAIN code AS text; CREATE TYPE pair AS (a int, b int); CREATE TYPE unused AS ENUM ('ok');
+		CREATE TYPE level AS ENUM ('low'); CREATE TABLE events (id int, level level) PARTITION BY LIST (id);`
+	db := deployed(t, history+`CREATE TABLE old.legacy (code code, pair pair); ALTER TABLE orders ADD moods kinds."Mood"[];
+		CREATE TABLE events_1 PARTITION OF events FOR VALUES IN (1); CREATE PUBLICATION shop FOR TABLE orders, old.legacy, events`)
+	for pending, table := range map[string]string{
+		`DROP TYPE kinds."Mood" CASCADE;`:                      "public.orders",
+		`ALTER TYPE kinds."Mood" RENAME VALUE 'ok' TO 'fine';`: "public.orders",
+		"DROP SCHEMA kinds CASCADE;":                           "public.orders",
+		"DROP DOMAIN IF EXISTS nothing, code CASCADE;":         "old.legacy",
+		"ALTER TYPE pair DROP ATTRIBUTE b;":                    "old.legacy",
+		"DO $$BEGIN DROP TYPE pair CASCADE; END$$;":            "old.legacy",
+
+		`ALTER TYPE kinds."Mood" ADD VALUE 'sad';`:         "",
+		"DROP TYPE unused CASCADE;":                        "",
+		"ALTER TYPE level RENAME VALUE 'low' TO 'lowest';": "",
+	} {
+		report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, pending)})
+		if table == "" {
+			require.True(t, report.Complete(), "%s: %v", pending, report.Findings)
+		} else {
+			require.Contains(t, brief(report.Findings), "2:2 error could-not-analyse "+table, pending)
+		}
+	}
+}
+
 func TestASlotThatDecodesEverythingMakesAnyDriftCount(t *testing.T) {
 	t.Parallel()
 	db := deployed(t, orders+"CREATE TABLE legacy (id int)")

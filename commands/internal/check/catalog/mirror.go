@@ -26,6 +26,8 @@ const (
 type Drift struct {
 	Name
 	Column string
+	// Types are those of the absent columns. All but the built-in ones are qualified.
+	Types []string
 }
 
 // Mirror gives the scratch database behind conn the real one's publications and
@@ -84,11 +86,18 @@ func (l *Live) drift(table, twin *Table) (drift []Drift) {
 	switch {
 	case !decoded && len(l.Carrying(table)) == 0:
 	case twin == nil:
-		drift = []Drift{{Name: table.Name}}
+		absent := Drift{Name: table.Name}
+		// A partition's columns are its parent's, which answers for them.
+		if !table.Partition {
+			for _, column := range table.Columns {
+				absent.Types = append(absent.Types, column.Type)
+			}
+		}
+		drift = []Drift{absent}
 	case !table.Partition:
 		for _, column := range table.Columns {
 			if _, exists := twin.Column(column.Name); !exists {
-				drift = append(drift, Drift{table.Name, column.Name})
+				drift = append(drift, Drift{table.Name, column.Name, []string{column.Type}})
 			}
 		}
 	}
