@@ -85,10 +85,8 @@ func FuzzMigration(f *testing.F) {
 			require.NotEqual(t, "envsub on", annotation(line), "goose would read our environment")
 		}
 		m.effect()
-		for _, s := range m.statements() {
-			insideCode(s.Tokens)
-		}
 		for _, statement := range m.statements() {
+			insideCode(statement.Tokens)
 			recognise(statement)
 			defaultCalls(addedColumn(statement, "c"))
 			require.True(t, mayMark(statement) || !mayEndanger(statement, false))

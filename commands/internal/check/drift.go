@@ -30,8 +30,11 @@ func (r *replay) reportDrift(drift []catalog.Drift) {
 
 	drift = r.sift(drift, r.plan.merged, func(_ *migration, s mention) bool { return s.mends() })
 	r.sift(drift, r.plan.pending, func(m *migration, s mention) bool {
-		if s.mends() || !s.acts() && !s.actsThroughType() {
-			return s.mends()
+		if s.mends() {
+			return true
+		}
+		if !s.acts() && !s.actsThroughType() {
+			return false
 		}
 		f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it", spellDrift(s.absent))
 		f.Table, f.Fix = s.absent.String(), "Start from a dump of the database with --baseline."

@@ -21,8 +21,6 @@ type gitBase struct {
 	// files holds the names by version, and tip those on the base now, which may
 	// have moved on.
 	files, tip map[int64]string
-	// newest is the highest version in tip.
-	newest int64
 	// changed holds the names whose text in the work tree is not the commit's.
 	changed []string
 }
@@ -43,9 +41,6 @@ func readGitBase(ctx context.Context, dir, ref string) (*gitBase, error) {
 	}
 	if g.tip, err = g.list(ctx, tip); err != nil {
 		return nil, err
-	}
-	for version := range g.tip {
-		g.newest = max(g.newest, version)
 	}
 	changed, err := g.git(ctx, "diff", "--name-only", "--no-renames", "--relative", "-z", g.commit, "--", ".")
 	g.changed = strings.Split(changed, "\x00")

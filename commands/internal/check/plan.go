@@ -35,10 +35,10 @@ func (a *analysis) divide(dumped map[int64]bool) plan {
 		p.basis = fmt.Sprintf("newer than version %d", *a.Since)
 		pending = func(version int64) bool { return version > *a.Since }
 	case a.git != nil:
-		p.basis, p.newest = "added since "+a.git.ref, a.git.newest
+		p.basis, p.newest = "added since "+a.git.ref, highest(a.git.tip)
 		pending = func(version int64) bool { return a.git.files[version] == "" }
 	case known:
-		p.newest = slices.Max(append(slices.Collect(maps.Keys(applied)), 0))
+		p.newest = highest(applied)
 		p.basis = fmt.Sprintf("%s is at version %d", where, p.newest)
 		pending = func(version int64) bool { return !applied[version] }
 	}
@@ -58,4 +58,9 @@ func (a *analysis) divide(dumped map[int64]bool) plan {
 		}
 	}
 	return p
+}
+
+// highest returns the highest version among the keys, or 0.
+func highest[V any](byVersion map[int64]V) int64 {
+	return slices.Max(append(slices.Collect(maps.Keys(byVersion)), 0))
 }

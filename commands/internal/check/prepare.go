@@ -12,7 +12,6 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/check/catalog"
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
 	"github.com/shapedrop/shapedrop/commands/internal/check/sandbox"
-	"github.com/shapedrop/shapedrop/commands/internal/check/sqltext"
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
@@ -27,9 +26,7 @@ var (
 func (r *replay) historyNames(pattern *regexp.Regexp) (names []string) {
 	for _, m := range r.plan.deployed {
 		for _, match := range pattern.FindAllStringSubmatch(m.up(), -1) {
-			if token, ok := sqltext.NewScanner(match[1]).Token(); ok {
-				names = append(names, sqltext.Tokens{token}.Name())
-			}
+			names = append(names, words(match[1]).Name())
 		}
 	}
 	return names
