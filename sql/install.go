@@ -100,7 +100,7 @@ func install(ctx context.Context, tx pgx.Tx, status Status, options InstallOptio
 
 	script := "SET LOCAL ROLE " + pgx.Identifier{owner}.Sanitize() + ";\n"
 	if status.Version < Version {
-		script += upgrade(status.Version, Version)
+		script += upgrade(status.Version)
 	}
 	if !status.Published {
 		script += restorePublication(status.Version > 0)
@@ -117,7 +117,7 @@ func install(ctx context.Context, tx pgx.Tx, status Status, options InstallOptio
 	}
 
 	if options.EventTriggers && !status.EventTriggers {
-		if _, err := tx.Exec(ctx, eventTriggers); denied(err) {
+		if _, err := tx.Exec(ctx, read(eventTriggersFile)); denied(err) {
 			return fmt.Errorf("role %q may not create event triggers: install them as a superuser, or go without, since nothing else needs them", role)
 		} else if err != nil {
 			return fmt.Errorf("install the event triggers: %w", err)

@@ -4,20 +4,24 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 )
 
 // Version is the version of the schema that this package installs.
-const Version = 1
+const Version = 2
 
-// migrations holds one folder for each version. A released folder is never
-// edited: a change is a new folder.
+// files holds the schema. migrations has the tables, in a folder for each
+// version that is never edited once released. functions has today's functions,
+// all of which every upgrade replaces.
 //
-//go:embed migrations
-var migrations embed.FS
+//go:embed migrations functions
+var files embed.FS
 
-//go:embed event_triggers.sql
-var eventTriggers string
+const (
+	grantsFile        = "functions/grants.sql"
+	eventTriggersFile = "functions/event_triggers.sql"
+)
 
 const (
 	// preamble keeps the caller's settings from changing what the files mean,
@@ -36,29 +40,47 @@ SET LOCAL shapedrop.quiet = on;
 
 // Script returns the SQL of a first install, for someone to review and run.
 func Script(withEventTriggers bool) string {
-	script := "BEGIN ISOLATION LEVEL READ COMMITTED;\n" + preamble + "\n" + upgrade(0, Version) + "\n" + createPublication + firstCapture
+	script := "BEGIN ISOLATION LEVEL READ COMMITTED;\n" + preamble + "\n" + upgrade(0) + "\n" + createPublication + firstCapture
 	if withEventTriggers {
-		script += "\n" + eventTriggers
+		script += "\n" + read(eventTriggersFile)
 	}
 	return script + "COMMIT;\n"
 }
 
-// upgrade returns the SQL that takes the schema from one version to another.
-func upgrade(from, to int) string {
-	var script strings.Builder
-	for version := from + 1; version <= to; version++ {
-		// Neither call can fail on files that are compiled in.
-		names, _ := fs.Glob(migrations, fmt.Sprintf("migrations/%03d/*.sql", version))
-		for _, name := range names {
-			text, _ := migrations.ReadFile(name)
-			script.Write(text)
-			script.WriteString("\n")
+// upgrade returns the SQL that brings the schema from a version to today's.
+func upgrade(from int) string {
+	var names []string
+	for version := from + 1; version <= Version; version++ {
+		pattern := fmt.Sprintf("migrations/%03d/*.sql", version)
+		if version == 1 {
+			// Its other files hold only functions, which would be replaced at once.
+			pattern = "migrations/001/0[12]_*.sql"
 		}
+		names = append(names, glob(pattern)...)
 	}
-	// A function and not a row, so that a schema-only dump carries it.
-	fmt.Fprintf(&script, `CREATE OR REPLACE FUNCTION shapedrop.version() RETURNS integer
+	functions := slices.DeleteFunc(glob("functions/*.sql"), func(name string) bool {
+		return name == grantsFile || name == eventTriggersFile
+	})
+	// The version is a function and not a row, so that a schema-only dump carries it.
+	version := fmt.Sprintf(`CREATE OR REPLACE FUNCTION shapedrop.version() RETURNS integer
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS 'SELECT %d';
-GRANT EXECUTE ON FUNCTION shapedrop.version() TO PUBLIC;
-`, to)
+
+`, Version)
+	return read(names...) + read(functions...) + version + read(grantsFile)
+}
+
+// Neither glob nor read can fail on files that are compiled in.
+func glob(pattern string) []string {
+	names, _ := fs.Glob(files, pattern)
+	return names
+}
+
+func read(names ...string) string {
+	var script strings.Builder
+	for _, name := range names {
+		text, _ := files.ReadFile(name)
+		script.Write(text)
+		script.WriteString("\n")
+	}
 	return script.String()
 }

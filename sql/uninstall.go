@@ -84,7 +84,7 @@ func refuseDependents(ctx context.Context, tx pgx.Tx) error {
 func objects() []string {
 	creation := regexp.MustCompile(`(?m)^CREATE [A-Z ]+ shapedrop\.(\w+)`)
 	var names []string
-	for _, match := range creation.FindAllStringSubmatch(upgrade(0, Version)+eventTriggers, -1) {
+	for _, match := range creation.FindAllStringSubmatch(upgrade(0)+read(eventTriggersFile), -1) {
 		names = append(names, match[1])
 	}
 	return names

@@ -1,0 +1,173 @@
+-- Reading the catalog. Nothing here locks a user's table, which rules out
+-- pg_get_expr, pg_publication_tables and pg_relation_size.
+--
+-- Functions are PL/pgSQL throughout because it keeps its plans, and they run
+-- while a migration holds its locks.
+
+-- How the values of the given types read: each enum's labels and each
+-- composite's fields, through any depth of arrays, domains and ranges.
+CREATE OR REPLACE FUNCTION shapedrop.describe_types(roots oid[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reached oid[] := roots;
+    seen oid[] := '{}';
+    t record;
+    types jsonb := '{}';
+BEGIN
+    -- Type by type: a recursive query gets a plan that reads all of pg_type.
+    WHILE cardinality(reached) > 0 LOOP
+        SELECT oid, typtype, typrelid, typelem, typbasetype INTO t FROM pg_type WHERE oid = reached[1];
+        reached := reached[2:];
+        -- Lower OIDs are built in, and never change.
+        CONTINUE WHEN NOT FOUND OR t.oid < 16384 OR t.oid = ANY (seen);
+        seen := seen || t.oid;
+        CASE t.typtype
+        WHEN 'e' THEN
+            types := types || jsonb_build_object(t.oid, jsonb_strip_nulls(jsonb_build_object(
+                'name', format_type(t.oid, NULL),
+                'labels', (SELECT jsonb_object_agg(oid, enumlabel) FROM pg_enum WHERE enumtypid = t.oid))));
+        WHEN 'c' THEN
+            -- A field dropped and added again leaves its place empty.
+            SELECT types || jsonb_build_object(t.oid, jsonb_build_object(
+                       'name', format_type(t.oid, NULL),
+                       'fields', coalesce(string_agg(
+                           CASE WHEN attisdropped THEN '(dropped)'
+                                ELSE format('%I %s', attname, format_type(atttypid, atttypmod)) END,
+                           ', ' ORDER BY attnum), ''))),
+                   reached || array_agg(atttypid) FILTER (WHERE atttypid >= 16384)
+            INTO types, reached
+            FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0;
+        WHEN 'r' THEN
+            reached := reached || (SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid);
+        WHEN 'm' THEN
+            reached := reached || (SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid);
+        ELSE
+            reached := reached || array_remove(ARRAY[t.typelem, t.typbasetype], 0);
+        END CASE;
+    END LOOP;
+    RETURN types;
+END $$;
+
+-- The ways in which each publication carries a table. Postgres never updates a
+-- membership row: a new row filter or column list, like leaving and coming
+-- back, gives it a new OID.
+CREATE OR REPLACE FUNCTION shapedrop.describe_routes(rel oid, is_partition boolean) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ancestors oid[] := '{}';
+    links text[];
+    by_schema jsonb := '{}';
+BEGIN
+    IF is_partition THEN
+        ancestors := ARRAY(SELECT a.relid::oid FROM pg_partition_ancestors(rel) a WHERE a.relid <> rel);
+        links := ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = ANY (ancestors || rel) ORDER BY inhrelid);
+    END IF;
+    IF current_setting('server_version_num')::int >= 150000 THEN
+        SELECT coalesce(jsonb_object_agg(pnpubid, memberships), '{}') INTO by_schema
+        FROM (SELECT pn.pnpubid, jsonb_agg(DISTINCT pn.oid) AS memberships
+              FROM pg_class c JOIN pg_publication_namespace pn ON pn.pnnspid = c.relnamespace
+              WHERE c.oid = ANY (ancestors || rel)
+              GROUP BY pn.pnpubid) published;
+    END IF;
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(p.pubname, jsonb_build_object(
+            -- The row is written again when the publication's options change.
+            'stamp', p.xmin::text,
+            'listed', r.listed,
+            'ancestors', r.ancestors,
+            -- A partition that is published by descent is not while it is detached.
+            'links', CASE WHEN r.listed IS NULL AND NOT p.puballtables THEN links END,
+            'schemas', by_schema->(p.oid::text),
+            'via_root', p.pubviaroot AND is_partition)), '{}')
+        FROM pg_publication p,
+        LATERAL (
+            SELECT min(pr.oid) FILTER (WHERE pr.prrelid = rel) AS listed,
+                   array_agg(pr.oid ORDER BY pr.oid) FILTER (WHERE pr.prrelid <> rel) AS ancestors
+            -- OFFSET keeps the planner from going through the publication's every table.
+            FROM (SELECT oid, prrelid, prpubid FROM pg_publication_rel WHERE prrelid = ANY (ancestors || rel) OFFSET 0) pr
+            WHERE pr.prpubid = p.oid) r
+        WHERE p.puballtables OR by_schema ? p.oid::text OR r.listed IS NOT NULL OR r.ancestors IS NOT NULL);
+END $$;
+
+-- The publications named in a table's routes, Electric's aside.
+CREATE OR REPLACE FUNCTION shapedrop.publication_names(routes jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT name FROM jsonb_object_keys(routes) name
+        WHERE NOT shapedrop.is_exempt(name) ORDER BY name COLLATE "C"));
+END $$;
+
+-- Describes those of the given relations that are users' tables, in the form
+-- that the baseline keeps.
+CREATE OR REPLACE FUNCTION shapedrop.describe(relids oid[])
+RETURNS TABLE (relid oid, description jsonb, internals jsonb)
+LANGUAGE plpgsql STABLE ROWS 10
+SET search_path = pg_catalog, pg_temp
+SET quote_all_identifiers = off  -- it would change what format_type returns
+SET enable_seqscan = off         -- a plan made for a small catalog is kept as it grows
+SET plan_cache_mode = force_generic_plan
+SET jit = off AS $$
+DECLARE
+    published boolean := EXISTS (SELECT FROM pg_publication WHERE pubname <> 'shapedrop');
+    t record;
+    routes jsonb;
+BEGIN
+    FOR t IN
+        SELECT c.oid, c.relname, c.relowner, c.relkind, c.relpersistence, c.relreplident, c.relispartition,
+               c.relfilenode, c.reltoastrelid, c.reltablespace, c.relam, c.relnatts,
+               (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace) AS nspname,
+               a.*, i.*, h.*
+        FROM pg_class c,
+        LATERAL (
+            SELECT jsonb_agg(jsonb_build_object(
+                       'num', attnum, 'name', attname, 'type', format_type(atttypid, atttypmod),
+                       'not_null', attnotnull, 'generated', attgenerated <> '') ORDER BY attnum) AS columns,
+                   -- Whatever rewrites a column's values also writes its row here.
+                   jsonb_object_agg(attnum, concat(xmin, '/', cmin, CASE WHEN atthasmissing THEN '/missing' END)) AS stamps,
+                   array_agg(atttypid) FILTER (WHERE atttypid >= 16384) AS types
+            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a,
+        LATERAL (
+            SELECT jsonb_agg(k.name ORDER BY k.n) FILTER (WHERE indisprimary) AS primary_key,
+                   jsonb_agg(k.name ORDER BY k.n) FILTER (WHERE indisreplident) AS identity_index
+            FROM pg_index,
+            LATERAL (SELECT n, (SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[n]) AS name
+                     FROM generate_series(0, indnkeyatts - 1) n) k
+            WHERE indrelid = c.oid AND (indisprimary OR indisreplident)) i,
+        LATERAL (
+            SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) AS parents,
+                   jsonb_object_agg(inhparent, xmin::text) AS links
+            FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) h
+        WHERE c.oid = ANY (relids) AND c.oid >= 16384 AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+    LOOP
+        CONTINUE WHEN t.nspname IN ('shapedrop', 'information_schema');
+        -- An older snapshot can still show a dropped table. The catalog cache does not.
+        CONTINUE WHEN NOT starts_with(current_setting('transaction_isolation'), 'read ') AND pg_table_is_visible(t.oid) IS NULL;
+        routes := CASE WHEN published THEN shapedrop.describe_routes(t.oid, t.relispartition) ELSE '{}' END;
+        relid := t.oid;
+        description := jsonb_build_object(
+            'schema', t.nspname,
+            'table', t.relname,
+            'owner', pg_get_userbyid(t.relowner),
+            'partitioned', t.relkind = 'p',
+            'unlogged', t.relkind = 'r' AND t.relpersistence = 'u',
+            'columns', coalesce(t.columns, '[]'),
+            'primary_key', coalesce(t.primary_key, '[]'),
+            'replica_identity', CASE t.relreplident
+                WHEN 'd' THEN 'default' WHEN 'n' THEN 'nothing' WHEN 'f' THEN 'full' ELSE 'index' END,
+            'identity_index', coalesce(t.identity_index, '[]'),
+            'parents', coalesce(t.parents, '[]'),
+            'publications', CASE WHEN routes = '{}' THEN '[]' ELSE shapedrop.publication_names(routes) END,
+            'types', CASE WHEN t.types IS NULL THEN '{}' ELSE shapedrop.describe_types(t.types) END);
+        internals := jsonb_build_object(
+            'filenode', t.relfilenode,
+            'toast', t.reltoastrelid,
+            'tablespace', t.reltablespace,
+            'access_method', t.relam,
+            'last_column', t.relnatts,
+            'stamps', coalesce(t.stamps, '{}'),
+            'links', coalesce(t.links, '{}'),
+            'routes', routes);
+        RETURN NEXT;
+    END LOOP;
+END $$;

@@ -1,0 +1,30 @@
+-- Other roles get the ways to mark, and nothing else.
+
+-- Postgres lets everyone run a new function, and default privileges may have
+-- handed out more. The event triggers' function is another role's.
+DO $$
+DECLARE
+    functions text := (
+        SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
+        WHERE pronamespace = 'shapedrop'::regnamespace AND pg_get_userbyid(proowner) = current_user);
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT 'PUBLIC'
+        UNION
+        SELECT acl.grantee::regrole::text FROM pg_default_acl d, aclexplode(d.defaclacl) acl
+        WHERE acl.grantee NOT IN (0, d.defaclrole) AND pg_get_userbyid(d.defaclrole) = current_user
+    LOOP
+        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s', functions, grantee);
+        EXECUTE 'REVOKE INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER ON ALL TABLES IN SCHEMA shapedrop FROM ' || grantee;
+        EXECUTE 'REVOKE UPDATE ON ALL SEQUENCES IN SCHEMA shapedrop FROM ' || grantee;
+    END LOOP;
+END $$;
+
+GRANT EXECUTE ON FUNCTION
+    shapedrop.capture(),
+    shapedrop.capture_transaction(text, oid[]),
+    shapedrop.notify(text, text),
+    shapedrop.notify_in(name[], text, text),
+    shapedrop.version()
+TO PUBLIC;

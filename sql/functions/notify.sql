@@ -1,0 +1,71 @@
+-- Marking by hand.
+
+-- Writes a manual marker on the table that name spells, looking in schemas if
+-- it is unqualified.
+CREATE OR REPLACE FUNCTION shapedrop.notify_in(schemas name[], name text, reason text) RETURNS uuid
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- current_user is this function's owner by now.
+    caller name := CASE current_setting('role') WHEN 'none' THEN session_user ELSE current_setting('role') END;
+    parts name[] := parse_ident(name);
+    bare text := parts[cardinality(parts)];
+    -- After a restore, and until the next capture, the baseline's OIDs mean nothing.
+    at_home boolean := coalesce((SELECT home FROM shapedrop.state) = shapedrop.home(), false);
+    known record;
+    marker uuid;
+BEGIN
+    IF parts IS NULL OR cardinality(parts) > 2 THEN
+        RAISE invalid_name USING
+            MESSAGE = format('%L is not a table name', name), HINT = 'Write table or schema.table.';
+    ELSIF length(reason) > 1000 THEN
+        RAISE string_data_right_truncation USING
+            MESSAGE = 'the reason is too long', HINT = 'Keep it within 1000 characters.';
+    ELSIF cardinality(parts) = 2 THEN
+        schemas := parts[1:1];
+    END IF;
+
+    -- The table as consumers know it comes first: the baseline's, then one too
+    -- new to be there, then one whose end was marked already.
+    WITH candidate AS (
+        SELECT CASE WHEN at_home THEN 1 ELSE 3 END AS rank, NULL::bigint AS seq, b.relid, b.description
+        FROM shapedrop.baseline b WHERE b.description->>'table' = bare
+        UNION ALL
+        SELECT 2, 0, d.relid, d.description
+        FROM shapedrop.describe(ARRAY(SELECT oid FROM pg_class WHERE relname = bare)) d
+        UNION ALL
+        SELECT 3, m.seq, m.relid, m.detail->'before'
+        FROM shapedrop.markers m WHERE m.table_name = bare AND m.kind IN ('dropped', 'renamed')
+    )
+    SELECT c.relid, c.description, now.description AS after,
+           to_regrole(quote_ident(coalesce(now.description, c.description)->>'owner')) AS owner
+    INTO known
+    FROM (SELECT * FROM candidate
+          WHERE description->>'schema' = ANY (schemas)
+          -- A name that is in use beats a dead one in an earlier schema.
+          ORDER BY rank = 3, array_position(schemas, (description->>'schema')::name), rank, seq DESC
+          LIMIT 1) c
+    LEFT JOIN LATERAL shapedrop.describe(ARRAY[c.relid]) now ON at_home OR c.rank = 2;
+
+    IF NOT FOUND OR shapedrop.is_ignored(known.description) THEN
+        RAISE undefined_table USING
+            MESSAGE = format('shapedrop knows no table %s', name),
+            HINT = 'Spell it as in SQL: qualify it if it is not on the search_path, and double-quote capitals.';
+    ELSIF NOT coalesce(pg_has_role(caller, known.owner, 'USAGE'), (SELECT rolsuper FROM pg_roles WHERE rolname = caller)) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('role %I does not own table %I.%I', caller, known.description->>'schema', bare),
+            HINT = 'Call shapedrop.notify as the table''s owner.';
+    END IF;
+
+    INSERT INTO shapedrop.markers (kind, schema_name, table_name, relid, detail, source, migration)
+    VALUES ('manual', known.description->>'schema', bare, known.relid,
+            jsonb_build_object('before', known.description, 'after', known.after, 'reason', reason),
+            'notify', shapedrop.current_migration())
+    RETURNING id INTO marker;
+    RETURN marker;
+END $$;
+
+-- The one function with no search_path of its own, because it has to read the
+-- caller's. Its body is bound when it is created, so no path can redirect it.
+CREATE OR REPLACE FUNCTION shapedrop.notify(table_name text, reason text DEFAULT NULL) RETURNS uuid
+LANGUAGE sql
+RETURN shapedrop.notify_in(pg_catalog.current_schemas(false), table_name, reason);

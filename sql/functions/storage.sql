@@ -1,0 +1,123 @@
+-- Judging new storage. A rewrite, TRUNCATE, VACUUM FULL, CLUSTER and SET
+-- TABLESPACE all give a table a new relfilenode, but only a rewrite changes
+-- rows with nothing in the stream. New storage is a rewrite unless shown not to be.
+
+-- Postgres's own reasons for rewriting a table in this transaction, if the
+-- table_rewrite event trigger is there to note them. 8 is new in Postgres 15.
+CREATE OR REPLACE FUNCTION shapedrop.rewrite_reasons(rel oid) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bits integer := nullif(current_setting('shapedrop.rewrites', true), '')::jsonb->>(rel::text);
+BEGIN
+    RETURN array_remove(ARRAY[
+        CASE WHEN bits & 1 <> 0 THEN 'persistence' END,
+        CASE WHEN bits & 2 <> 0 THEN 'default value' END,
+        CASE WHEN bits & 4 <> 0 THEN 'column rewrite' END,
+        CASE WHEN bits & 8 <> 0 THEN 'access method' END,
+        CASE WHEN bits & ~15 <> 0 THEN 'reason ' || (bits & ~15) END], NULL);
+END $$;
+
+-- Returns the kinds of marker that a table's new storage calls for, the reason,
+-- and the event that its ancestors should hear of, if any. exclusive lists what
+-- this transaction holds in ACCESS EXCLUSIVE mode.
+CREATE OR REPLACE FUNCTION shapedrop.judge_storage(
+    was shapedrop.baseline, now shapedrop.baseline, exclusive oid[], maintenance boolean,
+    OUT kinds text[], OUT reason text, OUT event text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    filenode oid := now.internals->>'filenode';
+    reasons text[] := shapedrop.rewrite_reasons(now.relid);
+    -- A rewrite builds a transient table and takes over its file. The lock on
+    -- that table, whose OID the file is named for, outlives it.
+    swapped_here boolean := filenode = ANY (exclusive);
+    same_method boolean := was.internals->'access_method' = now.internals->'access_method';
+    via_root boolean := jsonb_path_exists(was.internals, '$.routes.*.via_root ? (@ == true)');
+    same_logging boolean := was.description->'unlogged' = now.description->'unlogged';
+    touched text;
+    touched_age integer;
+    only_own boolean;
+    only_missing boolean;
+    clustered boolean;
+    harmless boolean;
+    oldest integer;
+BEGIN
+    kinds := '{}';
+    SELECT string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum),
+           max(age(a.xmin)),
+           bool_and(a.attinhcount = 0),
+           -- VACUUM FULL writes a column's row too, to clear atthasmissing.
+           coalesce(bool_and(coalesce(was.internals->'stamps'->>s.key LIKE '%/missing', false)), true)
+    INTO touched, touched_age, only_own, only_missing
+    FROM jsonb_each(now.internals->'stamps') s
+    JOIN pg_attribute a ON a.attrelid = now.relid AND a.attnum = s.key::smallint
+    WHERE s.value IS DISTINCT FROM was.internals->'stamps'->s.key;
+
+    IF reasons = '{}' AND same_logging AND same_method THEN
+        -- Another session may have rewritten it meanwhile, which leaves no row
+        -- older than the catalog rows that it wrote.
+        IF maintenance AND only_missing THEN
+            oldest := shapedrop.oldest_row(now.relid);
+            IF oldest = 0 OR oldest > greatest(touched_age, (SELECT age(xmin) FROM pg_class WHERE oid = now.relid)) THEN
+                RETURN;
+            END IF;
+        END IF;
+        clustered := EXISTS (SELECT FROM pg_index WHERE indrelid = now.relid AND indisclustered);
+        -- ALTER TABLE's rewrite makes a new TOAST table; the others keep it.
+        harmless := now.internals->>'toast' <> '0' AND was.internals->'toast' = now.internals->'toast';
+        -- With no column touched, the one danger left is a spell unlogged, which
+        -- Postgres refuses for as long as a publication lists the table.
+        harmless := harmless OR touched IS NULL AND EXISTS (
+            SELECT FROM jsonb_each(was.internals->'routes') r
+            WHERE r.value->>'listed' = now.internals->'routes'->r.key->>'listed');
+        IF harmless AND NOT via_root THEN
+            RETURN;
+        END IF;
+
+        IF clustered OR NOT swapped_here THEN
+            oldest := shapedrop.oldest_row(now.relid);
+            -- A row from before the last full or recent capture has been through no rewrite.
+            IF (SELECT oldest > age(s.horizon::xid) AND pg_snapshot_xmax(pg_current_snapshot())::text::numeric
+                    - s.horizon::text::numeric < 2e9 FROM shapedrop.state s) THEN
+                RETURN;
+            END IF;
+        END IF;
+
+        -- TRUNCATE is streamed, so if it came last then nothing before it matters.
+        IF harmless OR was.internals->'tablespace' = now.internals->'tablespace' AND NOT swapped_here AND (
+            -- We hold the lock and wrote every row, but built no transient table.
+            (now.relid = ANY (exclusive) AND oldest <= 0
+                AND (SELECT age(xmin) <= 0 FROM pg_class WHERE oid = now.relid))
+            -- It numbers the next file straight after the table's, where a
+            -- rewrite spends the next OIDs on the transient table's types.
+            OR EXISTS (
+                SELECT FROM pg_class next
+                WHERE next.relfilenode::bigint = filenode::bigint + 1
+                  AND next.oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = now.relid)
+                                      || (now.internals->>'toast')::oid)))
+        THEN
+            -- Except that a partition published through its root sends nothing.
+            event := CASE WHEN via_root THEN 'truncated' END;
+            RETURN;
+        END IF;
+    END IF;
+
+    IF NOT same_logging OR 'persistence' = ANY (reasons)
+        -- Nothing else makes ALTER TABLE rewrite without touching a column.
+        OR reasons = '{}' AND swapped_here AND touched IS NULL AND same_method AND NOT clustered
+    THEN
+        kinds := '{persistence}';
+        event := 'persistence';
+    END IF;
+    IF same_logging OR touched IS NOT NULL OR NOT same_method THEN
+        kinds := kinds || 'rewritten'::text;
+        -- A child's own columns are not its parent's business.
+        event := coalesce(event, CASE WHEN only_own IS NOT TRUE THEN 'rewritten' END);
+    END IF;
+    reason := CASE
+        WHEN reasons <> '{}' THEN array_to_string(reasons, ', ')
+        WHEN touched IS NOT NULL THEN 'new storage, with a change to column ' || touched
+        WHEN NOT same_method THEN 'access method'
+        WHEN NOT same_logging THEN 'persistence'
+        WHEN 'persistence' = ANY (kinds) THEN 'it was unlogged for a while'
+        ELSE 'new storage that could not be shown harmless' END;
+END $$;
