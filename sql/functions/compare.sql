@@ -27,7 +27,9 @@ DECLARE
     claimed boolean;
     kind text;
     kinds text[];
-    reason text;
+    -- By kind, where before and after do not show it.
+    reasons jsonb;
+    widening text;
     event text;
     exclusive oid[];
     events shapedrop.child_event[] := '{}';
@@ -84,7 +86,7 @@ BEGIN
         END IF;
 
         kinds := '{}';
-        reason := NULL;
+        reasons := '{}';
         event := NULL;
         -- Nobody has a copy of a table made in this transaction, but its parents have copies.
         unknown := coalesce(was.created_in = pg_current_xact_id_if_assigned(), false);
@@ -96,13 +98,20 @@ BEGIN
             kinds := '{dropped}';
         ELSE
             kinds := shapedrop.judge_definition(was, now);
+            IF was.internals->'routes' NOT IN ('{}', now.internals->'routes') AND 'publication' <> ALL (kinds) THEN
+                widening := shapedrop.widening(now.relid, was.internals->'routes', now.internals->'routes');
+                IF widening IS NOT NULL THEN
+                    kinds := kinds || 'publication'::text;
+                    reasons := jsonb_build_object('publication', widening);
+                END IF;
+            END IF;
             IF was.internals->'filenode' <> now.internals->'filenode' THEN
                 IF exclusive IS NULL THEN
                     exclusive := shapedrop.locked('{AccessExclusiveLock}');
                 END IF;
                 storage := shapedrop.judge_storage(was, now, exclusive, maintenance);
                 kinds := kinds || storage.kinds;
-                reason := storage.reason;
+                reasons := reasons || jsonb_build_object('rewritten', storage.reason, 'persistence', storage.reason);
                 event := storage.event;
             END IF;
         END IF;
@@ -118,8 +127,7 @@ BEGIN
             INSERT INTO shapedrop.markers AS m (kind, schema_name, table_name, relid, detail, source, migration)
             VALUES (kind, was.description->>'schema', was.description->>'table', was.relid,
                     jsonb_build_object('before', was.description, 'after', now.description)
-                        || CASE WHEN kind IN ('rewritten', 'persistence')
-                                THEN jsonb_build_object('reason', reason) ELSE '{}' END,
+                        || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind)),
                     source, migration)
             RETURNING m.* INTO marker;
             markers := markers || marker;

@@ -4,6 +4,14 @@
 -- Functions are PL/pgSQL throughout because it keeps its plans, and they run
 -- while a migration holds its locks.
 
+-- A stored expression's tree, without the places in its statement that Postgres
+-- notes in it before version 17.
+CREATE OR REPLACE FUNCTION shapedrop.expression(tree text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN regexp_replace(tree, ' :location -?[0-9]+', '', 'g');
+END $$;
+
 -- How the values of the given types read: each enum's labels and each
 -- composite's fields, through any depth of arrays, domains and ranges.
 CREATE OR REPLACE FUNCTION shapedrop.describe_types(roots oid[]) RETURNS jsonb
@@ -46,56 +54,6 @@ BEGIN
         END CASE;
     END LOOP;
     RETURN types;
-END $$;
-
--- The ways in which each publication carries a table. Postgres never updates a
--- membership row: a new row filter or column list, like leaving and coming
--- back, gives it a new OID.
-CREATE OR REPLACE FUNCTION shapedrop.describe_routes(rel oid, is_partition boolean) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    ancestors oid[] := '{}';
-    links text[];
-    by_schema jsonb := '{}';
-BEGIN
-    IF is_partition THEN
-        ancestors := ARRAY(SELECT a.relid::oid FROM pg_partition_ancestors(rel) a WHERE a.relid <> rel);
-        links := ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = ANY (ancestors || rel) ORDER BY inhrelid);
-    END IF;
-    IF current_setting('server_version_num')::int >= 150000 THEN
-        SELECT coalesce(jsonb_object_agg(pnpubid, memberships), '{}') INTO by_schema
-        FROM (SELECT pn.pnpubid, jsonb_agg(DISTINCT pn.oid) AS memberships
-              FROM pg_class c JOIN pg_publication_namespace pn ON pn.pnnspid = c.relnamespace
-              WHERE c.oid = ANY (ancestors || rel)
-              GROUP BY pn.pnpubid) published;
-    END IF;
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(p.pubname, jsonb_build_object(
-            -- The row is written again when the publication's options change.
-            'stamp', p.xmin::text,
-            'listed', r.listed,
-            'ancestors', r.ancestors,
-            -- A partition that is published by descent is not while it is detached.
-            'links', CASE WHEN r.listed IS NULL AND NOT p.puballtables THEN links END,
-            'schemas', by_schema->(p.oid::text),
-            'via_root', p.pubviaroot AND is_partition)), '{}')
-        FROM pg_publication p,
-        LATERAL (
-            SELECT min(pr.oid) FILTER (WHERE pr.prrelid = rel) AS listed,
-                   array_agg(pr.oid ORDER BY pr.oid) FILTER (WHERE pr.prrelid <> rel) AS ancestors
-            -- OFFSET keeps the planner from going through the publication's every table.
-            FROM (SELECT oid, prrelid, prpubid FROM pg_publication_rel WHERE prrelid = ANY (ancestors || rel) OFFSET 0) pr
-            WHERE pr.prpubid = p.oid) r
-        WHERE p.puballtables OR by_schema ? p.oid::text OR r.listed IS NOT NULL OR r.ancestors IS NOT NULL);
-END $$;
-
--- The publications named in a table's routes, Electric's aside.
-CREATE OR REPLACE FUNCTION shapedrop.publication_names(routes jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN to_jsonb(ARRAY(
-        SELECT name FROM jsonb_object_keys(routes) name
-        WHERE NOT shapedrop.is_exempt(name) ORDER BY name COLLATE "C"));
 END $$;
 
 -- Describes those of the given relations that are users' tables, in the form

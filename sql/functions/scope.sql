@@ -77,13 +77,20 @@ BEGIN
         OR pg_stat_get_xact_tuples_updated('pg_publication'::regclass) > 0
         OR pg_stat_get_xact_tuples_deleted('pg_publication'::regclass) > 0
         OR pg_stat_get_xact_tuples_deleted(to_regclass('pg_publication_namespace')) > 0
+        OR pg_stat_get_xact_tuples_inserted(to_regclass('pg_publication_namespace')) > 0
+        OR pg_stat_get_xact_tuples_inserted('pg_publication'::regclass) > 0
+            AND EXISTS (SELECT FROM pg_publication WHERE puballtables AND age(xmin) <= 0)
     THEN
         RETURN NULL;
     END IF;
 
-    -- A root that leaves a publication takes its partitions with it.
-    IF pg_stat_get_xact_tuples_deleted('pg_publication_rel'::regclass) > 0 THEN
+    -- A root takes its partitions with it, out of a publication or into one.
+    -- Moving to another schema, which updates pg_depend, can do either.
+    IF pg_stat_get_xact_tuples_deleted('pg_publication_rel'::regclass) + pg_stat_get_xact_tuples_updated('pg_depend'::regclass) > 0 THEN
         scope := shapedrop.with_descendants(scope);
+    ELSIF pg_stat_get_xact_tuples_inserted('pg_publication_rel'::regclass) > 0 THEN
+        scope := scope || shapedrop.with_descendants(ARRAY(
+            SELECT prrelid FROM pg_publication_rel WHERE prrelid = ANY (scope) AND age(xmin) <= 0));
     END IF;
 
     IF pg_stat_get_xact_tuples_updated('pg_namespace'::regclass) > 0 THEN

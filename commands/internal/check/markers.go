@@ -103,6 +103,8 @@ func (r *reading) read() {
 		if left := without(before.Publications, after.Publications); len(left) > 0 {
 			names := finding.Names("publication", left)
 			r.add(finding.PublicationChanged, "", "%s leaves %s", r.table, names).state = names
+		} else if r.change.Reason != "" {
+			r.add(finding.PublicationChanged, "", "%s joins another publication: %s", r.table, r.change.Reason)
 		} else {
 			r.add(finding.PublicationChanged, "", "%s leaves a publication and returns, or is published with another filter, column list or option", r.table)
 		}
