@@ -24,6 +24,7 @@ type session struct {
 	flags *cli.Context
 	out   *render.Printer
 
+	// pool is for our own work. config has the role's settings, for migrations.
 	pool   *pgxpool.Pool
 	config *pgx.ConnConfig
 	// direct bypasses any pooler, for the slot.
@@ -80,6 +81,7 @@ func newSession(c *cli.Context) (*session, error) {
 		}
 		s.direct = direct.ConnConfig
 	}
+	config.ConnConfig = sql.OwnSettings(s.config)
 	if s.pool, err = pgxpool.NewWithConfig(c.Context, config); err != nil {
 		return nil, err
 	}

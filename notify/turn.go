@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 const (
@@ -37,8 +39,8 @@ func (c Confirmer) inTurn(ctx context.Context, target Target, work func(turn) er
 			return err
 		}
 		// A ledger line lost in a crash costs one more purge, and no more.
-		_, err = t.tx.Exec(ctx, fmt.Sprintf(`SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;
-			SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = %d`, abandonedAfter.Milliseconds()))
+		_, err = t.tx.Exec(ctx, fmt.Sprintf(`SET TRANSACTION READ WRITE; %s; SET LOCAL synchronous_commit = off; SET LOCAL jit = off;
+			SET LOCAL idle_in_transaction_session_timeout = %d`, sql.OwnSettingsLocally(), abandonedAfter.Milliseconds()))
 		return err
 	})
 	if t.tx != nil {
@@ -62,8 +64,10 @@ func (t turn) await(ctx context.Context) error {
 	for tries := 1; ; tries++ {
 		var ours bool
 		err := within(ctx, stepTimeout, func(ctx context.Context) error {
-			return t.tx.QueryRow(ctx, fmt.Sprintf(`SELECT pg_catalog.pg_try_advisory_xact_lock(%d)`, key.Sum64()>>1),
-				pgx.QueryExecModeSimpleProtocol).Scan(&ours)
+			// With no arguments this is a simple query, which leaves no snapshot behind.
+			tag, err := t.tx.Exec(ctx, fmt.Sprintf(`SELECT WHERE pg_catalog.pg_try_advisory_xact_lock(%d)`, key.Sum64()>>1))
+			ours = err == nil && tag.RowsAffected() == 1
+			return err
 		})
 		switch {
 		case ours:

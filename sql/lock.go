@@ -22,7 +22,7 @@ const lockPoll = 50 * time.Millisecond
 // It is polled for, since a backend that blocks on it would hold a snapshot
 // that the holder's CREATE INDEX CONCURRENTLY has to wait for.
 func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting func(), work func(context.Context) error) error {
-	conn, err := pgx.ConnectConfig(ctx, config)
+	conn, err := pgx.ConnectConfig(ctx, OwnSettings(config))
 	if err != nil {
 		return err
 	}
@@ -66,16 +66,13 @@ func acquire(ctx context.Context, conn *pgx.Conn, key int64, waiting func()) err
 		return err
 	}
 	// The keepalives make the server free the lock of a host that vanished.
-	try := `SET idle_session_timeout = 0; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;
-		SET tcp_keepalives_count = 3; SELECT pg_catalog.pg_try_advisory_lock(%d)`
+	try := `SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+		SELECT pg_catalog.pg_try_advisory_lock(%d)`
 	// A pooler gives us a made-up process id, and a server connection only for
 	// the length of a transaction. An idle one holds no snapshot.
 	pooled := pid != strconv.FormatUint(uint64(conn.PgConn().PID()), 10)
 	if pooled {
-		try = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0;
-			SELECT pg_catalog.set_config('transaction_timeout', '0', true)
-			WHERE pg_catalog.current_setting('transaction_timeout', true) <> '0';
-			SELECT pg_catalog.pg_try_advisory_xact_lock(%d)`
+		try = "BEGIN; " + OwnSettingsLocally() + "; SELECT pg_catalog.pg_try_advisory_xact_lock(%d)"
 	}
 	for pause, waited := lockPoll, time.Duration(0); ; waited += pause {
 		if got, err := run(fmt.Sprintf(try, key)); err != nil || got == "t" {

@@ -116,7 +116,6 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 			return nil, err
 		}
 	}
-	m.db = dbsql.OpenDB(newConnector(m))
 	defer func() {
 		if err != nil {
 			m.Close()
@@ -125,6 +124,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 	if m.versions, err = m.findVersions(ctx); err != nil {
 		return nil, err
 	}
+	m.db = dbsql.OpenDB(newConnector(m))
 
 	m.provider, err = m.newProvider()
 	if errors.Is(err, goose.ErrNoMigrations) {
@@ -147,13 +147,15 @@ func newPool(ctx context.Context, config *pgx.ConnConfig) (*pgxpool.Pool, error)
 	if err != nil {
 		return nil, err
 	}
-	poolConfig.ConnConfig = config
+	poolConfig.ConnConfig = sql.OwnSettings(config)
 	return pgxpool.NewWithConfig(ctx, poolConfig)
 }
 
 // Close closes the connections that the Migrator opened.
 func (m *Migrator) Close() {
-	_ = m.db.Close()
+	if m.db != nil {
+		_ = m.db.Close()
+	}
 	if m.options.Pool == nil {
 		m.pool.Close()
 	}

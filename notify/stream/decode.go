@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shapedrop/shapedrop/notify"
 )
@@ -78,13 +78,14 @@ func (d *decoder) marker(relation *pglogrepl.RelationMessage, tuple *pglogrepl.T
 	}
 	seq, seqErr := strconv.ParseInt(row["seq"], 10, 64)
 	relid, relidErr := strconv.ParseUint(row["relid"], 10, 32)
-	created, createdErr := time.Parse("2006-01-02 15:04:05.999999Z07", row["created_at"])
-	if err := errors.Join(seqErr, relidErr, createdErr); err != nil {
+	var created pgtype.Timestamptz
+	if err := errors.Join(seqErr, relidErr, created.Scan(row["created_at"])); err != nil {
 		return nil, fmt.Errorf("marker %s: %w", row["id"], err)
 	}
 	marker := &notify.Marker{
 		ID: row["id"], Seq: seq, Kind: notify.Kind(row["kind"]), Schema: row["schema_name"], Table: row["table_name"],
-		RelID: uint32(relid), LSN: new(d.commit.String()), Detail: []byte(row["detail"]), Source: row["source"], CreatedAt: created,
+		RelID: uint32(relid), LSN: new(d.commit.String()), Detail: []byte(row["detail"]), Source: row["source"],
+		CreatedAt: created.Time.UTC(),
 	}
 	if migration, err := strconv.ParseInt(row["migration"], 10, 64); err == nil {
 		marker.Migration = &migration

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // Options adjusts a stream's patience. The zero value is fine.
@@ -71,14 +72,12 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (*Stream
 
 // replicationConfig is the caller's, hosts and TLS and all, in replication mode.
 func replicationConfig(config *pgx.ConnConfig) *pgconn.Config {
-	replication := config.Config.Copy()
+	replication := &sql.OwnSettings(config).Config
 	replication.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.DeadlineContextWatcherHandler{Conn: conn.Conn()}
 	}
 	replication.OnNotice = nil
 	replication.RuntimeParams["replication"] = "database"
-	replication.RuntimeParams["DateStyle"] = "ISO"
-	replication.RuntimeParams["TimeZone"] = "UTC"
 	// Never the caller's name, which may be that of a synchronous standby.
 	replication.RuntimeParams["application_name"] = ApplicationName
 	return replication

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // Endpoint is one subscriber database.
@@ -89,7 +90,7 @@ func newPool(config *pgx.ConnConfig, targets int) (*pgxpool.Pool, error) {
 		// The parser's error would quote the string.
 		return nil, errors.New("the connection's settings are not valid")
 	}
-	pool.ConnConfig = config.Copy()
+	pool.ConnConfig = sql.OwnSettings(config)
 	pool.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
 	pool.ConnConfig.ConnectTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second)
 	// Every target may be waiting for its turn, and the one that has it must not.

@@ -49,7 +49,7 @@ func (r *replay) run(ctx context.Context) (err error) {
 	if r.live != nil {
 		settings["search_path"] = r.live.SearchPath
 	}
-	if r.conn, err = r.box.Connect(ctx); err != nil {
+	if r.conn, err = pgx.ConnectConfig(ctx, sql.OwnSettings(r.box.Config)); err != nil {
 		return err
 	}
 	defer r.conn.Close(context.WithoutCancel(ctx))

@@ -27,11 +27,13 @@ type server struct {
 func (s *server) read(ctx context.Context, db sql.DB) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
+	// reset_val is what migrations get, whatever this connection has set.
 	// RDS gives the right to replicate through a role, and not as an attribute.
 	err := db.QueryRow(ctx, `
 		SELECT current_setting('server_version_num')::int / 10000,
 		       rolname, quote_ident(rolname), quote_ident(current_database()),
-		       pg_is_in_recovery(), current_setting('transaction_read_only')::bool, current_setting('wal_level'),
+		       pg_is_in_recovery(), (SELECT reset_val::bool FROM pg_settings WHERE name = 'default_transaction_read_only'),
+		       current_setting('wal_level'),
 		       rolsuper OR rolreplication OR coalesce(pg_has_role(me.oid, to_regrole('rds_replication')::oid, 'MEMBER'), false),
 		       has_database_privilege(current_database(), 'CREATE'),
 		       CASE WHEN to_regrole('rds_replication') IS NOT NULL THEN 'rds'
@@ -58,7 +60,7 @@ func (d *doctor) writable(_ context.Context, c *Check) error {
 	case d.server.standby:
 		c.found("the server is a standby, so no marker can be written", "point --db at the primary")
 	case d.server.readOnly:
-		c.found("transactions are read-only, so no marker can be written",
+		c.found("transactions are read-only, so migrations cannot write",
 			fmt.Sprintf("run ALTER ROLE %s IN DATABASE %s SET default_transaction_read_only = off", d.server.role, d.server.database))
 	}
 	return nil

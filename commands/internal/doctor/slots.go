@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/stream"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 func (d *doctor) freeSlots(ctx context.Context, c *Check) error {
@@ -39,7 +40,7 @@ func (d *doctor) replication(ctx context.Context, c *Check) error {
 		c.skip("the role may not replicate")
 		return nil
 	}
-	config := d.Slot.Config.Copy()
+	config := &sql.OwnSettings(d.Slot).Config
 	config.RuntimeParams["replication"] = "database"
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err == nil {

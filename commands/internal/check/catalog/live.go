@@ -60,6 +60,10 @@ func (l *Live) read(ctx context.Context, conn *pgx.Conn, versionTable string) er
 			return err
 		}
 	}
+	// The query asks where the path came from, which our own setting would hide.
+	if _, err := conn.Exec(ctx, "SET LOCAL search_path TO DEFAULT"); err != nil {
+		return err
+	}
 	if err := conn.QueryRow(ctx, searchPathQuery, versions.OID).Scan(&l.SearchPath); err != nil {
 		return fmt.Errorf("read the search_path: %w", err)
 	}

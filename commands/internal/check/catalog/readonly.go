@@ -7,12 +7,14 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // readOnly is the only way in which check opens a real database. Its settings
 // end with the transaction, so a pooler's next client does not inherit them.
 func readOnly(ctx context.Context, config *pgx.ConnConfig, read func(*pgx.Conn) error) error {
-	config = config.Copy()
+	config = sql.OwnSettings(config)
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/sql/scratch"
 )
 
@@ -57,12 +58,12 @@ func Start(ctx context.Context, roomy bool, progress func(message string)) (*San
 
 // Borrow creates a database of its own on the server that host reaches.
 func Borrow(ctx context.Context, host *pgx.ConnConfig) (*Sandbox, error) {
-	conn, err := pgx.ConnectConfig(ctx, host)
+	s := &Sandbox{Config: host.Copy(), host: sql.OwnSettings(host)}
+	conn, err := pgx.ConnectConfig(ctx, s.host)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close(ctx)
-	s := &Sandbox{Config: host.Copy(), host: host}
 	if err := conn.QueryRow(ctx, "SELECT json_agg(rolname) FROM pg_roles").Scan(&s.existing); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // SQLSTATEs that a resync acts on.
@@ -34,13 +35,8 @@ type session struct {
 }
 
 func open(ctx context.Context, side string, config *pgx.ConnConfig) (*session, error) {
-	config = config.Copy()
+	config = sql.OwnSettings(config)
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	if config.RuntimeParams == nil {
-		config.RuntimeParams = map[string]string{}
-	}
-	// COPY passes bytes from one side to the other.
-	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = "shapedrop resync"
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
