@@ -13,7 +13,8 @@ import (
 // news tells it where to look. Each value says that a marker with that seq has
 // become visible; 0 says to look at the whole table. Markers are always read
 // from the table, so late, doubled or out-of-order news does no harm, and lost
-// news is made good by the next 0.
+// news is made good by the next 0. Once news is closed, only what is already
+// known to be owed is still collected.
 func (c Confirmer) Follow(ctx context.Context, news <-chan int64) {
 	inboxes := make([]*inbox, len(c.Targets))
 	for i := range inboxes {
@@ -28,7 +29,11 @@ func (c Confirmer) Follow(ctx context.Context, news <-chan int64) {
 		select {
 		case <-ctx.Done():
 			return
-		case seq := <-news:
+		case seq, open := <-news:
+			if !open {
+				<-ctx.Done()
+				return
+			}
 			for _, inbox := range inboxes {
 				inbox.post(seq)
 			}
