@@ -18,6 +18,7 @@ import (
 	"unicode"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
 )
 
 const (
@@ -45,9 +46,9 @@ type api struct {
 }
 
 func newAPI(address, secret string) (*api, error) {
-	base, err := url.Parse(address)
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" {
-		return nil, errors.New("an Electric URL must be like http://localhost:3000")
+	base, err := httpurl.Parse(address)
+	if err != nil {
+		return nil, fmt.Errorf("an Electric URL %w", err)
 	}
 	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1/shape")
 	a := &api{base: base, query: base.Query()}

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
 )
 
 // The evidence that a Target gives.
@@ -131,11 +132,14 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 			return nil, err
 		}
 		id := strings.ToLower(cmp.Or(instance.StreamID, "default"))
-		bare := url.URL{Scheme: client.base.Scheme, Host: client.base.Host, Path: client.base.Path}
+		name, err := httpurl.Name(instance.Name, url.URL{Scheme: client.base.Scheme, Host: client.base.Host, Path: client.base.Path})
+		if err != nil {
+			return nil, fmt.Errorf("an Electric URL %w", err)
+		}
 		t := &Target{
 			db:          db,
 			api:         client,
-			name:        cmp.Or(instance.Name, bare.String()),
+			name:        name,
 			slot:        cmp.Or(instance.Slot, slotPrefix+id),
 			publication: cmp.Or(instance.Publication, publicationPrefix+id),
 			options:     options,

@@ -88,9 +88,11 @@ func TestNew(t *testing.T) {
 	require.Equal(t, "https://sync.invalid/a", targets[0].Name())
 
 	for want, instances := range map[string][]Instance{
-		"must be like":        {{URL: "localhost:3000?secret=hush"}},
-		"a name of its own":   {{URL: "http://a.invalid"}, {URL: "http://a.invalid/?secret=hush"}},
-		"carries the markers": {{URL: "http://a.invalid", Publication: "shapedrop"}},
+		"must be like":         {{URL: "localhost:3000?secret=hush"}},
+		"@ after the host":     {{URL: "http://me:1/hush@a.invalid"}},
+		"start the query with": {{URL: "http://a.invalid/v1/shape&secret=hush"}},
+		"a name of its own":    {{URL: "http://a.invalid"}, {URL: "http://a.invalid/?secret=hush"}},
+		"carries the markers":  {{URL: "http://a.invalid", Publication: "shapedrop"}},
 	} {
 		_, err := New(nil, instances, Options{})
 		require.ErrorContains(t, err, want)

@@ -12,13 +12,13 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
 )
 
 // Acknowledged is the evidence of a marker whose request got a 200 or a 204.
@@ -51,6 +51,10 @@ type Target struct {
 	url    *url.URL
 	signer *standardwebhooks.Webhook
 	client *http.Client
+	// round and the body make up a request's id, which is thus the same only for
+	// a retry to this target. It changes once a receiver has taken a request
+	// without purging: one that remembers ids would answer 200 to a repeat.
+	round uuid.UUID
 	// putOff is a Retry-After that came part of the way through a Purge, which
 	// could not pass it on without losing what was acknowledged.
 	putOff struct {
@@ -61,20 +65,13 @@ type Target struct {
 
 // New checks config and returns its target. It sends nothing.
 func New(config Config) (*Target, error) {
-	address, err := url.Parse(config.URL)
-	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Hostname() == "" {
-		return nil, errors.New("the webhook's URL is not valid: write it as https://host/path")
+	t := &Target{round: uuid.New()}
+	var err error
+	if t.url, err = httpurl.Parse(config.URL); err == nil {
+		t.name, err = httpurl.Name(config.Name, *t.url)
 	}
-	// A password with a bare / or # can pass for a port or a host, and the rest
-	// of it for the path, which is shown and stored.
-	if (address.User != nil || strings.Contains(address.Host, ":")) &&
-		strings.Contains(address.EscapedPath()+address.EscapedFragment(), "@") {
-		return nil, errors.New("the webhook's URL has an @ after the host: " +
-			"percent-encode the special characters of the password, or write that @ as %40")
-	}
-	t := &Target{name: config.Name, url: address}
-	if t.name == "" {
-		t.name = (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path, RawPath: address.RawPath}).String()
+	if err != nil {
+		return nil, fmt.Errorf("the webhook's URL %w", err)
 	}
 	if config.Secret != "" {
 		if t.signer, err = standardwebhooks.NewWebhook(config.Secret); err != nil {
@@ -134,8 +131,6 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 
 // message is the body of one request.
 type message struct {
-	// id depends on the markers alone, so a retry has the same.
-	id      string
 	body    []byte
 	markers int
 }
@@ -143,23 +138,23 @@ type message struct {
 // newMessage takes as many markers as fit in limit bytes, and at least one.
 func newMessage(markers []notify.Marker, limit int) (message, error) {
 	m := message{body: []byte(`{"markers":[`)}
-	var ids []byte
 	for _, marker := range markers {
 		encoded, err := json.Marshal(marker)
 		if err != nil {
 			return message{}, fmt.Errorf("encode marker %s: %w", marker.ID, err)
 		}
+		// A detail is passed on as it is, and a SQL_ASCII database may hold any bytes.
+		encoded = bytes.ToValidUTF8(encoded, []byte("\uFFFD"))
 		if m.markers > 0 {
 			if len(m.body)+len(encoded)+len(",]}") > limit {
 				break
 			}
 			m.body = append(m.body, ',')
 		}
-		m.body, ids = append(m.body, encoded...), append(ids, marker.ID...)
+		m.body = append(m.body, encoded...)
 		m.markers++
 	}
 	m.body = append(m.body, "]}"...)
-	m.id = uuid.NewSHA1(uuid.NameSpaceOID, ids).String()
 	return m, nil
 }
 
@@ -169,13 +164,13 @@ func (t *Target) post(ctx context.Context, m message) (status int, err error) {
 	if err != nil {
 		return 0, withoutURL(err)
 	}
-	now := time.Now()
+	id, now := uuid.NewSHA1(t.round, m.body).String(), time.Now()
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "shapedrop")
-	request.Header.Set(standardwebhooks.HeaderWebhookID, m.id)
+	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
 	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	if t.signer != nil {
-		signature, err := t.signer.Sign(m.id, now, m.body)
+		signature, err := t.signer.Sign(id, now, m.body)
 		if err != nil {
 			return 0, fmt.Errorf("sign the request: %w", err)
 		}
@@ -189,5 +184,8 @@ func (t *Target) post(ctx context.Context, m message) (status int, err error) {
 	defer func() { _ = reply.Body.Close() }()
 	// The body is never shown: a server may echo the request, secrets and all.
 	_, _ = io.CopyN(io.Discard, reply.Body, maxReply)
-	return reply.StatusCode, judge(reply, now)
+	if err = judge(reply, now); err != nil && reply.StatusCode < http.StatusBadRequest {
+		t.round = uuid.New()
+	}
+	return reply.StatusCode, err
 }

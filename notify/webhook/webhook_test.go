@@ -65,6 +65,29 @@ func TestRequestsAreSignedAndKeepTheirID(t *testing.T) {
 	}, requests[0].Markers[0])
 }
 
+func TestAnIDIsRepeatedOnlyInARetry(t *testing.T) {
+	receiver := testutil.NewReceiver(t)
+	newTarget := func() *Target {
+		target, err := New(Config{URL: receiver.URL})
+		require.NoError(t, err)
+		return target
+	}
+	send := func(target *Target, status int, batch []notify.Marker) (id string) {
+		receiver.Answer(status)
+		_, _ = target.Purge(t.Context(), batch)
+		requests := receiver.Requests()
+		return requests[len(requests)-1].Header.Get("webhook-id")
+	}
+	target, batch, located := newTarget(), markers(1, 1), markers(1, 1)
+	located[0].LSN = new("0/1")
+
+	failed := send(target, 500, batch)
+	require.NotEqual(t, failed, send(target, 500, located), "another body")
+	require.NotEqual(t, failed, send(newTarget(), 500, batch), "another target, or the next run")
+	require.Equal(t, failed, send(target, 202, batch), "a retry")
+	require.NotEqual(t, failed, send(target, 200, batch), "asking again after a 202")
+}
+
 func TestOnly200And204Confirm(t *testing.T) {
 	for _, status := range []int{200, 201, 202, 204, 206, 301, 302, 304, 307, 308, 400, 401, 404, 410, 413, 429, 500, 503} {
 		target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
@@ -170,6 +193,8 @@ func TestBadConfigIsRefusedWithoutRepeatingIt(t *testing.T) {
 		{URL: "example.test/hunter2"}, {URL: "ftp://me:hunter2@example.test"}, {URL: "http://me:hunter2@/"},
 		{URL: "http://me:hunter2@example.test:port"}, {URL: "http://example.test", Secret: "hunter2!"},
 		{URL: "http://me:12/hunter2@example.test"}, {URL: "http://me:a@b/hunter2@example.test"}, {URL: "http://me:12#hunter2@example.test"},
+		{URL: "http://me:a@hunter2?b@example.test"}, {URL: "http://example.test/purge&t=hunter2"}, {URL: "http://example.test&t=hunter2"},
+		{URL: "http://example.test/purge%3Ftoken=hunter2"}, {URL: "http://example.test/a,http:/me:hunter2@example.test"},
 	} {
 		_, err := New(config)
 		require.Error(t, err, config)
