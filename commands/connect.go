@@ -6,50 +6,19 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/commands/internal/conninfo"
 )
 
 // parseDB reads the connection string that was given for flag.
 func parseDB(flag, address string) (*pgxpool.Config, error) {
-	config, err := pgxpool.ParseConfig(address)
+	config, err := conninfo.Parse(flag, address)
 	if err != nil {
-		// The parser's message quotes the string, and in a malformed one it
-		// cannot be trusted to find the password. Only these causes are safe.
-		for _, cause := range []string{"sslmode is invalid", "failed to configure TLS", "failed to read service", "invalid connect_timeout"} {
-			if strings.Contains(err.Error(), cause) {
-				return nil, usagef("%s: %s: check that setting, and any file that it names", flag, cause)
-			}
-		}
-		return nil, usagef("%s is not a connection string: write postgres://user:password@host:5432/database, "+
-			"with special characters percent-encoded", flag)
+		return nil, usage(err)
 	}
-	conn := config.ConnConfig
-	// A password with an unescaped @ or / would be taken for a host or a
-	// database, and be repeated in every error from then on.
-	if strings.Contains(address, "://") && (strings.Contains(conn.Database, "@") || strings.Contains(conn.Host, "@")) &&
-		!strings.Contains(address, "%40") {
-		return nil, usagef("%s has an @ after the host: percent-encode the special characters of the password", flag)
-	}
-	// Prepared statements do not survive a pooler.
-	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	conn.RuntimeParams["client_encoding"] = "UTF8"
-	// Prisma's URLs carry these, which are no settings of Postgres's.
-	for _, name := range []string{"schema", "pgbouncer", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size"} {
-		delete(conn.RuntimeParams, name)
-	}
-	if conn.RuntimeParams["application_name"] == "" {
-		conn.RuntimeParams["application_name"] = "shapedrop"
-	}
-	if conn.ConnectTimeout == 0 {
-		conn.ConnectTimeout = 10 * time.Second
-	}
-	sql.CancelOnServer(conn, 2*time.Second)
 	return config, nil
 }
 

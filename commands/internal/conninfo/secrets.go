@@ -1,0 +1,70 @@
+package conninfo
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A mistyped connection string often still parses, with its password in the
+// host, the user, the database or a setting. pgx and the server repeat those in
+// their errors, and a subscriber is stored under its host and database. So such
+// a string is refused before it is used.
+
+var (
+	credentials = regexp.MustCompile(`(?i)://\S*@|\w\w:[^\s\\/]\S*@|(password|passwd|pwd|secret|token)\s*=|[?&][\w-]*(key|sig)=|whsec_`)
+	hostName    = regexp.MustCompile(`^[\pL\pN_.-]+$`)
+	settingName = regexp.MustCompile(`^[\w.$]+$`)
+)
+
+// HoldsCredentials reports whether text looks like a connection string or a URL
+// with a secret in it, or like a piece of one.
+func HoldsCredentials(text string) bool { return credentials.MatchString(text) }
+
+func refuseMisplaced(address string, config *pgx.ConnConfig) error {
+	// A name may have a delimiter in it if that is seen to be meant: by quotes, or
+	// by percent-encoding, which keeps the name from appearing as it is.
+	misplaced := func(name, delimiters string) bool {
+		if strings.Contains(address, quote(name)) {
+			return HoldsCredentials(name)
+		}
+		return HoldsCredentials(name) || strings.ContainsAny(name, delimiters) && strings.Contains(address, name)
+	}
+	for name, value := range config.RuntimeParams {
+		switch {
+		case !settingName.MatchString(name):
+			// A URL of another scheme reads as one key=value pair.
+			return errMalformed
+		case strings.Contains(name, "."), name == "options" && strings.HasPrefix(value, "-"):
+			// A custom setting takes any value, so the server has no cause to repeat it.
+		case HoldsCredentials(value):
+			return errMalformed
+		case name != "application_name" && config.Password == "" && misplaced(value, "@"):
+			// After user:123/word? the rest of a password passes for a query.
+			return errMisplaced("query")
+		}
+	}
+	for _, attempt := range attempts(config) {
+		_, notNumeric := netip.ParseAddr(attempt.Host)
+		if isSocket(attempt.Host) && misplaced(attempt.Host, "=") ||
+			!isSocket(attempt.Host) && notNumeric != nil && !hostName.MatchString(attempt.Host) {
+			return errMisplaced("host")
+		}
+	}
+	switch {
+	// With its colon encoded, user:password is all user.
+	case misplaced(config.User, ":;=?&,|"), strings.Contains(config.User, ":") && config.Password == "":
+		return errMisplaced("user")
+	case misplaced(config.Database, ":;=@"):
+		return errMisplaced("database")
+	}
+	return nil
+}
+
+func errMisplaced(part string) error {
+	return fmt.Errorf("its %s seems to hold some other part of the string, which may be the password: "+
+		"write postgres://user:password@host:5432/database?name=value&name=value, with special characters percent-encoded", part)
+}
