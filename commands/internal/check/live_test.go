@@ -231,3 +231,13 @@ func TestMirrorsKeysThatWereMadeByHand(t *testing.T) {
 	report = run(t, Options{DB: config(t, db.URL), Since: new(int64(1)), Dir: folder(t, history, "ALTER TABLE d ADD PRIMARY KEY (id);")})
 	require.True(t, report.Complete(), "a key that a pending file has made: %v", report.Findings)
 }
+
+func TestRolesMadeByHandAreMirrored(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, orders)
+	db.Admin.Exec(`CREATE ROLE by_hand; CREATE ROLE "By ""Hand"""`)
+	report, err := Run(t.Context(), Options{DB: config(t, db.URL), Dir: folder(t, orders, `GRANT SELECT ON orders TO by_hand, "By ""Hand""";`)})
+	require.NoError(t, err)
+	require.Empty(t, report.Findings)
+	require.Len(t, report.Pending, 1)
+}

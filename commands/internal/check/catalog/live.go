@@ -67,7 +67,7 @@ func (l *Live) read(ctx context.Context, conn *pgx.Conn, versionTable string) er
 	if err := conn.QueryRow(ctx, searchPathQuery, versions.OID).Scan(&l.SearchPath); err != nil {
 		return fmt.Errorf("read the search_path: %w", err)
 	}
-	if l.Roles, err = readJSON[string](ctx, conn, "SELECT to_json(rolname) FROM pg_roles WHERE rolname !~ '^pg_'"); err != nil {
+	if l.Roles, err = readJSON[string](ctx, conn, "SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'"); err != nil {
 		return err
 	}
 	if l.Extensions, err = ReadExtensions(ctx, conn); err != nil {
