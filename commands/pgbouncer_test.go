@@ -159,7 +159,7 @@ func TestPgBouncerSessionState(t *testing.T) {
 	db.Exec("CREATE TABLE a (id int)")
 	dir := testutil.Dir(t, map[string]string{
 		"1_dump.sql": "-- +goose Up\nSET lock_timeout = '9s';\nSELECT pg_catalog.set_config('search_path', '', false);",
-		"2_drop.sql": "-- +goose Up\nDROP TABLE public.a;",
+		"2_drop.sql": "-- +goose Up\nDROP TABLE a;",
 	})
 
 	got := runIn(t, dir, nil, "shapedrop", "up", "--db", pgbouncer(t, db), "--webhook", receiver.URL)

@@ -62,7 +62,8 @@ func (a *attempt) run(ctx context.Context) (err error) {
 		if a.source, err = readSource(m.options.FS, a.file.Name, a.down); err != nil {
 			return err
 		}
-		m.sources.current = a.source
+		m.sources.advance(a.source)
+		a.queued.Queue(undoDump)
 		// A Provider parses a file once, and ours differs with the direction.
 		if provider, err = m.providerFor(a.file); err != nil {
 			return err

@@ -55,22 +55,25 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 
 	// goose names the file and the migration, which we have done.
 	_, cause, unparsed := strings.Cut(e.message, "failed to parse "+a.file.Name+": ")
+	endless := strings.HasSuffix(cause, "missing semicolon?")
+	if unparsed {
+		e.message = parserState.ReplaceAllString(cause, "")
+	}
+	if a.source != nil {
+		e.message = a.source.redact(e.message)
+	}
 	switch {
-	case unparsed && strings.HasSuffix(cause, "missing semicolon?"):
+	case endless:
 		// goose quotes the whole statement, and does not say where it is.
 		e.Line, e.message = a.source.lastCode(), "the statement has no end: add a semicolon"
 	case unparsed:
-		e.message = parserState.ReplaceAllString(cause, "") +
-			"\nA file starts with -- +goose Up, and each statement ends with a semicolon. shapedrop validate checks that."
+		e.message += "\nA file starts with -- +goose Up, and each statement ends with a semicolon. shapedrop validate checks that."
 	case a.done:
 		e.message += "\nThe migration itself committed."
 	case a.leaked:
 		e.message += "\nWhat ran outside a transaction stays done. Make the file safe to repeat before you run it again."
 	case a.line > 0 && (fromServer || interrupted):
 		e.message += "\nThe file was rolled back. " + nextStep(pgErr)
-	}
-	if a.source != nil {
-		e.message = a.source.redact(e.message)
 	}
 	return e
 }

@@ -56,12 +56,22 @@ func TestSubstitutedValuesStayOutOfErrors(t *testing.T) {
 		t.Setenv("SECRET", secret)
 		for _, statement := range []string{
 			"SELECT '${SECRET}'::int;", "SELECT * FROM ${SECRET};", `SET ROLE "$SECRET";`, "SELECT '${SECRET}'",
+			"SELECT 'pin${SECRET}x$SECRET'::int;", "SELECT ${SECRET}();", "SELECT 'a ${SECRET} b'::int;",
 		} {
 			_, err := open(t, db, migrate.Options{FS: folder("1_x.sql", up+"-- +goose ENVSUB ON\n"+statement)}).Up(t.Context())
 			require.Error(t, err)
 			require.NotContains(t, strings.ToLower(err.Error()), "zq7", statement)
 		}
 	}
+}
+
+func TestAnEarlierFilesValueStaysOutOfErrors(t *testing.T) {
+	t.Setenv("PIN", "in")
+	_, err := open(t, shop(t), migrate.Options{FS: folder(
+		"1_x.sql", up+"-- +goose ENVSUB ON\nCREATE TABLE pins AS SELECT '${PIN}' AS pin;", "2_y.sql", up+"SELECT pin::int FROM pins;"),
+	}).Up(t.Context())
+
+	require.ErrorContains(t, err, `2_y.sql:2: invalid input syntax for type integer: "${PIN}"`)
 }
 
 func TestSubstitutedValuesStayOutOfMarkers(t *testing.T) {

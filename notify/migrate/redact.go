@@ -1,69 +1,95 @@
 package migrate
 
 import (
+	"cmp"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
-var variable = regexp.MustCompile(`\$\{?([A-Za-z_][A-Za-z0-9_]*)`)
-
 const (
-	// shortestPiece is the length below which a piece of a value would match
-	// ordinary words, and so is replaced only where it stands in quotes.
+	// shortestPiece is the length below which a piece of a value would match inside
+	// ordinary words, and so is replaced only where it is a word of its own.
 	shortestPiece = 4
 	// longestName is where Postgres cuts an identifier off.
 	longestName = 63
 )
 
-// redact replaces, in a message, each value that ENVSUB may have put in the
-// file with the name of its variable. Postgres and goose both quote SQL in errors.
-func (s *source) redact(message string) string {
-	var pairs [][2]string
-	for _, name := range s.variables() {
-		for _, piece := range pieces(os.Getenv(name)) {
-			if len(piece) >= shortestPiece {
-				pairs = append(pairs, [2]string{piece, "${" + name + "}"})
-			} else if piece != "" {
-				pairs = append(pairs, [2]string{`"` + piece + `"`, `"${` + name + `}"`})
-			}
+var variable = regexp.MustCompile(`\$(?:\{(\w+)[^}$]*\}?|(\w+))`)
+
+// Redact replaces, in a message, each value that ENVSUB may have put in the SQL
+// with the name of its variable. Postgres and goose both quote SQL in errors.
+// sql is the text before substitution, and getenv gives the values.
+func Redact(message, sql string, getenv func(name string) string) string {
+	// joined holds the pieces that the SQL makes part of a longer word.
+	names, joined := map[string]string{}, map[string]bool{}
+	for _, at := range variable.FindAllStringSubmatchIndex(sql, -1) {
+		name := string(variable.ExpandString(nil, "$1$2", sql, at))
+		before, _ := utf8.DecodeLastRuneInString(sql[:at[0]])
+		after, _ := utf8.DecodeRuneInString(sql[at[1]:])
+		inWord := isAlphanumeric(before) || before == '}' || isAlphanumeric(after) || after == '$'
+		for _, piece := range pieces(getenv(name)) {
+			names[piece], joined[piece] = name, joined[piece] || inWord
 		}
 	}
-	slices.SortStableFunc(pairs, func(a, b [2]string) int { return len(b[0]) - len(a[0]) })
-	var replacements []string
-	for _, pair := range pairs {
-		replacements = append(replacements, pair[:]...)
+	longestFirst := slices.SortedFunc(maps.Keys(names), func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+
+	var redacted strings.Builder
+	for i := 0; i < len(message); {
+		found := slices.IndexFunc(longestFirst, func(piece string) bool {
+			end := i + len(piece)
+			return end <= len(message) && strings.EqualFold(message[i:end], piece) &&
+				(len(piece) >= shortestPiece || joined[piece] || !insideWord(message, i) && !insideWord(message, end))
+		})
+		if found < 0 {
+			redacted.WriteByte(message[i])
+			i++
+			continue
+		}
+		redacted.WriteString("${" + names[longestFirst[found]] + "}")
+		i += len(longestFirst[found])
 	}
-	return strings.NewReplacer(replacements...).Replace(message)
+	return redacted.String()
 }
 
-// variables lists those that the file names while ENVSUB is on.
-func (s *source) variables() (names []string) {
+func (s *source) redact(message string) string {
+	return Redact(message, s.earlier+s.substituted(), os.Getenv)
+}
+
+// substituted returns the lines for which ENVSUB is on.
+func (s *source) substituted() string {
+	var lines strings.Builder
 	substituting := false
 	for _, line := range s.lines {
 		if word, ok := annotation(line); ok && strings.HasPrefix(word, "envsub") {
 			substituting = word == "envsub on"
 		} else if substituting {
-			for _, match := range variable.FindAllStringSubmatch(line, -1) {
-				names = append(names, match[1])
-			}
+			lines.WriteString(line + "\n")
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return lines.String()
 }
 
 // pieces returns the forms in which an error can quote a value: whole, or from a
-// quote in it that ended a literal, or one token; and each as a name, which is
-// folded and cut short.
+// quote in it that ended a literal, or one token; and each cut short as a name is.
 func pieces(value string) (all []string) {
 	isQuote := func(r rune) bool { return r == '\'' || r == '"' }
-	isSeparator := func(r rune) bool { return r < 128 && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	isSeparator := func(r rune) bool { return r < utf8.RuneSelf && r != '_' && !isAlphanumeric(r) }
 	for _, piece := range slices.Concat([]string{value}, strings.FieldsFunc(value, isQuote), strings.FieldsFunc(value, isSeparator)) {
-		name := strings.ToValidUTF8(piece[:min(len(piece), longestName)], "")
-		all = append(all, piece, strings.ToLower(piece), name, strings.ToLower(name))
+		all = append(all, piece, strings.ToValidUTF8(piece[:min(len(piece), longestName)], ""))
 	}
-	return all
+	return slices.DeleteFunc(all, func(piece string) bool { return strings.TrimSpace(piece) == "" })
 }
+
+// insideWord reports whether position i of text is between two letters or digits.
+func insideWord(text string, i int) bool {
+	before, _ := utf8.DecodeLastRuneInString(text[:i])
+	after, _ := utf8.DecodeRuneInString(text[i:])
+	return isAlphanumeric(before) && isAlphanumeric(after)
+}
+
+func isAlphanumeric(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }

@@ -19,6 +19,9 @@ type source struct {
 	lines []string
 	// next is the first line that no statement has been located on.
 	next int
+	// earlier holds the ENVSUB lines of the files that ran before it, since an error
+	// can quote a value that one of those stored.
+	earlier string
 }
 
 // readSource reads one direction of a file. goose's Provider would refuse a

@@ -15,6 +15,14 @@ type sources struct {
 	current *source
 }
 
+// advance makes next the file that is about to run.
+func (s *sources) advance(next *source) {
+	if s.current != nil {
+		next.earlier = s.current.earlier + s.current.substituted()
+	}
+	s.current = next
+}
+
 // Glob implements fs.GlobFS. Go files are left out because goose refuses to
 // start if one is not registered, even one that was applied long ago.
 func (s *sources) Glob(pattern string) ([]string, error) {

@@ -50,6 +50,25 @@ func TestEmptiedSearchPath(t *testing.T) {
 	require.Equal(t, []string{"public.a dropped"}, db.Markers())
 }
 
+func TestADumpsSettingsEndWithItsFile(t *testing.T) {
+	const preamble = "SET lock_timeout = 0;\nSELECT pg_catalog.set_config('search_path', '', false);\nSET row_security = off;"
+	for first, want := range map[string]string{
+		up + preamble: `"$user", public|1min|on`,
+		"-- +goose NO TRANSACTION\n" + up + preamble: `"$user", public|1min|on`,
+		// What a file chooses still holds, as under goose.
+		up + "SET search_path = public;\nSET lock_timeout = '2min';": "public|2min|on",
+	} {
+		db := shop(t)
+		db.Exec("ALTER DATABASE " + db.Name + " SET lock_timeout = '1min'")
+		_, err := open(t, db, migrate.Options{FS: folder("1_first.sql", first, "2_next.sql", up+`CREATE TABLE seen AS SELECT
+			current_setting('search_path') a, current_setting('lock_timeout') b, current_setting('row_security') c;`),
+		}).Up(t.Context())
+
+		require.NoError(t, err, first)
+		require.Equal(t, want, db.Value("TABLE seen"), first)
+	}
+}
+
 // A schema-only restore leaves one.
 func TestEmptyVersionTableIsRefused(t *testing.T) {
 	db := shop(t)

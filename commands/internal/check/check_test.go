@@ -327,6 +327,16 @@ func TestAFailureDoesNotQuoteAVariable(t *testing.T) {
 	}
 }
 
+func TestAFindingDoesNotQuoteAShortVariable(t *testing.T) {
+	t.Parallel()
+	for _, statement := range []string{"SELECT '${PIN}'::int;", "SELECT * FROM pin${PIN};", "GRANT USAGE ON SCHEMA public TO ${PIN};"} {
+		report := run(t, Options{Vars: map[string]string{"PIN": "X7q"}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
+		require.Len(t, report.Findings, 1)
+		require.Contains(t, report.Findings[0].Message, "${PIN}")
+		require.NotContains(t, strings.ToLower(report.Findings[0].Message+report.Findings[0].Fix), "x7q")
+	}
+}
+
 func TestSaysThatAMisnamedFileIsNotRun(t *testing.T) {
 	t.Parallel()
 	var said []string

@@ -28,8 +28,9 @@ func (r *replay) failure(ctx context.Context, what string, err error, pending bo
 	message, _, _ := strings.Cut(err.Error(), "\n")
 	remedy := ""
 	if cause, ok := errors.AsType[*pgconn.PgError](err); ok {
-		message, remedy = cause.Message, cmp.Or(remedyFor(cause), r.remedyForUnknown(ctx, cause))
+		message, remedy = cause.Message, cmp.Or(r.remedyFor(cause), r.remedyForUnknown(ctx, cause))
 	}
+	message = r.conceal(message)
 	if pending && remedy == "" {
 		return finding.New(finding.MigrationFailed, "%s fails: %s", what, message)
 	}
@@ -42,11 +43,11 @@ func (r *replay) failure(ctx context.Context, what string, err error, pending bo
 
 const remedyForLocks = "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
 
-func remedyFor(cause *pgconn.PgError) string {
+func (r *replay) remedyFor(cause *pgconn.PgError) string {
 	role := missingRole.FindStringSubmatch(cause.Message)
 	switch {
 	case role != nil:
-		return fmt.Sprintf("Put CREATE ROLE %s; in a file, and pass it with --setup.", role[1])
+		return fmt.Sprintf("Put CREATE ROLE %s; in a file, and pass it with --setup.", r.conceal(role[1]))
 	case missingExtension.MatchString(cause.Message):
 		return "Install the extension for the Postgres that check starts (SHAPEDROP_PG_BINDIR chooses which), or name a server that has it with --scratch-db."
 	case strings.HasPrefix(cause.Message, "required extension"):

@@ -3,12 +3,10 @@ package check
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/mfridman/interpolate"
 
@@ -141,28 +139,11 @@ func (m *migration) substitute(vars map[string]string) (string, []finding.Findin
 	return strings.Join(lines, "\n"), withheld
 }
 
-// conceal puts a variable's name where a message quotes its value. Postgres may
-// quote one word of it alone, folded or cut to the length of a name.
-func (m *migration) conceal(message string, vars map[string]string) string {
-	const shortest, longestName = 4, 63
-	names := map[string]string{}
-	for name, value := range vars {
-		if !strings.Contains(m.text, "$"+name) && !strings.Contains(m.text, "${"+name) {
-			continue
-		}
-		words := strings.FieldsFunc(value, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-		for _, word := range append(words, value) {
-			for _, form := range []string{word, word[:min(len(word), longestName)]} {
-				// Anything shorter would match the message's own words.
-				if len(form) >= shortest {
-					names[form], names[strings.ToLower(form)] = name, name
-				}
-			}
-		}
+// conceal puts a variable's name where a message quotes its value.
+func (a *analysis) conceal(message string) string {
+	var sql strings.Builder
+	for _, m := range a.migrations {
+		sql.WriteString(m.text + "\n")
 	}
-	var pairs []string
-	for _, form := range slices.SortedFunc(maps.Keys(names), func(a, b string) int { return len(b) - len(a) }) {
-		pairs = append(pairs, form, "${"+names[form]+"}")
-	}
-	return strings.NewReplacer(pairs...).Replace(message)
+	return migrate.Redact(message, sql.String(), func(name string) string { return a.Vars[name] })
 }

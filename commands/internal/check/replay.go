@@ -182,7 +182,6 @@ func (r *replay) explain(ctx context.Context, m *migration, err error, pending b
 		what = "this older migration"
 	}
 	f := r.failure(ctx, what, err, pending)
-	f.Message = m.conceal(f.Message, r.Vars)
 	if pending && r.ahead() {
 		f.Fix = fmt.Sprintf("--db has already applied a pending migration, so the publications mirrored from it may be too new. If not: %s", f.Fix)
 	}
