@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"log"
-	"os"
 
 	"github.com/pressly/goose/v3"
 	"github.com/urfave/cli/v2"
 
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -65,7 +65,7 @@ func sequentialFlag() cli.Flag {
 // readyForGoose sends goose's messages to stdout and checks the folder. If goose
 // is going to list it, so do we: goose panics on two files of one version.
 func readyForGoose(c *cli.Context, lists bool) error {
-	goose.SetLogger(log.New(os.Stdout, "", 0))
+	goose.SetLogger(log.New(render.InertWriter(c.App.Writer), "", 0))
 	dir, err := migrationDir(c)
 	if err == nil && lists {
 		_, err = migrate.Files(c.Context, dir)

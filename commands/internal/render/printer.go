@@ -2,6 +2,7 @@
 package render
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -16,15 +17,29 @@ import (
 // to stderr. A command calls both Line and JSON, and one of them does nothing.
 type Printer struct {
 	out, err io.Writer
-	json     bool
+	// stdout is what out writes to.
+	stdout io.Writer
+	json   bool
 
 	mu   sync.Mutex
 	said map[string]time.Time
 }
 
-// NewPrinter returns a Printer.
+// NewPrinter returns a Printer, all of whose output is Inert.
 func NewPrinter(out, err io.Writer, json bool) *Printer {
-	return &Printer{out: out, err: err, json: json, said: map[string]time.Time{}}
+	return &Printer{out: InertWriter(out), err: InertWriter(err), stdout: out, json: json, said: map[string]time.Time{}}
+}
+
+// buffer is stdout for a long result. It escapes before it buffers, since a flush
+// can fall in the middle of a name.
+type buffer struct {
+	io.Writer
+	Flush func() error
+}
+
+func (p *Printer) buffered() buffer {
+	w := bufio.NewWriter(p.stdout)
+	return buffer{InertWriter(w), w.Flush}
 }
 
 // Line prints one line of a text result, with Text applied.

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,10 +22,15 @@ type Report struct {
 	// Truncated says that there were more markers than are listed.
 	Truncated bool             `json:"truncated"`
 	Targets   []notify.Outcome `json:"targets"`
+	// Omitted lists the targets that owe something, and that the run was not given.
+	Omitted []notify.Debt `json:"omitted"`
 	// Confirmed says that there are targets, and that all are done.
 	Confirmed bool   `json:"confirmed"`
 	ExitCode  int    `json:"exit_code"`
 	Error     string `json:"error,omitempty"`
+
+	// CatalogUnchanged says that exec's command left no trace in the catalog.
+	CatalogUnchanged bool `json:"catalog_unchanged,omitempty"`
 
 	// Abandoned says that the command stopped before it changed anything.
 	Abandoned bool `json:"-"`
@@ -63,7 +67,7 @@ func (p *Printer) Report(report Report) error {
 	if report.Abandoned && !p.json {
 		return nil
 	}
-	buffer := bufio.NewWriter(p.out)
+	buffer := p.buffered()
 	listed, err := p.list(buffer, report.Markers, false)
 	if err != nil {
 		report.Truncated = true
@@ -73,6 +77,7 @@ func (p *Printer) Report(report Report) error {
 		// Lists are never null.
 		report.Migrations = append([]Migration{}, report.Migrations...)
 		report.Targets = append([]notify.Outcome{}, report.Targets...)
+		report.Omitted = append([]notify.Debt{}, report.Omitted...)
 		rest, err := json.MarshalIndent(report, "", "  ")
 		if err != nil {
 			return err
@@ -103,7 +108,7 @@ func (p *Printer) Report(report Report) error {
 
 // History prints markers with their dates, and nothing else.
 func (p *Printer) History(entries Entries) error {
-	buffer := bufio.NewWriter(p.out)
+	buffer := p.buffered()
 	switch listed, err := p.list(buffer, entries, true); {
 	case err != nil:
 		return err

@@ -43,7 +43,7 @@ func asJSON(report finding.Report) string {
 func encode(value any) string {
 	// Strings, integers and lists of them always encode.
 	encoded, _ := json.MarshalIndent(value, "", "  ")
-	return string(encoded) + "\n"
+	return render.Inert(string(encoded)) + "\n"
 }
 
 // detail is one labelled line under a finding's message.

@@ -51,6 +51,15 @@ func TestTextKeepsNamesInert(t *testing.T) {
 	require.Equal(t, strings.Count(text(sample("t")), "\n"), strings.Count(out, "\n"))
 }
 
+func TestNoFormatHoldsARunnersCommand(t *testing.T) {
+	report := sample("::error::a ##[error]b ##vso[task.complete]c")
+	report.Findings[0].File, report.Findings[0].Source = "::error::x", "::error::y ##[error]z"
+	for _, format := range []Format{text, asJSON, sarif, markdown} {
+		require.NotRegexp(t, `(?m)^\s*::|##\w*\[`, format(report))
+	}
+	require.NotRegexp(t, `##\w*\[`, github(report))
+}
+
 func TestJSON(t *testing.T) {
 	var got struct{ Findings []map[string]any }
 	require.NoError(t, json.Unmarshal([]byte(asJSON(sample(awkward))), &got))

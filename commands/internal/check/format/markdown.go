@@ -46,7 +46,7 @@ func item(f finding.Finding, label string, details []detail) string {
 		for strings.Contains(f.Source, fence) {
 			fence += "`"
 		}
-		fmt.Fprintf(&b, "%ssql\n%s\n%s\n\n", fence, visible(f.Source), fence)
+		fmt.Fprintf(&b, "%ssql\n%s\n%s\n\n", fence, render.Inert(visible(f.Source)), fence)
 	}
 	for _, d := range details {
 		fmt.Fprintf(&b, "- *%s:* %s\n", d.label, literal(d.text))

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 )
 
 func text(report finding.Report) string {
@@ -31,8 +32,8 @@ func text(report finding.Report) string {
 	if failing != nil {
 		fmt.Fprintf(&b, "To accept a finding, write above its statement: -- shapedrop:allow %s REASON\n", failing.Rule)
 	}
-	// GitHub's runner obeys ##[command] anywhere in a line of a log.
-	return strings.ReplaceAll(b.String(), "##[", `##\[`)
+	// Text has no need of JSON's escape for the commonest command.
+	return render.Inert(strings.ReplaceAll(b.String(), "##[", `##\[`))
 }
 
 // github is the text, after a workflow command that annotates each finding.
@@ -46,15 +47,7 @@ func github(report finding.Report) string {
 			command = "notice"
 		}
 		fmt.Fprintf(&b, "::%s file=%s,line=%d,title=shapedrop %s::%s\n",
-			command, property.Replace(visible(f.RepoPath)), f.Line, f.Rule, data.Replace(paragraph(f)))
+			command, property.Replace(render.Inert(visible(f.RepoPath))), f.Line, f.Rule, data.Replace(render.Inert(paragraph(f))))
 	}
-	// The runner also obeys a line that starts with ::, as a file's name could.
-	var rest strings.Builder
-	for line := range strings.Lines(text(report)) {
-		if strings.HasPrefix(strings.TrimSpace(line), "::") {
-			rest.WriteString("./")
-		}
-		rest.WriteString(line)
-	}
-	return b.String() + rest.String()
+	return b.String() + text(report)
 }
