@@ -21,23 +21,36 @@ import (
 func Run(ctx context.Context, version string, args []string) int {
 	cli.FlagStringer = flagHelp
 	app := newApp(version)
-	line, err := argv.Arrange(app, args[1:], os.Getenv)
-	if err == nil {
-		err = loadEnv(line.EnvFile)
-	}
-	if err == nil {
-		// The file may have set goose's variables, which decide how the line reads.
-		line, err = argv.Arrange(app, args[1:], os.Getenv)
-	}
+	arranged, err := readLine(app, args[1:], render.NewPrinter(app.Writer, app.ErrWriter, false).Progress)
 	if err != nil {
 		err = usage(err)
 	} else {
-		err = app.RunContext(ctx, append([]string{app.Name}, line.Args...))
+		err = app.RunContext(ctx, append([]string{app.Name}, arranged...))
 	}
 	if err != nil && err.Error() != "" {
-		fmt.Fprintln(os.Stderr, "shapedrop:", render.Lines(err.Error()))
+		fmt.Fprintln(render.InertWriter(os.Stderr), "shapedrop:", render.Lines(err.Error()))
 	}
 	return exitCode(err)
+}
+
+// readLine loads the file of variables, and returns args as app reads them.
+func readLine(app *cli.App, args []string, warn func(string)) ([]string, error) {
+	line, err := argv.Arrange(app, args, os.Getenv)
+	if err != nil {
+		return nil, err
+	} else if misplacesSecret("env", line.EnvFile) {
+		return nil, errMisplacedSecret("--env")
+	}
+	file, err := loadEnv(line.EnvFile, warn)
+	if err != nil {
+		return nil, err
+	}
+	app.Metadata = map[string]any{"env": file}
+	// The file may have set goose's variables, which decide how the line reads.
+	if line, err = argv.Arrange(app, args, os.Getenv); err != nil {
+		return nil, err
+	}
+	return line.Args, checkInputs(app, line.Args, file)
 }
 
 func newApp(version string) *cli.App {

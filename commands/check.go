@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -87,6 +88,8 @@ func runCheck(c *cli.Context) error {
 	return nil
 }
 
+var variableName = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)
+
 func checkOptions(c *cli.Context) (options check.Options, err error) {
 	options = check.Options{
 		Dir: c.String("dir"), Table: c.String("table"), GitBase: c.String("git-base"),
@@ -102,13 +105,15 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 		}
 		options.Since = &version
 	}
-	for _, pair := range c.StringSlice("var") {
+	for i, pair := range c.StringSlice("var") {
 		name, value, given := strings.Cut(pair, "=")
 		if !given {
 			value, given = os.LookupEnv(name)
 		}
 		if !given || strings.ContainsAny(value, "\r\n") {
-			return options, usagef("--var %s needs a value of one line: set the variable, or write NAME=VALUE", name)
+			// A word that is no variable's name may be a value that has lost its NAME=.
+			return options, usagef("--var %s needs a value of one line: set the variable, or write NAME=VALUE",
+				cmp.Or(variableName.FindString(name), fmt.Sprint("number ", i+1)))
 		}
 		options.Vars[name] = value
 	}

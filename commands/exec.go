@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/child"
+	"github.com/shapedrop/shapedrop/notify"
 )
 
 func execCommand() *cli.Command {
@@ -17,8 +19,9 @@ func execCommand() *cli.Command {
 		Name:      "exec",
 		Usage:     "run another migration tool, then mark, purge and confirm",
 		ArgsUsage: "-- COMMAND [ARGUMENT...]",
-		Description: "The command gets this process's streams, variables and signals. If it fails, what it\n" +
-			"committed is still purged, and its exit code is shapedrop's. With --json its output goes to stderr.",
+		Description: "The command gets this process's streams and signals, and its variables except those that name\n" +
+			"another database. If it fails, what it committed is still purged, and its exit code is shapedrop's.\n" +
+			"With --json its output goes to stderr.",
 		Category: categoryMigrate,
 		Flags:    targetFlags(),
 		Action:   withDB(1, -1, runExec),
@@ -42,9 +45,14 @@ func runExec(ctx context.Context, s *session) error {
 		err = run.capture(ctx, "reconcile")
 	}
 	if err == nil {
-		err = errors.Join(run.start(ctx), ctx.Err())
+		command.Env = s.commandEnv(ctx, s.flags.App.Metadata["env"].(envFile))
+		err = run.start(ctx)
 	}
-	if err != nil {
+	var before string
+	if err == nil {
+		before, err = s.catalogVersion(ctx)
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return run.abandon(err)
 	}
 
@@ -56,5 +64,29 @@ func runExec(ctx context.Context, s *session) error {
 	if ctx.Err() != nil {
 		ctx = context.WithoutCancel(ctx)
 	}
+	// Failing to look costs only the hint: the capture reports what is wrong.
+	if after, _ := s.catalogVersion(ctx); after == before {
+		run.report.CatalogUnchanged = true
+		notify.Progress(ctx, fmt.Sprintf("saw no change in the catalog of database %q: "+
+			"if %s should have made one, check that it uses the same database as --db", s.config.Database, command.Args[0]))
+	}
 	return run.confirm(ctx, errors.Join(failure, run.capture(ctx, "exec")))
+}
+
+// catalogVersion returns a value that any DDL in the database changes, also DDL
+// that needs no marker. A catalog row that is written gets a new xmin.
+func (s *session) catalogVersion(ctx context.Context) (version string, err error) {
+	// The catalogs left out change with no DDL.
+	var query string
+	err = s.pool.QueryRow(ctx, `
+		SELECT string_agg(format('SELECT xmin FROM pg_catalog.%I', relname), ' UNION ALL ') FROM pg_catalog.pg_class
+		WHERE relnamespace = 'pg_catalog'::regnamespace AND relkind = 'r' AND NOT relisshared AND has_table_privilege(oid, 'SELECT')
+		  AND relname !~ '^pg_(statistic(_ext_data)?$|largeobject|subscription_rel)'`).Scan(&query)
+	if err == nil {
+		err = s.pool.QueryRow(ctx, `SELECT concat(count(*), ' ', sum(xmin::text::bigint)) FROM (`+query+`) written`).Scan(&version)
+	}
+	if err != nil {
+		return "", fmt.Errorf("read the catalog: %w", err)
+	}
+	return version, nil
 }

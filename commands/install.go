@@ -21,6 +21,7 @@ func installCommand() *cli.Command {
 			boolFlag("event-triggers", "also mark DDL from any client as it happens; needs a superuser"),
 			stringFlag("owner", "the `ROLE` that will run shapedrop (default: this one, or for a superuser the database's owner)"),
 			subscriberFlag(),
+			tableFlag(),
 			allTablesFlag(),
 		},
 		Action: func(c *cli.Context) error {

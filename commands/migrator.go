@@ -24,7 +24,6 @@ func migrateFlags() []cli.Flag {
 	return slices.Concat(
 		[]cli.Flag{
 			dirFlag(),
-			tableFlag(),
 			boolFlag("allow-missing", "apply migrations that are older than the last one applied"),
 			noVersioningFlag(),
 			durationFlag("timeout", 0, "how long all the migrations together may take"),

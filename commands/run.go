@@ -20,6 +20,9 @@ import (
 // purged and counted.
 const maxListed = 10_000
 
+// reportTimeout bounds the reading of the ledger for a report.
+const reportTimeout = 10 * time.Second
+
 // run follows one command from its first marker to its exit code.
 type run struct {
 	*session
@@ -97,9 +100,9 @@ func (r *run) confirm(ctx context.Context, failure error) error {
 	stop()
 
 	// The report is owed also after Ctrl-C.
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)
 	defer cancel()
-	r.mentionAbsentees(ctx)
+	r.report.Omitted = r.nameOmitted(ctx)
 	r.report.Markers = func(visit func(notify.Entry) error) error { return explainConnection(r.listMarkers(ctx, visit)) }
 	for _, outcome := range r.report.Targets {
 		if !outcome.Done && failure == nil {
@@ -110,23 +113,15 @@ func (r *run) confirm(ctx context.Context, failure error) error {
 	return r.print(failure)
 }
 
-// mentionAbsentees warns of debts when no target was given, which is more often
-// an unset variable than a choice.
-func (r *run) mentionAbsentees(ctx context.Context) {
-	if len(r.targets) > 0 {
-		return
-	}
-	debts, _ := r.ledger.Debts(ctx)
-	for _, debt := range debts {
-		if debt.Owed > 0 {
-			notify.Progress(ctx, fmt.Sprintf("%s owes %s, and was not given as a target", debt.Target, render.Count(debt.Owed, "purge")))
-		}
-	}
-}
-
 // abandon ends a run that changed nothing.
 func (r *run) abandon(failure error) error {
 	r.report.Abandoned = true
+	// Without a connection, the ledger is out of reach or was never asked for.
+	if r.pool.Stat().IdleConns() > 0 {
+		ctx, cancel := context.WithTimeout(notify.WithProgress(context.Background(), r.out.Progress), reportTimeout)
+		defer cancel()
+		r.report.Omitted = r.nameOmitted(ctx)
+	}
 	return r.print(failure)
 }
 

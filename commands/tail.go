@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/commands/internal/service"
 )
 
@@ -30,11 +31,12 @@ func tailCommand() *cli.Command {
 
 func runTail(ctx context.Context, s *session) error {
 	var handler slog.Handler
+	logs := render.InertWriter(s.flags.App.ErrWriter)
 	switch format := s.flags.String("log-format"); {
 	case format == "json" || s.flags.Bool("json"):
-		handler = slog.NewJSONHandler(s.flags.App.ErrWriter, nil)
+		handler = slog.NewJSONHandler(logs, nil)
 	case format == "text":
-		handler = slog.NewTextHandler(s.flags.App.ErrWriter, nil)
+		handler = slog.NewTextHandler(logs, nil)
 	default:
 		return usagef("--log-format is text or json")
 	}
@@ -47,11 +49,17 @@ func runTail(ctx context.Context, s *session) error {
 		return err
 	}
 	return service.Run(ctx, service.Config{
-		Pool:           s.pool,
-		Direct:         s.direct,
-		Slot:           s.slotOptions(),
-		Targets:        s.targets,
-		Install:        s.ensureInstalled,
+		Pool:    s.pool,
+		Direct:  s.direct,
+		Slot:    s.slotOptions(),
+		Targets: s.targets,
+		Install: func(ctx context.Context) error {
+			err := s.ensureInstalled(ctx)
+			if err == nil {
+				s.nameOmitted(ctx)
+			}
+			return err
+		},
 		Listen:         s.flags.String("listen"),
 		ReconcileEvery: s.flags.Duration("reconcile-every"),
 		Log:            slog.New(handler),

@@ -1,12 +1,19 @@
 package commands
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify"
 )
 
 // targetFlags are those of every command that has purges collected.
@@ -20,6 +27,8 @@ func targetFlags() []cli.Flag {
 			durationFlag("confirm-timeout", 90*time.Second, "how long to wait for evidence"),
 			boolFlag("from-now", "a new target owes only the markers still to come"),
 			allTablesFlag(),
+			// A subscriber need not have this table.
+			tableFlag(),
 		},
 
 		electricFlags(),
@@ -52,6 +61,35 @@ func (s *session) addTargets() error {
 		seen[target.Name()] = true
 	}
 	return nil
+}
+
+// nameOmitted warns of each target that owes something and was not given, which
+// is more often an unset variable than a choice, and returns them.
+func (s *session) nameOmitted(ctx context.Context) []notify.Debt {
+	given := []string{}
+	for _, target := range s.targets {
+		given = append(given, target.Name())
+	}
+	// Counting debts reads every marker, which most runs can be spared.
+	var (
+		others bool
+		debts  []notify.Debt
+	)
+	err := s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.targets WHERE name <> ALL ($1::text[]))`, given).Scan(&others)
+	if others {
+		debts, err = s.ledger.Debts(ctx)
+	}
+	// Where shapedrop is not installed, nothing is owed.
+	if pgErr, _ := errors.AsType[*pgconn.PgError](err); err != nil && (pgErr == nil || pgErr.Code != "42P01") {
+		notify.Progress(ctx, fmt.Sprintf("could not look for targets that were left out: %v: see shapedrop markers --owed", explainConnection(err)))
+	}
+	debts = slices.DeleteFunc(debts, func(debt notify.Debt) bool { return debt.Owed == 0 || slices.Contains(given, debt.Target) })
+	for _, debt := range debts {
+		notify.Progress(ctx, fmt.Sprintf("%s owes %s, and was not given as a target: pass it to shapedrop confirm, "+
+			"or if it is gone for good run shapedrop markers --forget '%s'",
+			debt.Target, render.Count(debt.Owed, "purge"), strings.ReplaceAll(debt.Target, "'", `'\''`)))
+	}
+	return debts
 }
 
 // address is the value of a target's flag: URL, or NAME=URL.

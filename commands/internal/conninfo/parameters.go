@@ -147,14 +147,14 @@ func withParameters(address string, parameters map[string]string) string {
 		if urlParts.MatchString(address) {
 			address = editQuery(address, func(pairs []string) []string { return append(pairs, name+"="+url.QueryEscape(value)) })
 		} else {
-			address += " " + name + "=" + quote(value)
+			address += " " + name + "=" + Quote(value)
 		}
 	}
 	return address
 }
 
-// quote writes a value for a key=value string.
-func quote(value string) string {
+// Quote writes a value for a key=value string.
+func Quote(value string) string {
 	return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
 }
 

@@ -28,7 +28,7 @@ func refuseMisplaced(address string, config *pgx.ConnConfig) error {
 	// A name may have a delimiter in it if that is seen to be meant: by quotes, or
 	// by percent-encoding, which keeps the name from appearing as it is.
 	misplaced := func(name, delimiters string) bool {
-		if strings.Contains(address, quote(name)) {
+		if strings.Contains(address, Quote(name)) {
 			return HoldsCredentials(name)
 		}
 		return HoldsCredentials(name) || strings.ContainsAny(name, delimiters) && strings.Contains(address, name)

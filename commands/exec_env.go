@@ -1,0 +1,132 @@
+package commands
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/commands/internal/conninfo"
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// A tool that migrated another database than the one that exec watches would be
+// confirmed with nothing seen. So a variable that leads elsewhere is withheld from
+// it. It is never pointed at --db instead, which could turn a command that was
+// meant for a development database on production.
+
+// urlVariables are where migration tools look for their database.
+var urlVariables = []string{"DATABASE_URL", "DIRECT_URL", "GOOSE_DBSTRING", "SHAPEDROP_DB"}
+
+// withheldDatabase makes a tool that falls back on libpq's defaults fail.
+const withheldDatabase = "withheld_by_shapedrop"
+
+var (
+	postgresURL = regexp.MustCompile(`^postgres(ql)?://`)
+	// anyScheme covers ecto://, jdbc:postgresql:// and postgresql+psycopg://.
+	anyScheme = regexp.MustCompile(`^[\w+:-]+://`)
+)
+
+// commandEnv returns the environment for exec's command.
+func (s *session) commandEnv(ctx context.Context, file envFile) []string {
+	env := map[string]string{}
+	for _, pair := range os.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		env[name] = value
+	}
+	elsewhere := func(name string) bool { return env[name] != "" && !s.isWatched(ctx, env[name]) }
+
+	// A file that never names the watched database describes another environment,
+	// whatever it calls its URLs. One that does may name others for good reason.
+	inFile := slices.DeleteFunc(slices.Collect(maps.Keys(file.set)), func(name string) bool {
+		return !postgresURL.MatchString(env[name]) && !slices.Contains(urlVariables, name)
+	})
+	suspects := urlVariables
+	if !slices.ContainsFunc(inFile, func(name string) bool { return env[name] != "" && !elsewhere(name) }) {
+		suspects = slices.Concat(urlVariables, inFile)
+	}
+	var withheld []string
+	for _, name := range suspects {
+		if elsewhere(name) {
+			// Were it unset, the tool might read it from .env for itself.
+			env[name], withheld = "", append(withheld, name)
+		}
+	}
+
+	// Those of libpq's that --db agrees with stay, since it may rely on them.
+	var differing []string
+	for name, watched := range map[string]string{
+		"PGHOST": s.config.Host, "PGPORT": strconv.Itoa(int(s.config.Port)), "PGDATABASE": s.config.Database, "PGSERVICE": "", "PGHOSTADDR": "",
+	} {
+		if env[name] != "" && env[name] != watched {
+			differing = append(differing, name)
+		}
+	}
+	defaults := ""
+	if address := env["PGHOSTADDR"]; address != "" {
+		defaults = "hostaddr=" + address
+	}
+	if env["PGDATABASE"] == "" && env["PGSERVICE"] == "" && len(withheld) == 0 {
+		// They name only a server, on which the tool picks the database.
+		defaults += " dbname=" + conninfo.Quote(s.config.Database) + " user=" + conninfo.Quote(s.config.User)
+	}
+	if len(withheld)+len(differing) > 0 && !s.isWatched(ctx, defaults) {
+		for _, name := range differing {
+			delete(env, name)
+		}
+		env["PGDATABASE"], withheld = withheldDatabase, append(withheld, differing...)
+	}
+
+	if slices.Sort(withheld); len(withheld) > 0 {
+		notify.Progress(ctx, fmt.Sprintf("the command does not get %s: what that names is not the database that shapedrop watches, "+
+			"or cannot be reached. If the command needs it, set it to the same database as --db", strings.Join(withheld, ", ")))
+	}
+	var pairs []string
+	for name, value := range env {
+		pairs = append(pairs, name+"="+value)
+	}
+	return pairs
+}
+
+// isWatched reports whether a connection string is seen to lead to --db's
+// database. It may do so as another role, or through a pooler.
+func (s *session) isWatched(ctx context.Context, address string) bool {
+	address = anyScheme.ReplaceAllString(address, "postgres://")
+	parsed, err := conninfo.Parse("", address)
+	if err != nil {
+		// Its parameters may be another driver's.
+		bare, _, _ := strings.Cut(address, "?")
+		if parsed, err = conninfo.Parse("", bare); err != nil {
+			return false
+		}
+	}
+	config := parsed.ConnConfig
+	for _, known := range []*pgx.ConnConfig{s.config, s.direct} {
+		// A pooler may choose the server by the user or the options.
+		if config.Host == known.Host && config.Port == known.Port && config.Database == known.Database &&
+			config.User == known.User && config.RuntimeParams["options"] == known.RuntimeParams["options"] {
+			return true
+		}
+	}
+	maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return name != "options" })
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	conn, err := pgx.ConnectConfig(ctx, sql.OwnSettings(config))
+	if err != nil {
+		// The tool may have its credentials from somewhere else.
+		return config.Host == s.config.Host && config.Port == s.config.Port && config.Database == s.config.Database
+	}
+	defer conn.Close(ctx)
+	// A restored copy has the same system identifier, but never the same start.
+	const identity = `SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())`
+	var theirs, ours string
+	return conn.QueryRow(ctx, identity).Scan(&theirs) == nil && s.pool.QueryRow(ctx, identity).Scan(&ours) == nil && theirs == ours
+}
