@@ -167,14 +167,16 @@ func (l Ledger) owed(ctx context.Context, target string, from int64, limit int) 
 
 // record enters a target's results. It never takes a confirmation back.
 func (l Ledger) record(ctx context.Context, target string, markers []Marker, results []Result) error {
-	ids, evidence, notes := make([]string, len(markers)), make([]string, len(markers)), make([]string, len(markers))
+	ids, evidence, notes := make([]string, len(markers)), make([]string, len(markers)), make([][]byte, len(markers))
 	for i, result := range results {
-		ids[i], evidence[i], notes[i] = markers[i].ID, storable(result.Evidence), storable(result.Note)
+		ids[i], evidence[i], notes[i] = markers[i].ID, storable(result.Evidence), []byte(storable(result.Note))
 	}
+	// A note may have characters that the database's encoding lacks.
 	_, err := l.DB.Exec(ctx, `
 		INSERT INTO shapedrop.ledger AS l (marker, target, state, evidence, note, attempts)
-		SELECT id, $1, CASE evidence WHEN '' THEN 'owed' ELSE 'confirmed' END, nullif(evidence, ''), nullif(note, ''), 1
-		FROM unnest($2::uuid[], $3::text[], $4::text[]) r (id, evidence, note)
+		SELECT id, $1, CASE evidence WHEN '' THEN 'owed' ELSE 'confirmed' END, nullif(evidence, ''),
+		       nullif(CASE getdatabaseencoding() WHEN 'UTF8' THEN convert_from(note, 'UTF8') ELSE encode(note, 'escape') END, ''), 1
+		FROM unnest($2::uuid[], $3::text[], $4::bytea[]) r (id, evidence, note)
 		ON CONFLICT (marker, target) DO UPDATE
 		SET state = excluded.state, evidence = excluded.evidence, note = excluded.note,
 		    attempts = l.attempts + 1, updated_at = excluded.updated_at

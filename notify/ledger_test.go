@@ -1,12 +1,16 @@
 package notify_test
 
 import (
+	"context"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestANewTargetOwesTheBacklogUnlessFromNow(t *testing.T) {
@@ -139,4 +143,33 @@ func TestAMisspeltTableIsExplained(t *testing.T) {
 	require.ErrorContains(t, err, "spell it as in SQL")
 	err = confirmer.Ledger.History(t.Context(), notify.Filter{Table: "order lines"}, func(notify.Entry) error { return nil })
 	require.ErrorContains(t, err, "spell it as in SQL")
+}
+
+func TestANoteThatTheDatabaseCannotSpell(t *testing.T) {
+	home := testutil.NewDB(t)
+	name := home.Name + "_latin1"
+	home.Admin.Exec("CREATE DATABASE " + name + " OWNER app TEMPLATE template0 LOCALE 'C' ENCODING LATIN1")
+	db := testutil.Open(t, strings.Replace(home.URL, "/"+home.Name, "/"+name, 1)+"&client_encoding=UTF8")
+	db.Exec("CREATE TABLE items (id int PRIMARY KEY)")
+	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
+	require.NoError(t, err)
+	mark(db, 1)
+	confirmer := notify.Confirmer{Ledger: notify.Ledger{DB: db.Pool}, Targets: []notify.Target{&cache{
+		name: "cache",
+		answer: func(_ context.Context, markers []notify.Marker) ([]notify.Result, error) {
+			return all(markers, notify.Result{Note: "no column 語", Stuck: true}), nil
+		},
+	}}}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+
+	// A retry would mean that the ledger refused the note.
+	outcomes := confirmer.Confirm(notify.WithProgress(ctx, func(message string) {
+		if strings.HasSuffix(message, "trying again") {
+			cancel()
+		}
+	}))
+
+	require.Equal(t, "no column 語", outcomes[0].Trouble)
+	require.Equal(t, `no column \350\252\236`, db.Value("SELECT note FROM shapedrop.ledger"))
 }
