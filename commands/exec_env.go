@@ -36,49 +36,18 @@ var (
 )
 
 // commandEnv returns the environment for exec's command.
-func (s *session) commandEnv(ctx context.Context, file envFile) []string {
+func (s *session) commandEnv(ctx context.Context, file envFile) (pairs []string) {
 	env := map[string]string{}
 	for _, pair := range os.Environ() {
 		name, value, _ := strings.Cut(pair, "=")
 		env[name] = value
 	}
-	elsewhere := func(name string) bool { return env[name] != "" && !s.isWatched(ctx, env[name]) }
-
-	// A file that never names the watched database describes another environment,
-	// whatever it calls its URLs. One that does may name others for good reason.
-	inFile := slices.DeleteFunc(slices.Collect(maps.Keys(file.set)), func(name string) bool {
-		return !postgresURL.MatchString(env[name]) && !slices.Contains(urlVariables, name)
-	})
-	suspects := urlVariables
-	if !slices.ContainsFunc(inFile, func(name string) bool { return env[name] != "" && !elsewhere(name) }) {
-		suspects = slices.Concat(urlVariables, inFile)
+	withheld := s.urlsToWithhold(ctx, env, file)
+	for _, name := range withheld {
+		// Were it unset, the tool might read it from .env for itself.
+		env[name] = ""
 	}
-	var withheld []string
-	for _, name := range suspects {
-		if elsewhere(name) {
-			// Were it unset, the tool might read it from .env for itself.
-			env[name], withheld = "", append(withheld, name)
-		}
-	}
-
-	// Those of libpq's that --db agrees with stay, since it may rely on them.
-	var differing []string
-	for name, watched := range map[string]string{
-		"PGHOST": s.config.Host, "PGPORT": strconv.Itoa(int(s.config.Port)), "PGDATABASE": s.config.Database, "PGSERVICE": "", "PGHOSTADDR": "",
-	} {
-		if env[name] != "" && env[name] != watched {
-			differing = append(differing, name)
-		}
-	}
-	defaults := ""
-	if address := env["PGHOSTADDR"]; address != "" {
-		defaults = "hostaddr=" + address
-	}
-	if env["PGDATABASE"] == "" && env["PGSERVICE"] == "" && len(withheld) == 0 {
-		// They name only a server, on which the tool picks the database.
-		defaults += " dbname=" + conninfo.Quote(s.config.Database) + " user=" + conninfo.Quote(s.config.User)
-	}
-	if len(withheld)+len(differing) > 0 && !s.isWatched(ctx, defaults) {
+	if differing, astray := s.defaultsToWithhold(ctx, env, len(withheld) > 0); astray {
 		for _, name := range differing {
 			delete(env, name)
 		}
@@ -89,11 +58,58 @@ func (s *session) commandEnv(ctx context.Context, file envFile) []string {
 		notify.Progress(ctx, fmt.Sprintf("the command does not get %s: what that names is not the database that shapedrop watches, "+
 			"or cannot be reached. If the command needs it, set it to the same database as --db", strings.Join(withheld, ", ")))
 	}
-	var pairs []string
 	for name, value := range env {
 		pairs = append(pairs, name+"="+value)
 	}
 	return pairs
+}
+
+// urlsToWithhold returns the variables whose connection strings lead elsewhere.
+func (s *session) urlsToWithhold(ctx context.Context, env map[string]string, file envFile) (names []string) {
+	var others []string
+	fileIsOurs := false
+	for name, value := range env {
+		_, inFile := file.set[name]
+		switch usual := slices.Contains(urlVariables, name); {
+		case value == "", !usual && (!inFile || !postgresURL.MatchString(value)):
+		case s.isWatched(ctx, value):
+			fileIsOurs = fileIsOurs || inFile
+		case usual:
+			names = append(names, name)
+		default:
+			others = append(others, name)
+		}
+	}
+	// A file that never names the watched database describes another environment,
+	// whatever it calls its URLs. One that does may name others for good reason.
+	if !fileIsOurs {
+		names = append(names, others...)
+	}
+	return names
+}
+
+// defaultsToWithhold reports whether libpq's variables would lead a tool astray,
+// and which of them differ from --db. The rest stay, since --db may rely on them.
+// lostURL says that the tool may fall back on them for want of its URL.
+func (s *session) defaultsToWithhold(ctx context.Context, env map[string]string, lostURL bool) (differing []string, astray bool) {
+	anySet := false
+	for name, watched := range map[string]string{
+		"PGHOST": s.config.Host, "PGPORT": strconv.Itoa(int(s.config.Port)), "PGDATABASE": s.config.Database, "PGSERVICE": "", "PGHOSTADDR": "",
+	} {
+		if anySet = anySet || env[name] != ""; env[name] != "" && env[name] != watched {
+			differing = append(differing, name)
+		}
+	}
+	if !anySet || len(differing) == 0 && !lostURL {
+		return nil, lostURL
+	}
+	// pgx reads the others for itself.
+	defaults := "hostaddr=" + conninfo.Quote(env["PGHOSTADDR"])
+	if env["PGDATABASE"] == "" && env["PGSERVICE"] == "" && !lostURL {
+		// They name only a server, on which the tool picks the database.
+		defaults += " dbname=" + conninfo.Quote(s.config.Database) + " user=" + conninfo.Quote(s.config.User)
+	}
+	return differing, !s.isWatched(ctx, defaults)
 }
 
 // isWatched reports whether a connection string is seen to lead to --db's
@@ -102,11 +118,7 @@ func (s *session) isWatched(ctx context.Context, address string) bool {
 	address = anyScheme.ReplaceAllString(address, "postgres://")
 	parsed, err := conninfo.Parse("", address)
 	if err != nil {
-		// Its parameters may be another driver's.
-		bare, _, _ := strings.Cut(address, "?")
-		if parsed, err = conninfo.Parse("", bare); err != nil {
-			return false
-		}
+		return false
 	}
 	config := parsed.ConnConfig
 	for _, known := range []*pgx.ConnConfig{s.config, s.direct} {
