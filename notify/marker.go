@@ -32,7 +32,7 @@ const (
 // logical replication does not carry. Schema, Table and RelID are those that
 // consumers knew before the change.
 type Marker struct {
-	// ID is a UUID, and what a receiver should deduplicate on.
+	// ID is a UUID, by which a target can know a marker that it has already purged.
 	ID string `json:"id"`
 	// Seq orders the markers of one database. A restore can rewind it.
 	Seq    int64  `json:"seq"`
