@@ -46,9 +46,10 @@ type Published struct {
 	Insert, Update, Delete, Truncate bool
 }
 
-// Published returns what the publications of s send, taken together. On some
-// versions it waits for a transaction that is altering a published table.
-func (l Link) Published(ctx context.Context, s Subscription) ([]Published, error) {
+// Published returns what the publications of s send, taken together. If only is
+// given it looks at no other tables, so a partition's ancestors must be among them.
+// On some versions it waits for a transaction that is altering a published table.
+func (l Link) Published(ctx context.Context, s Subscription, only ...uint32) ([]Published, error) {
 	rows, _ := l.Publisher.Query(ctx, `
 		WITH listed AS (
 			-- Read through jsonb, since Postgres 14 has neither attnames nor rowfilter.
@@ -59,7 +60,7 @@ func (l Link) Published(ctx context.Context, s Subscription) ([]Published, error
 			JOIN pg_catalog.pg_publication p USING (pubname)
 			JOIN pg_catalog.pg_namespace n ON n.nspname = t.schemaname
 			JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
-			WHERE t.pubname = ANY ($1::text[])
+			WHERE t.pubname = ANY ($1::text[]) AND coalesce(c.oid = ANY ($2::oid[]), true)
 		)
 		SELECT l.oid, l.schemaname::text, l.tablename::text,
 		       ARRAY(SELECT a.attname::text FROM pg_catalog.pg_attribute a
@@ -78,7 +79,7 @@ func (l Link) Published(ctx context.Context, s Subscription) ([]Published, error
 			SELECT FROM pg_partition_ancestors(l.oid) a JOIN listed above ON above.oid = a.relid
 			WHERE a.relid <> l.oid)
 		GROUP BY l.oid, l.schemaname, l.tablename
-		ORDER BY 2, 3`, s.Publications)
+		ORDER BY 2, 3`, s.Publications, only)
 	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Published])
 	if err != nil {
 		return nil, fmt.Errorf("list what is published to subscription %s: %w", s.Ident(), err)

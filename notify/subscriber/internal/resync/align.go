@@ -15,6 +15,8 @@ const (
 	// quietPatience is the wait for a lock that holds up nobody's rows. It has
 	// to outlast deadlock_timeout, after which autovacuum gives way.
 	quietPatience = 5 * time.Second
+
+	takeSnapshot = "SELECT 1"
 )
 
 // align leaves the snapshot and work transactions at the same point of the
@@ -24,8 +26,11 @@ func (j *job) align(ctx context.Context) error {
 		if err := j.catchUp(ctx); err != nil {
 			return err
 		}
-		if j.counts.Approximate {
-			return j.reserve(ctx)
+		if !j.pauses() {
+			if err := j.reserve(ctx); err != nil || j.counts.Approximate {
+				return err
+			}
+			return j.bracket(ctx)
 		}
 		if err := j.outwaitWriters(ctx); err != nil {
 			return err
@@ -54,6 +59,12 @@ func (j *job) align(ctx context.Context) error {
 	}
 }
 
+// pauses reports whether the writers are to be paused. A dry run does without if
+// it lacks the right, or if the subscriber would not pass a fence anyway.
+func (j *job) pauses() bool {
+	return !j.DryRun || !j.counts.Approximate && j.plan.unlockable() == nil
+}
+
 // reserve takes the locks that stop no writer, and reads the plan again now that
 // it cannot change. They keep out DDL and vacuum, which could otherwise make us
 // wait while writers wait for us.
@@ -68,10 +79,13 @@ func (j *job) reserve(ctx context.Context) error {
 	// A dry run needs only a snapshot of the subscriber, and lets the worker go on.
 	targetMode := "ACCESS SHARE"
 	var err error
-	if j.DryRun {
-		err = j.work.begin(ctx, "ISOLATION LEVEL REPEATABLE READ, READ WRITE", j.Timeout)
-	} else {
+	switch {
+	case !j.DryRun:
 		targetMode, err = "SHARE UPDATE EXCLUSIVE", j.work.run(ctx, "SAVEPOINT align")
+	case j.tallies():
+		err = j.work.begin(ctx, "ISOLATION LEVEL REPEATABLE READ, READ ONLY", j.Timeout)
+	default:
+		err = j.work.begin(ctx, "ISOLATION LEVEL REPEATABLE READ, READ WRITE", j.Timeout)
 	}
 	if err != nil {
 		return err
@@ -82,8 +96,11 @@ func (j *job) reserve(ctx context.Context) error {
 	if err := j.snapshot.run(ctx, patience, j.plan.lockSources("ACCESS SHARE")); err != nil {
 		return err
 	}
-	if err := j.gate.run(ctx, patience, j.plan.lockSources("SHARE UPDATE EXCLUSIVE")); err != nil {
-		return err
+	pauses := j.pauses()
+	if pauses {
+		if err := j.gate.run(ctx, patience, j.plan.lockSources("SHARE UPDATE EXCLUSIVE")); err != nil {
+			return err
+		}
 	}
 	current, err := j.inspect(ctx)
 	if err != nil {
@@ -94,7 +111,7 @@ func (j *job) reserve(ctx context.Context) error {
 	}
 	j.plan = current
 	switch {
-	case j.counts.Approximate:
+	case !pauses:
 		return j.gate.run(ctx, "ROLLBACK")
 	case j.DryRun:
 		return nil
@@ -138,7 +155,6 @@ func (j *job) pin(ctx context.Context, deadline time.Time) error {
 	if err != nil {
 		return err
 	}
-	const takeSnapshot = "SELECT 1"
 	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
 		return err
 	}

@@ -19,6 +19,9 @@ func (j *job) apply(ctx context.Context, differences []difference) error {
 	if err := j.disarm(ctx); err != nil {
 		return err
 	}
+	if err := j.work.spellAsWorker(ctx); err != nil {
+		return err
+	}
 	// We have just read these pages, so fetching rows by place beats a scan.
 	if err := j.work.run(ctx, "SET LOCAL random_page_cost = 1"); err != nil {
 		return err
@@ -52,9 +55,9 @@ func (j *job) applyTable(ctx context.Context, d difference) error {
 	if err := j.work.QueryRow(ctx, "SELECT count(*) FROM "+d.target).Scan(&rows); err != nil {
 		return j.work.blame(err)
 	}
-	if rows != d.rows {
+	if rows != d.sent.rows {
 		return fmt.Errorf("the subscriber would hold %d rows to the publisher's %d: check that its key is unique on the publisher too",
-			rows, d.rows)
+			rows, d.sent.rows)
 	}
 	return j.work.run(ctx, "DROP TABLE "+d.diff)
 }

@@ -13,6 +13,9 @@ import (
 // publisher has committed. Only the subscriber's log says which table a worker is
 // stuck on, so if it is stuck we guard ours and see whether it moves.
 func (j *job) catchUp(ctx context.Context) error {
+	if j.counts.Approximate {
+		return nil
+	}
 	// A worker that is absent for less than this may just be starting.
 	var restart time.Duration
 	err := j.subscriber.QueryRow(ctx, `

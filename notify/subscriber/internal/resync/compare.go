@@ -2,100 +2,158 @@ package resync
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
 )
 
-// difference counts the rows of a table's diff. Each of those has the place of a
-// row on the subscriber (rel, tid), the publisher's values (wanted, c0, c1…), or
-// both.
-type difference struct {
-	*table
-	inserts, updates, deletes int64
+// Comparison is how a copy stands to its table.
+type Comparison struct {
+	// Counts holds what a resync would change.
+	Counts
+	Samples []Sample
+	// Partial means that some kind of change is not published.
+	Partial bool
+	// KeepsExtra says why the copy may rightly hold rows that the publisher does
+	// not, if it may.
+	KeepsExtra string
 }
 
-// compare fills each table's diff, in one pass over both sides.
-func (j *job) compare(ctx context.Context) ([]difference, error) {
-	// Compiling the join costs more than it saves, and so does a hash table that
-	// outgrows the processor's cache.
-	if err := j.work.run(ctx, "SET LOCAL jit = off", "SET LOCAL work_mem = '8MB'"); err != nil {
-		return nil, err
+// Comparer compares tables with their copies one after another, on the same
+// connections. It changes nothing on either side. The caller must call Close.
+type Comparer struct {
+	Publisher, Subscriber *pgx.ConnConfig
+	Options               Options
+	// Stopped spares each table the wait for a worker that is known to have stopped.
+	Stopped bool
+
+	connections *connections
+}
+
+// Compare compares one table, named as on the publisher.
+func (c *Comparer) Compare(ctx context.Context, schema, table string) (Comparison, error) {
+	j, err := newJob(schema, table, c.Options)
+	if err != nil {
+		return Comparison{}, err
 	}
-	var differences []difference
-	for _, t := range j.plan.tables {
-		query := t.diffByKey()
-		if len(t.key) == 0 {
-			query = t.diffAsMultiset()
+	if c.connections == nil {
+		c.connections = &connections{}
+		err = c.connections.open(ctx, c.Publisher, c.Subscriber)
+	}
+	j.connections, j.DryRun, j.readOnly, j.counts.Approximate = c.connections, true, true, c.Stopped
+	var comparison Comparison
+	if err == nil {
+		comparison, err = j.compareOnly(ctx)
+	}
+	if err != nil || j.release(ctx) != nil {
+		c.Close(ctx)
+	}
+	return comparison, err
+}
+
+// Close closes the connections. The next Compare opens new ones.
+func (c *Comparer) Close(ctx context.Context) {
+	if c.connections != nil {
+		c.connections.close(ctx)
+		c.connections = nil
+	}
+}
+
+func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
+	j.report("waiting", 0)
+	if err := j.readPlan(ctx); err != nil {
+		return Comparison{}, err
+	}
+	others, err := j.otherFeeders(ctx)
+	if err != nil {
+		return Comparison{}, err
+	}
+	if err := j.count(ctx); err != nil {
+		return Comparison{}, err
+	}
+	c := Comparison{Counts: j.counts, Samples: j.samples}
+	c.Partial = slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Insert || !t.Update || !t.Delete })
+	if len(others) > 0 {
+		c.KeepsExtra = fmt.Sprintf("subscription %s also feeds it", others[0].Ident())
+	} else if slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Delete }) {
+		c.KeepsExtra = "deletes are not published"
+	}
+	return c, nil
+}
+
+// count is the whole of a dry run, once its plan is read.
+func (j *job) count(ctx context.Context) error {
+	if err := j.align(ctx); err != nil {
+		return err
+	}
+	if err := j.hash(ctx); err != nil {
+		return err
+	}
+	if err := j.refuseMovingRows(ctx); err != nil {
+		return err
+	}
+	if !j.tallies() {
+		_, err := j.copyAndDiff(ctx)
+		return err
+	}
+	for _, t := range j.plan.differing() {
+		j.report("comparing", j.counts.Rows)
+		d, err := j.tally(ctx, t)
+		if err == nil {
+			err = j.record(d)
 		}
-		if err := j.work.run(ctx, "CREATE TABLE "+t.diff+" AS "+query, "DROP TABLE "+t.stage, "ANALYZE "+t.diff+" (tid, wanted)"); err != nil {
-			return nil, fmt.Errorf("compare %s: %w", t, err)
-		}
-		d := difference{table: t}
-		err := j.work.QueryRow(ctx, `
-			SELECT count(*) FILTER (WHERE tid IS NULL), count(*) FILTER (WHERE tid IS NOT NULL AND wanted),
-			       count(*) FILTER (WHERE NOT wanted) FROM `+t.diff).Scan(&d.inserts, &d.updates, &d.deletes)
 		if err != nil {
-			return nil, fmt.Errorf("compare %s: %w", t, j.work.blame(err))
+			return fmt.Errorf("compare %s: %w", t, err)
 		}
-		if err := d.refuseUnpublished(); err != nil && !j.Mirror {
-			if !j.DryRun {
-				return nil, err
-			}
-			j.warn("%v", err)
-		}
-		j.counts.Inserted += d.inserts
-		j.counts.Updated += d.updates
-		j.counts.Deleted += d.deletes
-		differences = append(differences, d)
 	}
-	return differences, nil
+	return nil
 }
 
-func (t *table) diffByKey() string {
-	matches := each(t.key, func(k keyColumn) string {
-		return fmt.Sprintf("t.%s %s s.%s", ident(k.Name), k.Equals, t.column(k.Name).Staged)
-	})
-	return fmt.Sprintf(`
-		SELECT t.tableoid AS rel, t.ctid AS tid, s.ctid IS NOT NULL AS wanted, s.*
-		FROM %s t FULL JOIN %s s ON %s
-		WHERE t.ctid IS NULL OR s.ctid IS NULL OR %s`,
-		t.target, t.stage, strings.Join(matches, " AND "), differ(t.published()))
+// tallies reports whether differences are counted from hashes alone.
+func (j *job) tallies() bool { return j.readOnly && j.plan.alike() }
+
+// bracket stands in for meet where the role may read the table but not lock it.
+// The subscriber's snapshot then lies somewhere between two of the publisher's.
+func (j *job) bracket(ctx context.Context) error {
+	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
+		return err
+	}
+	if err := j.link().CatchUp(ctx, j.Timeout, j.plan.subscription); err != nil {
+		return err
+	}
+	if err := j.work.run(ctx, takeSnapshot); err != nil {
+		return err
+	}
+	if err := j.gate.begin(ctx, "ISOLATION LEVEL REPEATABLE READ, READ ONLY", j.Timeout); err != nil {
+		return err
+	}
+	// It waits for as long as the hashing takes, and holds no lock meanwhile.
+	return j.gate.run(ctx, "SET LOCAL idle_in_transaction_session_timeout = 0", takeSnapshot)
 }
 
-// diffAsMultiset pairs the nth copy of a row with its nth copy on the other side.
-func (t *table) diffAsMultiset() string {
-	columns := t.published()
-	return fmt.Sprintf(`
-		SELECT t.rel, t.tid, s.nth IS NOT NULL AS wanted, %[1]s
-		FROM (SELECT *, row_number() OVER (PARTITION BY image) AS nth
-		      FROM (SELECT t.tableoid AS rel, t.ctid AS tid, ROW(%[2]s)::text COLLATE "C" AS image FROM %[3]s t) t) t
-		FULL JOIN (SELECT *, row_number() OVER (PARTITION BY image) AS nth
-		           FROM (SELECT s.*, ROW(%[1]s)::text COLLATE "C" AS image FROM %[4]s s) s) s USING (image, nth)
-		WHERE t.nth IS NULL OR s.nth IS NULL`,
-		list(columns, staged), list(columns, stored), t.target, t.stage)
-}
-
-// differ is SQL for whether t and s differ in columns. Comparing stored images
-// works for types with no equality, such as json, and tells 1.0 from 1.00. The
-// casts keep the parser from comparing column by column.
-func differ(columns []column) string {
-	return fmt.Sprintf("ROW(%s)::record *<> ROW(%s)::record", list(columns, stored), list(columns, staged))
-}
-
-func stored(c column) string { return "t." + ident(c.Name) }
-func staged(c column) string { return "s." + c.Staged }
-
-// refuseUnpublished protects a subscriber that is meant to differ, such as an
-// archive that is sent no deletes.
-func (d difference) refuseUnpublished() error {
-	for _, kind := range []struct {
-		verb string
-		rows int64
-		sent bool
-	}{{"delete", d.deletes, d.Delete}, {"update", d.updates, d.Update}, {"insert", d.inserts, d.Insert}} {
-		if kind.rows > 0 && !kind.sent {
-			return fmt.Errorf("%[1]ss of %[2]s are not published, so the subscriber may be meant to differ: "+
-				"resync with --mirror to %[1]s rows there all the same (%[3]d of them)", kind.verb, d.table, kind.rows)
+// refuseMovingRows believes a difference that was found without a pause only if
+// the table was the same in both of the publisher's snapshots.
+func (j *job) refuseMovingRows(ctx context.Context) error {
+	if j.plan.unlockable() == nil || j.counts.Approximate {
+		return nil
+	}
+	if err := j.gate.spellCanonically(ctx); err != nil {
+		return err
+	}
+	for _, t := range j.plan.differing() {
+		later, _ := j.sides(t)
+		later.session = j.gate
+		// The other two transactions must not be ended for sitting idle.
+		var idle error
+		keepAlive := func(int64) { idle = errors.Join(j.snapshot.run(ctx, "SELECT"), j.work.run(ctx, "SELECT")) }
+		digests, err := t.digest(ctx, keepAlive, later)
+		if err = errors.Join(err, idle); err != nil {
+			return err
+		}
+		if len(t.sent.differing(digests[0])) > 0 {
+			return fmt.Errorf("it was written to meanwhile, so its writers have to be paused for a moment, and %w", j.plan.unlockable())
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@ package resync
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -13,23 +14,37 @@ import (
 // progressEvery is the number of rows between two reports.
 const progressEvery = 4096
 
-// copy streams the snapshot into temporary tables on the subscriber.
+// copy streams the rows that may differ into temporary tables on the subscriber.
 func (j *job) copy(ctx context.Context) error {
 	j.report("copying", 0)
 	if err := j.work.run(ctx, setTimeout("lock_timeout", j.Timeout)); err != nil {
 		return err
 	}
-	for _, t := range j.plan.tables {
-		if err := j.copyTable(ctx, t); err != nil {
+	// Rows that have to be converted cannot be picked by their hashes.
+	alike := j.plan.alike()
+	if !alike {
+		if err := errors.Join(j.snapshot.spellAsWorker(ctx), j.work.spellAsWorker(ctx)); err != nil {
 			return err
 		}
-		j.counts.Rows += t.rows
+	}
+	var copied int64
+	for _, t := range j.plan.differing() {
+		// Hashing every row again costs about as much as copying half of them.
+		if t.staged = "true"; alike && len(t.differing) < hashRanges/2 {
+			t.staged = t.inDifferingRanges()
+		}
+		if err := j.copyTable(ctx, t, &copied); err != nil {
+			return err
+		}
 	}
 	// From here on we hold back neither vacuum nor DDL on the publisher.
 	return j.snapshot.run(ctx, "COMMIT")
 }
 
-func (j *job) copyTable(ctx context.Context, t *table) error {
+func (j *job) copyTable(ctx context.Context, t *table, copied *int64) error {
+	if t.unstageable != nil {
+		return t.unstageable
+	}
 	// The stage has the subscriber's types, so values are converted as the worker
 	// converts them, and an unchanged row ends up with the very same bytes.
 	err := j.work.run(ctx, fmt.Sprintf("CREATE TABLE %s AS SELECT %s FROM %s WITH NO DATA",
@@ -37,10 +52,8 @@ func (j *job) copyTable(ctx context.Context, t *table) error {
 	if err != nil {
 		return err
 	}
-	query := "SELECT " + list(t.Columns, func(name string) string { return ident(name) }) + " FROM " + t.source
-	if t.Filter != "" {
-		query += " WHERE " + t.Filter
-	}
+	source, _ := j.sides(t)
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s", idents(t.Columns), source.from, source.filter, t.staged)
 	format := " (FORMAT text)"
 	if t.binary() {
 		format = " (FORMAT binary)"
@@ -49,7 +62,7 @@ func (j *job) copyTable(ctx context.Context, t *table) error {
 	reader, writer := io.Pipe()
 	sent := make(chan error, 1)
 	go func() {
-		buffer := &meter{Writer: bufio.NewWriterSize(writer, 64_000), job: j}
+		buffer := &meter{Writer: bufio.NewWriterSize(writer, 64_000), job: j, rows: copied}
 		_, err := j.snapshot.PgConn().CopyTo(ctx, buffer, "COPY ("+query+") TO STDOUT"+format)
 		if err == nil {
 			err = buffer.Flush()
@@ -58,7 +71,7 @@ func (j *job) copyTable(ctx context.Context, t *table) error {
 		sent <- err
 		writer.CloseWithError(err)
 	}()
-	tag, err := j.work.PgConn().CopyFrom(ctx, reader, "COPY "+t.stage+" FROM STDIN"+format)
+	_, err = j.work.PgConn().CopyFrom(ctx, reader, "COPY "+t.stage+" FROM STDIN"+format)
 	select {
 	case sendErr := <-sent:
 		if sendErr != nil {
@@ -71,7 +84,6 @@ func (j *job) copyTable(ctx context.Context, t *table) error {
 	if err != nil {
 		return fmt.Errorf("copy %s: %w", t, j.work.blame(err))
 	}
-	t.rows = tag.RowsAffected()
 	return nil
 }
 
@@ -92,12 +104,12 @@ func (t *table) binary() bool {
 type meter struct {
 	*bufio.Writer
 	job  *job
-	rows int64
+	rows *int64
 }
 
 func (m *meter) Write(row []byte) (int, error) {
-	if m.rows++; m.rows%progressEvery == 0 {
-		m.job.report("copying", m.job.counts.Rows+m.rows)
+	if *m.rows++; *m.rows%progressEvery == 0 {
+		m.job.report("copying", *m.rows)
 	}
 	return m.Writer.Write(row)
 }

@@ -82,7 +82,8 @@ func (j *job) adoptLeftovers(ctx context.Context) error {
 	}
 	j.touched = len(ours) > 0
 	for _, g := range others {
-		if g.Armed {
+		// A caller that holds the guards has armed them, and is yet to come to them.
+		if g.Armed && !j.held {
 			j.warn("an earlier resync of %s did not finish, and the worker may stop there: resync it too", g.Table)
 		}
 	}

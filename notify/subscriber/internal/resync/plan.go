@@ -1,9 +1,11 @@
 package resync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -32,6 +34,11 @@ type table struct {
 	estimate       int64
 	// sourceTypes are the types of the published columns on the publisher.
 	sourceTypes []uint32
+	// unlockable is why the role cannot pause the table's writers, and unstageable
+	// why it cannot copy rows to the subscriber, if it cannot.
+	unlockable, unstageable error
+	// alike means that both sides spell its rows the same. See session.spelling.
+	alike bool
 
 	columns []column
 	// key is empty if rows can only be told apart by all that they hold.
@@ -40,12 +47,31 @@ type table struct {
 	// made by us from one made by the worker.
 	reactive bool
 
-	// stage and diff are temporary tables, and rows is how many stage holds.
-	stage, diff string
-	rows        int64
+	// seed is that of its hashes. Being random, it keeps a collision from lasting.
+	seed int64
+	// sent sums up the publisher's rows, and differing holds the ranges of hashes
+	// in which the subscriber's are not the same.
+	sent      *digest
+	differing []int
+
+	// stage and diff are temporary tables. staged is the condition on the rows
+	// that stage is to hold, and that it is compared with.
+	stage, diff, staged string
 }
 
 func (t *table) String() string { return ident(t.Schema, t.Name) }
+
+// readPlan reads the plan ahead of any lock.
+func (j *job) readPlan(ctx context.Context) (err error) {
+	// Reading publications can wait on a lock, so it needs a transaction's timeout.
+	if err := j.gate.begin(ctx, "READ ONLY", j.Timeout); err != nil {
+		return err
+	}
+	if j.plan, err = j.inspect(ctx); err != nil {
+		return err
+	}
+	return j.gate.run(ctx, "ROLLBACK")
+}
 
 // inspect reads the plan, from the publisher through the gate's transaction, so
 // that a row filter is spelled under the settings it will be run under.
@@ -61,7 +87,7 @@ func (j *job) inspect(ctx context.Context) (plan, error) {
 	}
 	var p plan
 	for _, s := range subscriptions {
-		published, err := l.Published(ctx, s)
+		published, err := l.Published(ctx, s, slices.Concat(below, above)...)
 		if err != nil {
 			return plan{}, err
 		}
@@ -70,13 +96,12 @@ func (j *job) inspect(ctx context.Context) (plan, error) {
 			case slices.Contains(above, candidate.OID):
 				return plan{}, fmt.Errorf("it is published as part of %s: resync that table",
 					ident(candidate.Schema, candidate.Name))
-			case !slices.Contains(below, candidate.OID):
 			case len(p.tables) > 0 && p.subscription.OID != s.OID:
 				return plan{}, fmt.Errorf("it has other writers: both subscription %s and %s feed it",
 					p.subscription.Ident(), s.Ident())
 			default:
 				p.subscription = s
-				p.tables = append(p.tables, &table{Published: candidate})
+				p.tables = append(p.tables, &table{Published: candidate, seed: rand.Int64()})
 			}
 		}
 	}
@@ -126,6 +151,15 @@ func (j *job) describe(ctx context.Context, p plan) error {
 		if err := j.describeSource(ctx, t); err != nil {
 			return err
 		}
+		source, err := j.gate.spelling(ctx, t.OID, t.Columns)
+		if err != nil {
+			return err
+		}
+		target, err := j.subscriber.spelling(ctx, t.targetOID, t.Columns)
+		if err != nil {
+			return err
+		}
+		t.alike = source == target
 		if err := j.describeTarget(ctx, t); err != nil {
 			return err
 		}
@@ -134,23 +168,26 @@ func (j *job) describe(ctx context.Context, p plan) error {
 }
 
 func (j *job) describeSource(ctx context.Context, t *table) error {
-	var partitioned, permitted, policed bool
+	var partitioned, readable, lockable, policed bool
 	var role string
 	err := j.gate.QueryRow(ctx, `
 		SELECT c.relkind = 'p', current_user::text, row_security_active(c.oid),
 		       -- Any of the last three allows LOCK.
-		       has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE, DELETE, TRUNCATE'),
+		       has_table_privilege(c.oid, 'SELECT'), has_table_privilege(c.oid, 'UPDATE, DELETE, TRUNCATE'),
 		       (SELECT coalesce(sum(greatest(reltuples, 0)::bigint), 0)::bigint FROM pg_class
 		        WHERE relkind = 'r' AND oid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))),
 		       ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY ($2::text[]) ORDER BY attnum)
 		FROM pg_class c WHERE c.oid = $1::oid`, t.OID, t.Columns).
-		Scan(&partitioned, &role, &policed, &permitted, &t.estimate, &t.sourceTypes)
+		Scan(&partitioned, &role, &policed, &readable, &lockable, &t.estimate, &t.sourceTypes)
+	if !readable || !lockable {
+		t.unlockable = fmt.Errorf("role %[1]s cannot read and lock %[2]s on the publisher: run GRANT SELECT, UPDATE ON %[2]s TO %[1]s",
+			ident(role), t)
+	}
 	switch {
 	case err != nil:
 		return j.gate.blame(err)
-	case !permitted:
-		return fmt.Errorf("role %[1]s cannot read and lock %[2]s on the publisher: run GRANT SELECT, UPDATE ON %[2]s TO %[1]s",
-			ident(role), t)
+	case !readable:
+		return t.unlockable
 	case policed:
 		return policyError(j.gate, t, role)
 	case len(t.Columns) == 0:
@@ -176,6 +213,21 @@ func from(t *table, partitioned bool) string {
 func (p plan) sameTables(other plan) bool {
 	return p.subscription.OID == other.subscription.OID && slices.EqualFunc(p.tables, other.tables,
 		func(a, b *table) bool { return a.OID == b.OID && a.targetOID == b.targetOID })
+}
+
+// unlockable returns why the writers of the tables cannot be paused, or nil.
+func (p plan) unlockable() error {
+	return cmp.Or(each(p.tables, func(t *table) error { return t.unlockable })...)
+}
+
+// alike reports whether hashes alone tell which rows differ.
+func (p plan) alike() bool {
+	return !slices.ContainsFunc(p.tables, func(t *table) bool { return !t.alike })
+}
+
+// differing returns the tables that did not hash the same on both sides.
+func (p plan) differing() []*table {
+	return slices.DeleteFunc(slices.Clone(p.tables), func(t *table) bool { return len(t.differing) == 0 })
 }
 
 func (p plan) lockSources(mode string) string {

@@ -1,11 +1,12 @@
-// Package resync makes one table on one subscriber equal to the publisher's,
-// while replication goes on.
+// Package resync compares one table on one subscriber with the publisher's, and
+// makes it equal, while replication goes on.
 //
 // A snapshot is only of use if the subscriber stands at the same point of the
 // stream. So the table's writers pause on the publisher while the snapshot is
 // taken, the subscriber passes a fence, and its table is locked against the
-// worker. The snapshot is then copied beside that table, and the differences are
-// applied in one transaction, which is all that anything downstream gets to see.
+// worker. Each server then hashes its own rows. Those that may differ are copied
+// beside the subscriber's table, and the differences are applied in one
+// transaction, which is all that anything downstream gets to see.
 package resync
 
 import (
@@ -44,16 +45,17 @@ type Options struct {
 
 // Progress says how far a resync has come.
 type Progress struct {
-	// Stage is "waiting", "copying", "comparing" or "applying", in that order.
+	// Stage is "waiting", "hashing", "copying", "comparing" or "applying", in that
+	// order. A dry run leaves out those that it does not need.
 	Stage string
-	// Rows have been copied so far, of about Total. Total is 0 if unknown.
+	// Rows have been hashed or copied so far, of about Total. Total is 0 if unknown.
 	Rows, Total int64
 }
 
 // Counts is what a resync changed on the subscriber, or a dry run would have.
 type Counts struct {
 	Inserted, Updated, Deleted int64
-	// Rows is how many the publisher sent.
+	// Rows is how many the publisher has to send.
 	Rows int64
 	// Pause is the longest that the table's writers were held on the publisher.
 	Pause time.Duration
@@ -64,40 +66,42 @@ type Counts struct {
 	Warnings []string
 }
 
-// job is one run. Each connection has one duty.
+// job is one run.
 type job struct {
 	Options
+	*connections
 	schema, name string
 	deadline     time.Time
 
-	// publisher and subscriber stay outside transactions, to look and to fence.
-	publisher, subscriber *session
-	// gate pauses the publisher's writers, and snapshot reads its rows.
-	gate, snapshot *session
-	// work holds the one transaction that changes the subscriber's rows.
-	work *session
-
-	plan   plan
-	counts Counts
+	plan    plan
+	counts  Counts
+	samples []Sample
+	// readOnly means that even a temporary table is to be avoided.
+	readOnly bool
 	// touched means that the subscriber may hold a guard or a suspension.
 	touched bool
+}
+
+func newJob(schema, table string, options Options) (*job, error) {
+	if options.MaxPause < 0 || options.Timeout < 0 {
+		return nil, errors.New("resync: the longest pause and the timeout must not be negative")
+	}
+	options.MaxPause = cmp.Or(options.MaxPause, time.Second)
+	options.Timeout = cmp.Or(options.Timeout, 90*time.Second)
+	return &job{Options: options, connections: &connections{}, schema: schema, name: table, deadline: time.Now().Add(options.Timeout)}, nil
 }
 
 // Run re-copies a table, named as on the publisher. If it fails or is killed, no
 // row has changed, or all have, and running it again finishes the job.
 func Run(ctx context.Context, publisher, subscriber *pgx.ConnConfig, schema, table string, options Options) (Counts, error) {
-	if options.MaxPause < 0 || options.Timeout < 0 {
-		return Counts{}, errors.New("resync: the longest pause and the timeout must not be negative")
+	j, err := newJob(schema, table, options)
+	if err != nil {
+		return Counts{}, err
 	}
-	options.MaxPause = cmp.Or(options.MaxPause, time.Second)
-	options.Timeout = cmp.Or(options.Timeout, 90*time.Second)
-	j := &job{Options: options, schema: schema, name: table, deadline: time.Now().Add(options.Timeout)}
-
-	err := j.connect(ctx, publisher, subscriber)
-	if err == nil {
+	if err = j.open(ctx, publisher, subscriber); err == nil {
 		err = j.run(ctx)
 	}
-	j.disconnect(ctx)
+	j.close(ctx)
 	if j.touched {
 		err = j.tidy(ctx, subscriber, err)
 	}
@@ -112,15 +116,17 @@ func (j *job) run(ctx context.Context) error {
 	if err := j.prepare(ctx); err != nil {
 		return err
 	}
+	if j.DryRun {
+		return j.count(ctx)
+	}
 	if err := j.align(ctx); err != nil {
 		return err
 	}
-	if err := j.copy(ctx); err != nil {
+	if err := j.hash(ctx); err != nil {
 		return err
 	}
-	j.report("comparing", j.counts.Rows)
-	differences, err := j.compare(ctx)
-	if err != nil || j.DryRun {
+	differences, err := j.copyAndDiff(ctx)
+	if err != nil {
 		return err
 	}
 	j.report("applying", j.counts.Rows)
@@ -133,7 +139,7 @@ func (j *job) run(ctx context.Context) error {
 
 // prepare makes every refusal that can be made before anything is touched, and
 // opens the work transaction of a real run.
-func (j *job) prepare(ctx context.Context) (err error) {
+func (j *job) prepare(ctx context.Context) error {
 	if !j.DryRun {
 		if err := j.work.begin(ctx, "ISOLATION LEVEL READ COMMITTED, READ WRITE", j.Timeout); err != nil {
 			return err
@@ -142,17 +148,13 @@ func (j *job) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	// Reading publications can wait on a lock, so it needs a transaction's timeout.
-	if err := j.gate.begin(ctx, "READ ONLY", j.Timeout); err != nil {
-		return err
-	}
-	if j.plan, err = j.inspect(ctx); err != nil {
-		return err
-	}
-	if err := j.gate.run(ctx, "ROLLBACK"); err != nil {
+	if err := j.readPlan(ctx); err != nil {
 		return err
 	}
 	if err := j.refuseOtherWriters(ctx); err != nil || j.DryRun {
+		return err
+	}
+	if err := j.plan.unlockable(); err != nil {
 		return err
 	}
 	if s := j.plan.subscription; s.DisableOnError && !s.Owned {

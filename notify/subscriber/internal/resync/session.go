@@ -50,13 +50,23 @@ func open(ctx context.Context, side string, config *pgx.ConnConfig) (*session, e
 	return s, nil
 }
 
-func (j *job) connect(ctx context.Context, publisher, subscriber *pgx.ConnConfig) (err error) {
-	for _, s := range []**session{&j.publisher, &j.gate, &j.snapshot} {
+// connections are those of a job. Each has one duty.
+type connections struct {
+	// publisher and subscriber stay outside transactions, to look and to fence.
+	publisher, subscriber *session
+	// gate pauses the publisher's writers, and snapshot reads its rows.
+	gate, snapshot *session
+	// work reads the subscriber's rows, in the one transaction that changes them.
+	work *session
+}
+
+func (c *connections) open(ctx context.Context, publisher, subscriber *pgx.ConnConfig) (err error) {
+	for _, s := range []**session{&c.publisher, &c.gate, &c.snapshot} {
 		if *s, err = open(ctx, "publisher", publisher); err != nil {
 			return err
 		}
 	}
-	for _, s := range []**session{&j.subscriber, &j.work} {
+	for _, s := range []**session{&c.subscriber, &c.work} {
 		if *s, err = open(ctx, "subscriber", subscriber); err != nil {
 			return err
 		}
@@ -64,10 +74,10 @@ func (j *job) connect(ctx context.Context, publisher, subscriber *pgx.ConnConfig
 	return nil
 }
 
-func (j *job) disconnect(ctx context.Context) {
+func (c *connections) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	for _, s := range []*session{j.gate, j.snapshot, j.work, j.publisher, j.subscriber} {
+	for _, s := range []*session{c.gate, c.snapshot, c.work, c.publisher, c.subscriber} {
 		if s != nil {
 			_ = s.Close(ctx)
 		}
@@ -93,6 +103,8 @@ func (s *session) begin(ctx context.Context, mode string, patience time.Duration
 		// An error, should a policy apply, rather than some of the rows.
 		"SET LOCAL row_security = off",
 		"SET LOCAL statement_timeout = 0",
+		// Compiling our queries costs more than it saves.
+		"SET LOCAL jit = off",
 		setTimeout("lock_timeout", patience),
 		// The server ends our locks if we hang.
 		setTimeout("idle_in_transaction_session_timeout", patience+time.Minute),
@@ -147,6 +159,10 @@ func hasCode(err error, codes ...string) bool {
 }
 
 func ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+
+func idents(names []string) string {
+	return list(names, func(name string) string { return ident(name) })
+}
 
 // literal quotes text, whatever standard_conforming_strings is.
 func literal(text string) string {

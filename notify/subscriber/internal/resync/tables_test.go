@@ -191,10 +191,13 @@ func TestOrphansAreReported(t *testing.T) {
 
 func TestProgress(t *testing.T) {
 	p := newPair(t, setup{both: plain, publisher: `INSERT INTO t SELECT generate_series(1, 5000); ANALYZE t`})
+	p.f.Exec(`TRUNCATE t`)
 	var seen []resync.Progress
 	p.resync("t", resync.Options{Progress: func(at resync.Progress) { seen = append(seen, at) }})
 	require.Equal(t, []resync.Progress{
 		{Stage: "waiting"},
+		{Stage: "hashing", Total: 5000},
+		{Stage: "hashing", Rows: 5000, Total: 5000},
 		{Stage: "copying", Total: 5000},
 		{Stage: "copying", Rows: 4096, Total: 5000},
 		{Stage: "comparing", Rows: 5000, Total: 5000},

@@ -44,14 +44,20 @@ func (j *job) describeTarget(ctx context.Context, t *table) error {
 	switch {
 	case err != nil:
 		return j.subscriber.blame(err)
+	case !readable && j.DryRun:
+		return fmt.Errorf("role %[1]s cannot read %[2]s on the subscriber: run GRANT SELECT ON %[2]s TO %[1]s", ident(role), t)
 	case !readable || !writable && !j.DryRun:
 		return fmt.Errorf("role %[1]s lacks rights to %[2]s on the subscriber: run GRANT SELECT, INSERT, UPDATE, DELETE ON %[2]s TO %[1]s",
 			ident(role), t)
-	case !temporary:
-		return fmt.Errorf("role %[1]s cannot create a temporary table on the subscriber: run GRANT TEMP ON DATABASE %[2]s TO %[1]s",
-			ident(role), ident(database))
 	case policed:
 		return policyError(j.subscriber, t, role)
+	case !temporary:
+		t.unstageable = fmt.Errorf("role %[1]s cannot create a temporary table on the subscriber: run GRANT TEMP ON DATABASE %[2]s TO %[1]s",
+			ident(role), ident(database))
+		// A comparison seldom needs one.
+		if !j.readOnly {
+			return t.unstageable
+		}
 	}
 	t.target = from(t, partitioned)
 	if err := j.readColumns(ctx, t); err != nil {

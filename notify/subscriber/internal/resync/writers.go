@@ -19,19 +19,23 @@ const withPartitions = `(SELECT unnest($1::oid[]) UNION SELECT relid FROM unnest
 // refuseOtherWriters refuses a table that holds rows from anywhere but this
 // publisher, since they would be deleted as differences.
 func (j *job) refuseOtherWriters(ctx context.Context) error {
-	feeding, err := feeders(ctx, j.subscriber, j.plan.targetOIDs())
+	others, err := j.otherFeeders(ctx)
 	if err != nil {
 		return err
 	}
-	for _, s := range feeding {
-		if s.OID != j.plan.subscription.OID {
-			return fmt.Errorf("it has other writers: subscription %s also feeds it, and its rows would be deleted", s.Ident())
-		}
+	if len(others) > 0 {
+		return fmt.Errorf("it has other writers: subscription %s also feeds it, and its rows would be deleted", others[0].Ident())
 	}
 	if err := j.refuseTwoWay(ctx); err != nil {
 		return err
 	}
 	return j.refuseLocalWriters(ctx, j.subscriber)
+}
+
+// otherFeeders returns the subscriptions that write to our copies, apart from ours.
+func (j *job) otherFeeders(ctx context.Context) ([]link.Subscription, error) {
+	feeding, err := feeders(ctx, j.subscriber, j.plan.targetOIDs())
+	return slices.DeleteFunc(feeding, func(s link.Subscription) bool { return s.OID == j.plan.subscription.OID }), err
 }
 
 // feeders returns the subscriptions that write to tables, by any name.

@@ -1,0 +1,189 @@
+package resync
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+)
+
+// Each server hashes its own rows, and sends back a count and a sum for each
+// range of hash values. Only the rows of ranges that disagree are looked at again.
+//
+// The ranges are of the hash and not of the key, because two servers need not
+// sort a key alike, and a table need not have one. A wrong row makes two ranges
+// disagree, its own and that of the right row, so both rows are found.
+const (
+	hashRanges = 1024
+	// stepPages is how much of a table one query reads: 64 MB with default pages.
+	stepPages = 8192
+)
+
+// canonical holds the settings that change how a value reads as text, apart from
+// those that every transaction of ours sets.
+var canonical = [][2]string{{"TimeZone", "'UTC'"}, {"bytea_output", "hex"}, {"lc_monetary", "'C'"}, {"quote_all_identifiers", "off"}}
+
+// spellCanonically makes equal values of one type read the same on any server.
+func (s *session) spellCanonically(ctx context.Context) error {
+	return s.run(ctx, each(canonical, func(c [2]string) string { return "SET LOCAL " + c[0] + " = " + c[1] })...)
+}
+
+// spellAsWorker goes back to the server's own settings. The worker converts a
+// value to another type under those, and runs triggers under them.
+func (s *session) spellAsWorker(ctx context.Context) error {
+	return s.run(ctx, each(canonical, func(c [2]string) string { return "SET LOCAL " + c[0] + " TO DEFAULT" })...)
+}
+
+// A digest sums up one side's rows. Unlike XOR, a sum notices a doubled row.
+type digest struct {
+	rows   int64
+	counts [hashRanges]int64
+	sums   [hashRanges]big.Int
+}
+
+// differing returns the ranges in which two digests disagree.
+func (d *digest) differing(other *digest) []int {
+	var ranges []int
+	for i := range hashRanges {
+		if d.counts[i] != other.counts[i] || d.sums[i].Cmp(&other.sums[i]) != 0 {
+			ranges = append(ranges, i)
+		}
+	}
+	return ranges
+}
+
+// A side is the rows of a table that one server has.
+type side struct {
+	*session
+	oid uint32
+	// from names the table, and filter is the condition on its rows.
+	from, filter string
+}
+
+func (j *job) sides(t *table) (source, target side) {
+	source, target = side{j.snapshot, t.OID, t.source, "true"}, side{j.work, t.targetOID, t.target, "true"}
+	if t.Filter != "" {
+		source.filter = "(" + t.Filter + ")"
+	}
+	return source, target
+}
+
+// hashOf is SQL for a hash of the columns' text, which is what the stream carries.
+func (t *table) hashOf(columns []string) string {
+	return fmt.Sprintf(`hashtextextended(ROW(%s)::text COLLATE "C", %d)`, idents(columns), t.seed)
+}
+
+// inDifferingRanges is SQL for whether a row may differ, under canonical settings.
+func (t *table) inDifferingRanges() string {
+	return fmt.Sprintf("(%s & %d) = ANY ('{%s}'::int8[])", t.hashOf(t.Columns), hashRanges-1, list(t.differing, strconv.Itoa))
+}
+
+// hash finds the ranges in which each table differs, and leaves both transactions
+// with canonical settings.
+func (j *job) hash(ctx context.Context) error {
+	j.report("hashing", 0)
+	for _, s := range []*session{j.snapshot, j.work} {
+		if err := s.spellCanonically(ctx); err != nil {
+			return err
+		}
+	}
+	for _, t := range j.plan.tables {
+		source, target := j.sides(t)
+		digests, err := t.digest(ctx, func(rows int64) { j.report("hashing", j.counts.Rows+rows) }, source, target)
+		if err != nil {
+			return err
+		}
+		t.sent, t.differing = digests[0], digests[0].differing(digests[1])
+		j.counts.Rows += t.sent.rows
+	}
+	return nil
+}
+
+// digest reads the sides at the same time. They go in steps, so that there is
+// progress to report and neither sits idle in its transaction for long.
+func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...side) ([]*digest, error) {
+	digests, pages, steps := make([]*digest, len(sides)), make([]int64, len(sides)), int64(1)
+	for i, s := range sides {
+		err := s.QueryRow(ctx, `SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int FROM `+withPartitions+` t (oid)`,
+			[]uint32{s.oid}).Scan(&pages[i])
+		if err != nil {
+			return nil, s.blame(err)
+		}
+		digests[i], steps = &digest{}, max(steps, pages[i]/stepPages+1)
+	}
+	for step := range steps {
+		var reading errgroup.Group
+		for i, s := range sides {
+			if step > 0 {
+				s.filter += fmt.Sprintf(" AND ctid >= '(%d,0)'", pages[i]*step/steps)
+			}
+			if step < steps-1 {
+				s.filter += fmt.Sprintf(" AND ctid < '(%d,0)'", pages[i]*(step+1)/steps)
+			}
+			reading.Go(func() error { return digests[i].add(ctx, s, t.hashOf(t.Columns)) })
+		}
+		if err := reading.Wait(); err != nil {
+			return nil, fmt.Errorf("hash %s: %w", t, err)
+		}
+		progress(digests[0].rows)
+	}
+	return digests, nil
+}
+
+func (d *digest) add(ctx context.Context, s side, hash string) error {
+	// The planner expects as many groups as rows, and would sort them.
+	if err := s.run(ctx, "SET LOCAL enable_sort = off"); err != nil {
+		return err
+	}
+	// OFFSET keeps the hash from being worked out twice.
+	rows, _ := s.Query(ctx, fmt.Sprintf(`
+		SELECT hash & %d, count(*), sum(hash)::text FROM (SELECT %s FROM %s WHERE %s OFFSET 0) hashed (hash) GROUP BY 1`,
+		hashRanges-1, hash, s.from, s.filter))
+	var at, count int64
+	var text string
+	_, err := pgx.ForEachRow(rows, []any{&at, &count, &text}, func() error {
+		var sum big.Int
+		err := sum.UnmarshalText([]byte(text))
+		d.sums[at].Add(&d.sums[at], &sum)
+		d.counts[at] += count
+		d.rows += count
+		return err
+	})
+	if err != nil {
+		return s.blame(err)
+	}
+	return s.run(ctx, "SET LOCAL enable_sort TO DEFAULT")
+}
+
+// spelling sums up all that decides how a server spells and hashes a table's
+// columns: the types at the bottom of each, the encoding, and the byte order.
+// Where two servers' spellings agree, rows that hash differently do differ. Where
+// they do not, as for json copied into jsonb, only converting the rows can tell.
+func (s *session) spelling(ctx context.Context, table uint32, columns []string) (spelling string, err error) {
+	err = s.QueryRow(ctx, `
+		WITH RECURSIVE parts (path, type, typmod) AS (
+			SELECT attname::text COLLATE "C", atttypid, atttypmod FROM pg_catalog.pg_attribute
+			WHERE attrelid = $1::oid AND attname = ANY ($2::text[])
+			UNION ALL
+			SELECT p.path || part.step, part.type, part.typmod FROM parts p JOIN pg_catalog.pg_type t ON t.oid = p.type, LATERAL (
+				SELECT '', t.typbasetype, t.typtypmod WHERE t.typtype = 'd'
+				UNION ALL SELECT '[]', t.typelem, p.typmod WHERE t.typtype = 'b' AND t.typcategory = 'A'
+				UNION ALL SELECT '..', rngsubtype, -1 FROM pg_catalog.pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+				UNION ALL SELECT '.' || row_number() OVER (ORDER BY attnum), atttypid, atttypmod FROM pg_catalog.pg_attribute
+				          WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped) part (step, type, typmod)
+		)
+		SELECT concat_ws(' ', current_setting('server_encoding'), hashtextextended('byte order' COLLATE "C", 0),
+		       string_agg(concat_ws(' ', p.path, CASE
+		           WHEN t.typtype = 'e' OR t.typname IN ('text', 'varchar') THEN 'text'
+		           WHEN t.typname IN ('int2', 'int4', 'int8') THEN 'integer'
+		           ELSE t.typname || ' ' || p.typmod END), ', ' ORDER BY p.path))
+		FROM parts p JOIN pg_catalog.pg_type t ON t.oid = p.type
+		WHERE t.typtype = 'e' OR t.typtype = 'b' AND t.typcategory <> 'A'`, table, columns).Scan(&spelling)
+	if err != nil {
+		return "", s.blame(err)
+	}
+	return spelling, nil
+}
