@@ -31,7 +31,14 @@ func (t *turn) alter(ctx context.Context, s *survey) error {
 		}
 		bygone = append(bygone, relations...)
 	}
-	told := false
+	// The transaction may be run twice.
+	said := map[string]bool{}
+	say := func(statements string) {
+		if !said[statements] {
+			said[statements] = true
+			notify.Progress(ctx, t.name+": "+statements)
+		}
+	}
 	transact := func(f func(pgx.Tx) error) error { return t.change(ctx, f) }
 	return plan.WithCasts(transact, func(tx pgx.Tx, casts *plan.Casts) error {
 		if err := t.journal.Padding.Remove(ctx, tx, casts); err != nil {
@@ -44,14 +51,13 @@ func (t *turn) alter(ctx context.Context, s *survey) error {
 		if err := d.Blocked(); err != nil {
 			return err
 		}
-		if len(d.Steps) > 0 && !told {
-			notify.Progress(ctx, t.name+": "+plan.Script(d.Steps))
-			told = true
+		if len(d.Steps) > 0 {
+			say(plan.Script(d.Steps))
 		}
 		if err := d.Run(ctx, tx, casts); err != nil {
 			return fmt.Errorf("%w: %s", err, startOver)
 		}
-		local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
+		_, local, err := t.removeObstacles(ctx, tx, s, say)
 		if err != nil {
 			return err
 		}
@@ -128,18 +134,14 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, casts *plan.Casts, s *survey,
 	if len(t.journal.Padding.Widened) == 0 {
 		return nil
 	}
-	return t.refuseBinary(ctx, tx)
+	return t.refuseBinary()
 }
 
 // refuseBinary is for a column that is sent in two types. Text takes both, unless
 // they are sent in binary.
-func (t *turn) refuseBinary(ctx context.Context, tx pgx.Tx) error {
+func (t *turn) refuseBinary() error {
 	for _, s := range t.subscriptions {
-		var binary bool
-		if err := tx.QueryRow(ctx, `SELECT subbinary FROM pg_subscription WHERE oid = $1::oid`, s.OID).Scan(&binary); err != nil {
-			return err
-		}
-		if binary {
+		if s.Binary {
 			return fmt.Errorf("a column is written to in both its old and its new type, which a binary subscription cannot take: "+
 				"run ALTER SUBSCRIPTION %s SET (binary = false) on the subscriber", s.Ident())
 		}
@@ -149,10 +151,7 @@ func (t *turn) refuseBinary(ctx context.Context, tx pgx.Tx) error {
 
 // identifies reports whether the worker can find a row of table by what r sends.
 func identifies(r backlog.Relation, table *catalog.Table) bool {
-	key := table.IdentityIndex
-	if key == nil {
-		key = table.Key
-	}
+	key := table.LookupColumns()
 	if key == nil {
 		return len(r.Identity) == len(r.Columns)
 	}

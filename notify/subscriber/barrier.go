@@ -1,6 +1,7 @@
 package subscriber
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,22 +33,35 @@ type barrier struct {
 	idle map[*node]bool
 }
 
-// Hook returns what carries each migration across as it commits, and refuses one
-// that cannot be carried while it can still roll back. It does nothing without
-// Options.Repair. The targets must be registered in the ledger.
+// Hook returns what refuses a migration that would break a subscriber's slot for
+// good. With Options.Repair it also carries each migration across as it commits,
+// and refuses one that cannot be carried while it can still roll back. The targets
+// must be registered in the ledger.
 func (g *Group) Hook() migrate.Hook {
-	if !g.options.Repair {
-		return migrate.Hook{}
+	guard, b := &slotGuard{Group: g}, &barrier{Group: g}
+	hook := migrate.Hook{Statement: guard.statement}
+	hook.Before = func(ctx context.Context, _ *pgx.Conn) error {
+		if g.options.Repair {
+			b.before(ctx)
+		}
+		return cmp.Or(ctx.Err(), guard.before(ctx))
 	}
-	b := &barrier{Group: g}
-	return migrate.Hook{Before: b.before, Captured: b.captured, After: b.after}
+	hook.Captured = func(ctx context.Context, conn *pgx.Conn, markers []notify.Marker) error {
+		if err := guard.refuse(ctx, conn); err != nil || !g.options.Repair {
+			return err
+		}
+		return b.captured(ctx, conn, markers)
+	}
+	if g.options.Repair {
+		hook.After = b.after
+	}
+	return hook
 }
 
 // before does the waiting that it can while the migration holds no lock.
-func (b *barrier) before(ctx context.Context, _ *pgx.Conn) error {
+func (b *barrier) before(ctx context.Context) {
 	b.trouble, b.held, b.idle = map[*node]error{}, map[*node]*turn{}, map[*node]bool{}
 	b.mend(ctx, b.tops(ctx))
-	return ctx.Err()
 }
 
 // tops returns the nodes that read from the publisher itself.
@@ -150,10 +164,44 @@ func (b *barrier) concerns(ctx context.Context, n *node, m *migration) (*survey,
 	}
 	marked := slices.ContainsFunc(m.markers, func(marker notify.Marker) bool { return d.Copies[marker.RelID] })
 	unmarked := len(d.Steps) > 0 || len(d.unsubscribed(b.options)) > 0 || m.wroteInPassing(s.source)
+	if !marked && !unmarked && b.trouble[n] == nil {
+		if unmarked, err = b.obstructs(ctx, n, s, d.local); err != nil {
+			return nil, err
+		}
+	}
 	if !marked && (!unmarked || b.trouble[n] != nil) {
 		return nil, nil //nolint:nilerr // trouble from before the migration is for confirming to report
 	}
 	return s, nil
+}
+
+// obstructs reports whether the migration puts an obstacle in the way of n or of a
+// node below it, such as by dropping a constraint that the node keeps.
+func (b *barrier) obstructs(ctx context.Context, n *node, s *survey, local *catalog.Catalog) (bool, error) {
+	obstacles, err := n.obstacles(ctx, s, n.db, local)
+	if err != nil {
+		return false, err
+	}
+	if n.refuseObstacles(obstacles, local) != nil || slices.ContainsFunc(obstacles, func(o obstacle) bool { return o.mendable(b.options) }) {
+		return true, nil
+	}
+	for _, child := range n.children() {
+		if b.trouble[child] != nil {
+			continue
+		}
+		subscriptions, err := child.subscriptions(ctx)
+		if err != nil {
+			return false, err
+		}
+		local, err := catalog.Subscribed(ctx, child.db, subscriptions)
+		if err != nil {
+			return false, err
+		}
+		if found, err := b.obstructs(ctx, child, s.through(local, subscriptions), local); found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
 }
 
 // stop halts one node and those below it at the migration, and tries out its repair.
@@ -166,7 +214,7 @@ func (b *barrier) stop(ctx context.Context, t *turn, s *survey, m *migration, ex
 	// large transactions before they commit.
 	t.passed, err = t.catchUp(ctx, t.subscriptions, min(barrierPatience, b.options.Timeout))
 	if exact = exact && err == nil; exact {
-		t.exact = m.unrewritten(s.source)
+		t.inStep = m.inStep(s.source)
 	} else if err != nil && !halted(err) && !transient(err) {
 		return refusal(t.node, err)
 	}
@@ -195,7 +243,7 @@ func (b *barrier) after(ctx context.Context, _ *pgx.Conn, _ []notify.Marker, fai
 	if failure != nil {
 		for _, top := range b.held {
 			for _, t := range top.all() {
-				t.exact = nil
+				t.inStep = nil
 			}
 		}
 	}

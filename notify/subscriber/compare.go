@@ -11,58 +11,101 @@ import (
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
 
+// comparisons compares a node's copies on behalf of markers, each copy only once.
+// The caller must call Close.
+type comparisons struct {
+	*resync.Comparer
+	node *node
+	done map[catalog.Name]comparison
+}
+
 type comparison struct {
-	resync.Counts
+	resync.Comparison
 	err error
 }
 
-// doubtful returns the tables whose rows must be compared to confirm a marker.
-func (v *view) doubtful(marker notify.Marker) []catalog.Name {
-	unequal := slices.DeleteFunc(v.carriers(marker), func(name catalog.Name) bool {
-		table := v.local.Named(name)
-		return table == nil || !slices.Contains(v.journal.Unequal, table.OID)
-	})
-	return append(unequal, v.Stale[marker.RelID]...)
+func (n *node) comparer() *resync.Comparer {
+	return &resync.Comparer{
+		Publisher: n.upstream().Config().ConnConfig, Subscriber: n.db.Config().ConnConfig,
+		Options: resync.Options{Timeout: n.group.options.Timeout, MaxPause: n.group.options.MaxPause},
+	}
 }
 
-// compare compares a table's rows with the publisher's, on behalf of a marker.
-func (v *view) compare(ctx context.Context, marker notify.Marker, name catalog.Name) (notify.Result, error) {
-	c, done := v.compared[name]
+func (n *node) comparisons() *comparisons {
+	return &comparisons{Comparer: n.comparer(), node: n, done: map[catalog.Name]comparison{}}
+}
+
+// of compares one copy, after a change of some kind. differs means that it was seen
+// to differ, so that a resync may help.
+func (cs *comparisons) of(ctx context.Context, name catalog.Name, kind notify.Kind) (_ notify.Result, differs bool, _ error) {
+	c, done := cs.done[name]
 	if !done {
-		notify.Progress(ctx, fmt.Sprintf("%s: comparing the rows of %s", v.name, name))
-		c.Counts, c.err = v.resync(ctx, name, resync.Options{DryRun: true})
-		v.compared[name] = c
+		notify.Progress(ctx, fmt.Sprintf("%s: comparing the rows of %s", cs.node.name, name))
+		c.Comparison, c.err = cs.Compare(ctx, name.Schema, name.Table)
+		cs.done[name] = c
 	}
-	up, mend := v.survey.upstream.Named(name), v.resyncCommand(name)
-	if up.Partial {
-		mend += " --mirror"
-	}
-	// Where no deletes are sent extra rows are the point, unless rows were changed.
-	if up.Archived && slices.Contains([]notify.Kind{notify.Columns, notify.Renamed, notify.Key}, marker.Kind) {
+	// Rows that the copy may keep are not in question, unless rows were changed.
+	if c.KeepsExtra != "" && slices.Contains([]notify.Kind{notify.Columns, notify.Renamed, notify.Key}, kind) {
 		c.Deleted = 0
 	}
 	switch {
 	case ctx.Err() != nil:
-		return notify.Result{}, fmt.Errorf("comparing the rows of %s takes longer: raise --confirm-timeout: %w", name, ctx.Err())
+		return notify.Result{}, false, fmt.Errorf("comparing the rows of %s takes longer: raise --confirm-timeout: %w", name, ctx.Err())
 	case c.err != nil:
 		//nolint:nilerr // it concerns this marker alone, and is its note
-		return notify.Result{Note: "its rows could not be compared: " + c.err.Error(), Stuck: !transient(c.err)}, nil
+		return notify.Result{Note: fmt.Sprintf("the rows of %s could not be compared: %v", name, c.err), Stuck: !transient(c.err)}, false, nil
 	case c.Approximate:
-		return notify.Result{Note: fmt.Sprintf("the worker stopped while the rows of %s were compared", name)}, nil
+		return notify.Result{Note: fmt.Sprintf("the worker stopped while the rows of %s were compared", name)}, false, nil
 	case c.Inserted+c.Updated+c.Deleted > 0:
 		return notify.Result{Stuck: true, Note: fmt.Sprintf("the rows of %s differ (%d missing, %d wrong, %d extra): run %s",
-			name, c.Inserted, c.Updated, c.Deleted, mend)}, nil
+			name, c.Inserted, c.Updated, c.Deleted, cs.node.mendCommand(name, c.Comparison))}, true, nil
 	default:
-		return notify.Result{Evidence: evidenceCompared}, nil
+		return notify.Result{Evidence: evidenceCompared}, false, nil
 	}
 }
 
-func (v *view) resyncCommand(name catalog.Name) string {
-	command := "shapedrop resync " + shellQuote(name.String())
-	if v.parent != nil {
-		command += " --db " + v.parent.address()
+// carriers returns the published tables that now hold the rows of a marked table
+// and of the children that the marker names, or that have taken their names.
+func (s *survey) carriers(marker notify.Marker) []catalog.Name {
+	var names []catalog.Name
+	add := func(relID uint32, name catalog.Name) {
+		if source := s.source.Table(relID); source != nil {
+			name = source.Name
+		}
+		if up := s.upstream.Named(name); up != nil {
+			for _, carrier := range up.Carriers() {
+				names = append(names, carrier.Name)
+			}
+		}
 	}
-	return command + " --subscriber " + v.address()
+	add(marker.RelID, catalog.Name{Schema: marker.Schema, Table: marker.Table})
+	// A detail that cannot be read has already failed the plan.
+	change, _ := marker.Change()
+	for _, child := range change.Children {
+		add(child.RelID, catalog.Name{Schema: child.Schema, Table: child.Table})
+	}
+	return names
+}
+
+// copiesOf returns the subscribed tables that a marker puts in doubt.
+func (s *survey) copiesOf(marker notify.Marker, d draft) []catalog.Name {
+	return append(slices.DeleteFunc(s.carriers(marker), func(name catalog.Name) bool { return !streamed(d.local, name) }), d.Stale[marker.RelID]...)
+}
+
+// mendCommand returns the command that makes a copy equal.
+func (n *node) mendCommand(name catalog.Name, c resync.Comparison) string {
+	if c.Partial {
+		return n.resyncCommand(name) + " --mirror"
+	}
+	return n.resyncCommand(name)
+}
+
+func (n *node) resyncCommand(name catalog.Name) string {
+	command := "shapedrop resync " + shellQuote(name.String())
+	if n.parent != nil {
+		command += " --db " + n.parent.address()
+	}
+	return command + " --subscriber " + n.address()
 }
 
 // address stands for the node's URL in advice. Its name may be just a name.

@@ -58,7 +58,7 @@ func TestARerunFinishesAKilledRepair(t *testing.T) {
 			LOCK items; UPDATE items SET v = v WHERE id < 30;
 			ALTER TABLE items ALTER v TYPE text USING v::int + 1, ALTER note TYPE int USING length(note::text);
 			ALTER TABLE items RENAME v TO t; ALTER TABLE items RENAME note TO v; ALTER TABLE items RENAME t TO note;
-			CREATE TABLE t%d AS SELECT 1 AS n`, stage+1)})
+			CREATE TABLE t%d AS SELECT 1 AS n; ALTER TABLE t%[1]d REPLICA IDENTITY FULL`, stage+1)})
 		require.NoError(t, err)
 		command := exec.CommandContext(t.Context(), self)
 		command.Env = append(os.Environ(), victimVariable+"="+string(job))

@@ -12,17 +12,18 @@ import (
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 )
 
 // The evidence for a marker. Each also means that the subscriber has passed its commit.
 const (
 	// The subscriber holds no copy of the table.
 	evidenceAbsent = "absent"
-	// Its copy has the table's shape, and the change left the rows as they were.
+	// Its copy has the table's shape, and the change is harmless to rows.
 	evidencePassed = "passed"
 	// Its copy has the table's shape and, row by row, its contents.
 	evidenceCompared = "compared"
-	// A repair gave its copy the table's shape, and whatever rows it lacked.
+	// One of the two above holds, after a repair.
 	evidenceRepaired = "repaired"
 )
 
@@ -33,6 +34,7 @@ var unfinished = notify.Problem{What: "a repair of this subscriber did not finis
 
 // Purge implements notify.Target. A repair may take as long as copying its tables.
 func (n *node) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
+	defer n.memory.dropVerdicts(markers)
 	var failure error
 	if n.group.options.Repair {
 		if failure = n.repair(ctx); failure != nil && ctx.Err() != nil {
@@ -81,15 +83,14 @@ type view struct {
 	draft
 	journal *journal.Journal
 	// behind is why the node has not passed the markers' commits, if it has not.
-	behind  error
-	copying []catalog.Name
-	// compared keeps a table from being compared once for each of its markers.
-	compared map[catalog.Name]comparison
+	behind error
+	// obstacles are what keeps the next changes from reaching the copies.
+	obstacles []obstacle
 }
 
 // view changes nothing. extra are markers to take in although n does not owe them.
 func (n *node) view(ctx context.Context, extra []notify.Marker) (_ *view, err error) {
-	v := &view{node: n, compared: map[catalog.Name]comparison{}}
+	v := &view{node: n}
 	if v.survey, err = n.survey(ctx, n.group.publisher); err != nil {
 		return nil, err
 	}
@@ -102,14 +103,18 @@ func (n *node) view(ctx context.Context, extra []notify.Marker) (_ *view, err er
 	if v.journal, err = readJournal(ctx, n, subscriptions); err != nil {
 		return nil, err
 	}
-	if v.draft, err = v.toAgree(ctx, n.db, v.journal); err != nil {
-		return nil, err
-	}
-	v.copying, err = n.unready(ctx, subscriptions)
+	v.draft, err = v.toAgree(ctx, n.db, v.journal)
 	return v, err
 }
 
-// fence finds out whether the node has passed all that is committed upstream.
+// findObstacles comes after any fence, so that the worker has been seen running.
+func (v *view) findObstacles(ctx context.Context) (err error) {
+	v.obstacles, err = v.node.obstacles(ctx, v.survey, v.db, v.local)
+	return err
+}
+
+// fence finds out whether the node has passed all that is committed upstream, and
+// whether it will get past what comes next.
 func (v *view) fence(ctx context.Context) error {
 	patience := min(lookPatience, v.group.options.Timeout)
 	if deadline, ok := ctx.Deadline(); ok {
@@ -120,8 +125,8 @@ func (v *view) fence(ctx context.Context) error {
 		patience = min(patience, time.Second)
 	}
 	_, v.behind = v.catchUp(ctx, v.survey.subscriptions, patience)
-	if behind := (*link.BehindError)(nil); errors.As(v.behind, &behind) {
-		return nil
+	if behind := (*link.BehindError)(nil); v.behind == nil || errors.As(v.behind, &behind) {
+		return v.findObstacles(ctx)
 	}
 	return v.behind
 }
@@ -134,16 +139,18 @@ func (n *node) look(ctx context.Context, markers []notify.Marker) ([]notify.Resu
 	if err := v.fence(ctx); err != nil {
 		return nil, err
 	}
+	cs := n.comparisons()
+	defer cs.Close(ctx)
 	results := make([]notify.Result, len(markers))
 	for i, marker := range markers {
-		if results[i], err = v.judge(ctx, marker); err != nil {
+		if results[i], err = v.judge(ctx, marker, cs); err != nil {
 			return nil, err
 		}
 	}
 	return results, nil
 }
 
-func (v *view) judge(ctx context.Context, marker notify.Marker) (notify.Result, error) {
+func (v *view) judge(ctx context.Context, marker notify.Marker, cs *comparisons) (notify.Result, error) {
 	change, err := marker.Change()
 	if err != nil {
 		return notify.Result{}, err
@@ -161,6 +168,12 @@ func (v *view) judge(ctx context.Context, marker notify.Marker) (notify.Result, 
 		}
 		return notify.Result{Note: mend, Stuck: true}, nil
 	}
+	carriers := v.carriers(marker)
+	for _, o := range v.obstacles {
+		if slices.Contains(carriers, o.Table) && o.unconfirms() && (o.Cause != reach.Shape || len(v.Steps) == 0) {
+			return notify.Result{Note: o.Error(), Stuck: true}, nil
+		}
+	}
 	if v.behind != nil {
 		note := v.behind.Error()
 		if len(v.Steps) > 0 {
@@ -168,40 +181,40 @@ func (v *view) judge(ctx context.Context, marker notify.Marker) (notify.Result, 
 		}
 		return notify.Result{Note: note, Stuck: halted(v.behind)}, nil
 	}
-	for _, name := range v.carriers(marker) {
-		if slices.Contains(v.copying, name) {
+	for _, name := range carriers {
+		if local := v.local.Named(name); local != nil && local.Copying {
 			return notify.Result{Note: fmt.Sprintf("the initial copy of %s has not finished", name)}, nil
 		}
 	}
-	evidence := evidencePassed
-	if known := v.journal.Known[marker.RelID]; known != nil && slices.Contains(known.Seen, marker.ID) {
-		evidence = evidenceRepaired
-	} else if !v.Copies[marker.RelID] {
-		evidence = evidenceAbsent
+	result, err := v.rows(ctx, marker, cs)
+	if known := v.journal.Known[marker.RelID]; result.Evidence != "" && known != nil && slices.Contains(known.Seen, marker.ID) {
+		result.Evidence = evidenceRepaired
 	}
-	for _, name := range v.doubtful(marker) {
-		if result, err := v.compare(ctx, marker, name); err != nil || result.Evidence == "" {
-			return result, err
-		}
-		evidence = evidenceCompared
-	}
-	return notify.Result{Evidence: evidence}, nil
+	return result, err
 }
 
-// carriers returns the published tables that now hold a marked table's rows, or
-// its name.
-func (v *view) carriers(marker notify.Marker) []catalog.Name {
-	name := catalog.Name{Schema: marker.Schema, Table: marker.Table}
-	if source := v.source.Table(marker.RelID); source != nil {
-		name = source.Name
+// rows judges the rows of a marker's copies, once they have the right shape.
+func (v *view) rows(ctx context.Context, marker notify.Marker, cs *comparisons) (notify.Result, error) {
+	verdict, judged := v.memory.verdict(marker)
+	names := v.copiesOf(marker, v.draft)
+	switch {
+	case verdict.Evidence != "":
+		return verdict, nil
+	case len(names) == 0:
+		return notify.Result{Evidence: evidenceAbsent}, nil
+	case v.harmless(marker, v.draft):
+		return notify.Result{Evidence: evidencePassed}, nil
 	}
-	var names []catalog.Name
-	if up := v.survey.upstream.Named(name); up != nil {
-		for _, carrier := range up.Carriers() {
-			names = append(names, carrier.Name)
+	for _, name := range names {
+		result, differs, err := cs.of(ctx, name, marker.Kind)
+		if differs && judged {
+			// It also says why the repair could not mend them.
+			return verdict, nil
+		} else if err != nil || result.Evidence == "" {
+			return result, err
 		}
 	}
-	return names
+	return notify.Result{Evidence: evidenceCompared}, nil
 }
 
 // disagreement says what would give the copies of tables the right shape, or
@@ -220,8 +233,8 @@ func (v *view) disagreement(marker notify.Marker, tables []uint32) string {
 		return ""
 	}
 	mend := "on the subscriber, run: " + plan.Script(steps)
-	for _, name := range v.Stale[marker.RelID][:min(len(v.Stale[marker.RelID]), 1)] {
-		mend += " then, if its rows differ: " + v.resyncCommand(name)
+	if names := v.copiesOf(marker, v.draft); len(names) > 0 && !v.harmless(marker, v.draft) {
+		mend += " then, if its rows differ: " + v.resyncCommand(names[0])
 	}
 	return mend + v.offer(marker, slices.ContainsFunc(steps, func(s plan.Step) bool { return s.Destructive }))
 }

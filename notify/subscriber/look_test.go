@@ -98,7 +98,7 @@ func TestLookingWaitsForTheCommit(t *testing.T) {
 
 	r.F.Exec(`DELETE FROM items WHERE id = 41`)
 	r.catchUp()
-	require.ElementsMatch(t, []string{"F columns items: passed", "F dropped people: absent"}, r.requireSettled(looking).confirmed)
+	require.ElementsMatch(t, []string{"F columns items: compared", "F dropped people: absent"}, r.requireSettled(looking).confirmed)
 }
 
 func TestACopyThatLeftTheSubscriptionIsNotAbsent(t *testing.T) {
@@ -141,7 +141,7 @@ func TestExamine(t *testing.T) {
 	examiner := r.group(repairing).Targets()[0].(notify.Examiner)
 	require.Empty(t, examiner.Examine(t.Context()))
 
-	r.U.Exec(`CREATE TABLE fresh (id int); INSERT INTO fresh VALUES (1)`)
+	r.U.Exec(`CREATE TABLE fresh (id int); ALTER TABLE fresh REPLICA IDENTITY FULL; INSERT INTO fresh VALUES (1)`)
 	var problems []notify.Problem
 	testutil.Eventually(t, "the worker to fail", func() bool {
 		problems = examiner.Examine(t.Context())

@@ -17,6 +17,8 @@ import (
 type migration struct {
 	db      sql.DB
 	markers []notify.Marker
+	// leaked holds the IDs of the markers that a COMMIT in the file has committed.
+	leaked []string
 	// written and altered hold the tables that its locks show it to have written
 	// to and altered. scratch means that it created something and dropped it.
 	written, altered []uint32
@@ -39,9 +41,15 @@ func readMigration(ctx context.Context, conn *pgx.Conn, committed sql.DB, marker
 	if err != nil {
 		return nil, fmt.Errorf("see what the migration wrote to: %w", err)
 	}
-	marked := make([]uint32, len(markers))
+	marked, ids := make([]uint32, len(markers)), make([]string, len(markers))
 	for i, marker := range markers {
-		marked[i] = marker.RelID
+		marked[i], ids[i] = marker.RelID, marker.ID
+	}
+	if len(ids) > 0 {
+		err = committed.QueryRow(ctx, `SELECT ARRAY(SELECT id::text FROM shapedrop.markers WHERE id = ANY ($1::uuid[]))`, ids).Scan(&m.leaked)
+		if err != nil {
+			return nil, fmt.Errorf("see what the migration has committed: %w", err)
+		}
 	}
 	var oid, filenode uint32
 	rows, _ := committed.Query(ctx, `SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])`,
@@ -68,14 +76,16 @@ func (m *migration) wroteInPassing(source *catalog.Catalog) bool {
 	})
 }
 
-// unrewritten returns the marked tables that have kept their storage. A rewrite
-// forgets what an added column holds in old rows, even where it changes nothing.
-func (m *migration) unrewritten(source *catalog.Catalog) map[uint32]bool {
-	kept := map[uint32]bool{}
-	for oid, filenode := range m.filenodes {
-		kept[oid] = source.Table(oid) != nil && source.Table(oid).Filenode == filenode
+// inStep returns the IDs of the markers that commit with this transaction, and whose
+// tables have kept their storage. A rewrite forgets what an added column holds in
+// old rows, even where it changes nothing.
+func (m *migration) inStep(source *catalog.Catalog) map[string]bool {
+	ids := map[string]bool{}
+	for _, marker := range m.markers {
+		t := source.Table(marker.RelID)
+		ids[marker.ID] = t != nil && t.Filenode == m.filenodes[t.OID] && !slices.Contains(m.leaked, marker.ID)
 	}
-	return kept
+	return ids
 }
 
 // lock keeps writers out of the marked tables. Renaming a schema or an enum label

@@ -25,16 +25,8 @@ const ourSchema = "shapedrop"
 // The tables are left out of the subscriptions, so their rows are skipped until
 // a refresh.
 func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
-	// Reading the catalog changes settings, which the install gets back.
-	savepoint, err := tx.Begin(ctx)
+	source, err := catalog.Read(ctx, tx)
 	if err != nil {
-		return err
-	}
-	source, err := catalog.Read(ctx, savepoint)
-	if err != nil {
-		return err
-	}
-	if err := savepoint.Rollback(ctx); err != nil {
 		return err
 	}
 	var concerned []*node

@@ -16,9 +16,10 @@ import (
 
 // A node is one subscriber, and the target that stands for it.
 type node struct {
-	group *Group
-	name  string
-	db    *pgxpool.Pool
+	group  *Group
+	name   string
+	db     *pgxpool.Pool
+	memory *memory
 
 	// placed means that parent and slots are known. A node with no parent reads
 	// from the publisher.

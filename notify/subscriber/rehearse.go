@@ -35,7 +35,6 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 		}
 		s = s.through(local, t.subscriptions)
 	}
-	s.exact = t.exact
 	d, err := s.toRepair(ctx, tx, t.journal, t.group.options)
 	if err != nil {
 		return err
@@ -45,16 +44,16 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 	}
 	for _, name := range slices.Concat(d.Rekeyed, d.Relabelled) {
 		if !exact {
-			return fmt.Errorf("a new key or label in %s has to be made exactly in step, and the subscriber did not catch up in time: "+
+			return fmt.Errorf("a new key, label or attribute in %s has to be made exactly in step, and the subscriber did not catch up in time: "+
 				"try again at a quieter moment", name)
 		}
 		if m.wroteTo(s.source.Named(name)) {
-			return fmt.Errorf("it changes the key or an enum label of %s and also writes to it, and no table can take rows "+
+			return fmt.Errorf("it changes the key, an enum label or a composite type of %s and also writes to it, and no table can take rows "+
 				"in both forms: move the writes to a migration of their own", name)
 		}
 	}
 	if slices.ContainsFunc(d.Retyped, func(name catalog.Name) bool { return m.wroteTo(s.source.Named(name)) }) {
-		if err := t.refuseBinary(ctx, tx); err != nil {
+		if err := t.refuseBinary(); err != nil {
 			return err
 		}
 	}
@@ -65,8 +64,11 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 	} else if err != nil {
 		return fmt.Errorf("%w: %s", err, byHand)
 	}
-	local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
+	obstacles, local, err := t.removeObstacles(ctx, tx, s, func(string) {})
 	if err != nil {
+		return err
+	}
+	if err := t.refuseObstacles(obstacles, local); err != nil {
 		return err
 	}
 	for _, name := range d.StaleTables() {
@@ -87,13 +89,14 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 // the forwarder has followed: no more than the tables that the node has now.
 func (s *survey) through(local *catalog.Catalog, subscriptions []link.Subscription) *survey {
 	below := *s
-	below.subscriptions, below.upstream = subscriptions, s.source.Clone()
+	below.subscriptions, below.upstream, below.foreseen = subscriptions, s.source.Clone(), true
 	held := map[uint32]bool{}
 	for _, marker := range s.recent {
 		held[marker.RelID] = held[marker.RelID] || local.Named(catalog.Name{Schema: marker.Schema, Table: marker.Table}).Carried()
 	}
 	for _, t := range below.upstream.Tables {
 		t.Streamed = t.Streamed && (held[t.OID] || local.Named(t.Name).Carried())
+		t.Via = subscriptions[0]
 	}
 	return &below
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -69,12 +68,23 @@ func (t *turn) mend(ctx context.Context) error {
 		return err
 	}
 	reshape := len(d.Steps) > 0 || len(t.journal.Paused) > 0 || !t.journal.Padding.Empty()
+	if !reshape {
+		obstacles, err := t.obstacles(ctx, s, t.db, d.local)
+		if err != nil {
+			return err
+		}
+		reshape = slices.ContainsFunc(obstacles, func(o obstacle) bool { return o.mendable(t.group.options) })
+	}
 	if !reshape && !t.journal.Unfinished && len(d.Stale) == 0 && len(d.unsubscribed(t.group.options)) == 0 {
+		if stopped == nil {
+			return t.mendRows(ctx, s, d, nil)
+		}
 		// With nothing to show that a migration disabled it, it stays disabled.
-		if behind := (*link.BehindError)(nil); !errors.As(stopped, &behind) || !behind.Status.Enabled {
+		if behind, _ := errors.AsType[*link.BehindError](stopped); !behind.Status.Enabled {
 			return stopped
 		}
 	}
+	harmless := slices.DeleteFunc(slices.Clone(s.recent), func(marker notify.Marker) bool { return !s.harmless(marker, d) })
 	if err := errors.Join(d.Blocked(), d.refuseStrangers(ctx, t.db, t.group.options)); err != nil {
 		return err
 	}
@@ -96,8 +106,8 @@ func (t *turn) mend(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := t.copyStale(ctx, s); err != nil {
-		return err
+	for _, marker := range harmless {
+		t.memory.setVerdict(marker, notify.Result{Evidence: evidencePassed})
 	}
 	return t.finish(ctx, s)
 }
@@ -124,7 +134,7 @@ func (t *turn) plan(ctx context.Context) (*survey, draft, error) {
 		if err != nil {
 			return nil, draft{}, err
 		}
-		s.exact = t.exact
+		s.inStep = t.inStep
 		d, err := s.toRepair(ctx, t.db, t.journal, t.group.options)
 		if err != nil || captured || len(d.Unsubscribed) == 0 || len(d.Steps) == 0 {
 			return s, d, err
@@ -190,77 +200,29 @@ func (t *turn) reshape(ctx context.Context, s *survey, again bool) (*survey, err
 	return nil, errors.New("the publisher's tables keep changing: run the repair again once they have stopped")
 }
 
-// copyStale makes the rows right in each table that the journal doubts.
-func (t *turn) copyStale(ctx context.Context, s *survey) error {
-	if len(t.journal.Stale) == 0 {
-		return nil
-	}
-	local, err := catalog.Subscribed(ctx, t.db, t.subscriptions)
-	if err != nil {
-		return err
-	}
-	for len(t.journal.Stale) > 0 {
-		oid, equal := t.journal.Stale[0], true
-		if table := local.Table(oid); table != nil && table.Streamed && streamed(s.upstream, table.Name) {
-			if equal, err = t.copyRows(ctx, s.upstream.Named(table.Name)); err != nil {
-				return err
-			}
-			t.group.reached("copied")
-		}
-		err := t.change(ctx, func(pgx.Tx) error {
-			if t.journal.Stale = t.journal.Stale[1:]; !equal {
-				t.journal.Unequal = append(t.journal.Unequal, oid)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *turn) copyRows(ctx context.Context, up *catalog.Table) (equal bool, err error) {
-	notify.Progress(ctx, fmt.Sprintf("%s: copying the rows of %s", t.name, up.Name))
-	counts, err := t.resync(ctx, up.Name, resync.Held())
-	for _, warning := range counts.Warnings {
-		notify.Progress(ctx, t.name+": "+warning)
-	}
-	if err != nil && up.Partial && ctx.Err() == nil && !transient(err) {
-		// It has no guard, so the rest of the repair does not depend on it.
-		notify.Progress(ctx, t.name+": "+err.Error())
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func (n *node) resync(ctx context.Context, table catalog.Name, options resync.Options) (resync.Counts, error) {
-	options.Timeout = n.group.options.Timeout
-	return resync.Run(ctx, n.upstream().Config().ConnConfig, n.db.Config().ConnConfig, table.Schema, table.Table, options)
-}
-
 func streamed(c *catalog.Catalog, name catalog.Name) bool {
 	return c.Named(name) != nil && c.Named(name).Streamed
 }
 
-// finish subscribes the new tables, and restores NOT NULL now that the rows allow it.
+// finish makes the rows right, subscribes the new tables, and restores NOT NULL now
+// that the rows allow it.
 func (t *turn) finish(ctx context.Context, s *survey) error {
+	touched, err := t.copyStale(ctx, s)
+	if err != nil {
+		return err
+	}
 	d, err := s.toRepair(ctx, t.db, t.journal, t.group.options)
 	if err != nil {
 		return err
 	}
-	if len(d.unsubscribed(t.group.options)) > 0 {
-		if err := d.refuseStrangers(ctx, t.db, t.group.options); err != nil {
-			return err
-		}
-		for _, subscription := range t.subscriptions {
-			if _, err := t.db.Exec(ctx, refresh(subscription)); err != nil {
-				return fmt.Errorf("%s: %w", refresh(subscription), err)
-			}
-		}
-		t.group.reached("refreshed")
+	touched = append(touched, d.unsubscribed(t.group.options)...)
+	if err := t.subscribe(ctx, s, d); err != nil {
+		return err
 	}
-	if err := t.awaitReady(ctx); err != nil {
+	if d.local, err = catalog.Subscribed(ctx, t.db, t.subscriptions); err != nil {
+		return err
+	}
+	if err := t.mendRows(ctx, s, d, touched); err != nil {
 		return err
 	}
 	for _, statement := range d.Tighten {
@@ -270,58 +232,4 @@ func (t *turn) finish(ctx context.Context, s *survey) error {
 		}
 	}
 	return t.change(ctx, func(pgx.Tx) error { t.journal.Unfinished = false; return nil })
-}
-
-func refresh(s link.Subscription) string {
-	return "ALTER SUBSCRIPTION " + s.Ident() + " REFRESH PUBLICATION"
-}
-
-// awaitReady waits for initial copies, for as long as one is running.
-func (t *turn) awaitReady(ctx context.Context) error {
-	var copiers string
-	for deadline, told := time.Now().Add(t.group.options.Timeout), false; ; told = true {
-		waiting, err := t.unready(ctx, t.subscriptions)
-		if err != nil || len(waiting) == 0 {
-			return err
-		}
-		if !told {
-			notify.Progress(ctx, fmt.Sprintf("%s: waiting for the initial copy of %s", t.name, waiting[0]))
-		}
-		before := copiers
-		err = t.db.QueryRow(ctx, `SELECT coalesce(string_agg(pid::text, ',' ORDER BY pid), '')
-			FROM pg_catalog.pg_stat_subscription WHERE relid IS NOT NULL AND subid IN (
-				SELECT srsubid FROM pg_catalog.pg_subscription_rel WHERE srsubstate = 'd')`).Scan(&copiers)
-		if err != nil {
-			return fmt.Errorf("look at the initial copies: %w", err)
-		}
-		if copiers != "" && copiers == before {
-			deadline = time.Now().Add(t.group.options.Timeout)
-		} else if time.Now().After(deadline) {
-			return fmt.Errorf("the initial copy of %s does not finish: the subscriber's log says why", waiting[0])
-		}
-		// The worker only moves a table on to ready when the stream moves.
-		if _, err := t.link().Fence(ctx); err != nil {
-			return err
-		}
-		if err := sleep(ctx, 50*time.Millisecond); err != nil {
-			return err
-		}
-	}
-}
-
-// unready returns the tables whose initial copy is not over.
-func (n *node) unready(ctx context.Context, subscriptions []link.Subscription) ([]catalog.Name, error) {
-	var names []catalog.Name
-	for _, s := range subscriptions {
-		tables, err := n.link().Tables(ctx, s)
-		if err != nil {
-			return nil, err
-		}
-		for _, table := range tables {
-			if !table.Ready {
-				names = append(names, catalog.Name{Schema: table.Schema, Table: table.Name})
-			}
-		}
-	}
-	return names, nil
 }

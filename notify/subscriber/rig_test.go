@@ -80,6 +80,12 @@ func (r *rig) start(ddl, seed, tables string) {
 	}
 }
 
+func (r *rig) needs(version int) {
+	if r.U.Version() < version {
+		r.t.Skipf("needs Postgres %d", version)
+	}
+}
+
 func nodeName(i int) string { return []string{"F", "D"}[i] }
 
 // subscription returns the name of F's.
@@ -123,7 +129,10 @@ func (r *rig) up(options Options, migration string) error {
 }
 
 func runHooked(ctx context.Context, g *Group, migration string) error {
-	file := "-- +goose Up\n-- +goose StatementBegin\n" + migration + ";\n-- +goose StatementEnd\n"
+	return runFile(ctx, g, "-- +goose Up\n-- +goose StatementBegin\n"+migration+";\n-- +goose StatementEnd\n")
+}
+
+func runFile(ctx context.Context, g *Group, file string) error {
 	m, err := migrate.Open(ctx, g.publisher.Config().ConnConfig, migrate.Options{
 		FS: fstest.MapFS{"1_test.sql": {Data: []byte(file)}}, NoVersioning: true, Hooks: []migrate.Hook{g.Hook()},
 	})
@@ -149,9 +158,13 @@ type outcome struct {
 func (o outcome) String() string { return strings.Join(o.unconfirmed, "\n") }
 
 // confirm has the targets confirm side by side, until each is done or stuck.
-func (r *rig) confirm(options Options) (o outcome) {
+func (r *rig) confirm(options Options) outcome {
 	g := r.group(options)
 	defer g.Close()
+	return r.confirmWith(g)
+}
+
+func (r *rig) confirmWith(g *Group) (o outcome) {
 	var mu sync.Mutex
 	last := map[string]string{}
 	confirmer := notify.Confirmer{Ledger: notify.Ledger{DB: r.U.Pool}, Targets: g.Targets()}

@@ -16,7 +16,7 @@ func TestAFailedCastLeavesTheForwarderDecodable(t *testing.T) {
 	r := newChain(t, items, seedItems, "ALL TABLES")
 	r.F.VacuumInPause()
 	r.F.Exec(`CREATE DOMAIN size AS int CHECK (public.pause())`)
-	r.U.Exec(`CREATE DOMAIN size AS int`)
+	r.U.Exec(`CREATE FUNCTION pause() RETURNS boolean LANGUAGE sql RETURN true; CREATE DOMAIN size AS int CHECK (public.pause())`)
 	r.D.Exec(`CREATE DOMAIN size AS int`)
 
 	r.exec(`ALTER TABLE items ALTER note TYPE size USING length(note)`)

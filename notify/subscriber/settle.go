@@ -4,22 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 )
 
+// maxProblems is how many a run names. Doctor lists them all.
+const maxProblems = 3
+
 // Prepare implements notify.Preparer. A repair that starts from a subscriber in
-// good order has only one migration to carry.
+// good order has only one migration to carry. Either way, the obstacles that are
+// there already are not blamed on the migrations.
 func (n *node) Prepare(ctx context.Context) error {
 	if n.group.options.Repair {
 		return n.repair(ctx)
 	}
-	return n.place(ctx)
+	v, err := n.view(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return v.findObstacles(ctx)
 }
 
 // Settle implements notify.Settler. No marker announces a new table, a new enum
-// label or a worker that is stuck.
+// label, a dropped constraint or a worker that is stuck.
 func (n *node) Settle(ctx context.Context) error {
 	if n.group.options.Repair {
 		if err := n.repair(ctx); err != nil {
@@ -33,8 +43,18 @@ func (n *node) Settle(ctx context.Context) error {
 	if err := v.fence(ctx); err != nil {
 		return err
 	}
-	if problems := v.problems(); len(problems) > 0 {
-		return errors.New(problems[0].What + ": " + problems[0].Fix)
+	if problems := v.problems(obstacle.unconfirms); len(problems) > 0 {
+		var text []string
+		for _, problem := range problems[:min(len(problems), maxProblems)] {
+			text = append(text, problem.What+": "+problem.Fix)
+		}
+		return errors.New(strings.Join(text, "\nand "))
+	}
+	if limits := v.problems(func(o obstacle) bool { return o.Severity == reach.Limits }); len(limits) > 0 {
+		notify.Progress(ctx, fmt.Sprintf("%s: warning, 1 of %d that shapedrop doctor lists: %s", n.name, len(limits), limits[0].What))
+	}
+	if err := n.awaitReady(ctx, v.survey.subscriptions); err != nil {
+		return err
 	}
 	if !n.group.options.Repair || !v.journal.Stored() && n.parent == nil {
 		return nil
@@ -63,8 +83,9 @@ func (n *node) forget(ctx context.Context) error {
 	return nil
 }
 
-// problems returns what is wrong with a node, apart from its copies' rows.
-func (v *view) problems() []notify.Problem {
+// problems returns what is wrong with a node, apart from its copies' rows. Of the
+// obstacles, it takes those that count.
+func (v *view) problems(counts func(obstacle) bool) []notify.Problem {
 	if v.journal.Unfinished {
 		return []notify.Problem{unfinished}
 	}
@@ -81,6 +102,12 @@ func (v *view) problems() []notify.Problem {
 	}
 	for _, finding := range v.Findings {
 		problems = append(problems, notify.Problem{What: "the subscriber disagrees with the publisher", Fix: finding.Text})
+	}
+	for _, o := range v.obstacles {
+		// Steps that are still to be run say better what the shape lacks.
+		if counts(o) && (o.Cause != reach.Shape || len(v.Steps) == 0) {
+			problems = append(problems, notify.Problem{What: o.What, Fix: o.Fix})
+		}
 	}
 	if halted(v.behind) {
 		problems = append(problems, notify.Problem{What: "the subscriber has stopped", Fix: v.behind.Error()})
@@ -102,7 +129,10 @@ func (n *node) examine(ctx context.Context) ([]notify.Problem, error) {
 	if err != nil {
 		return nil, err
 	}
-	problems := v.problems()
+	if err := v.findObstacles(ctx); err != nil {
+		return nil, err
+	}
+	problems := v.problems(func(obstacle) bool { return true })
 	for _, s := range v.survey.subscriptions {
 		// No fence is written: the publisher may be open to us for reading only.
 		status, err := n.link().Status(ctx, s)

@@ -2,10 +2,11 @@
 // across migrations, which the stream does not carry.
 //
 // A [Group] makes each subscriber a target. It confirms a marker once the
-// subscriber has passed its commit and the copy agrees with the publisher's
-// table. By default it only looks, and says what would mend a copy. With
-// [Options.Repair] it carries the schema change across itself, and copies the
-// rows that the stream did not bring. It never runs a migration's SQL there.
+// subscriber has passed its commit, the copy's rows have been compared with the
+// publisher's, and nothing stands in the way of the next change. By default it
+// only looks, and says what would mend a copy. With [Options.Repair] it carries the
+// schema change across itself, and copies the rows that the stream did not bring.
+// It never runs a migration's SQL there.
 package subscriber
 
 import (
@@ -39,6 +40,9 @@ type Options struct {
 	// Timeout limits each wait for a lock, or for a subscriber to catch up. It
 	// does not limit a copy. The default is 90 seconds.
 	Timeout time.Duration
+	// MaxPause limits each pause of a table's writers, while both sides are lined
+	// up to be compared. The default is 1 second.
+	MaxPause time.Duration
 	// VersionTable is goose's version table, with or without its schema. The
 	// default is goose_db_version.
 	VersionTable string
@@ -74,7 +78,7 @@ func New(publisher *pgx.ConnConfig, endpoints []Endpoint, options Options) (*Gro
 		return nil, err
 	}
 	for _, endpoint := range endpoints {
-		n := &node{group: g, name: endpoint.Name}
+		n := &node{group: g, name: endpoint.Name, memory: newMemory()}
 		if n.db, err = newPool(endpoint.Config, len(endpoints)); err != nil {
 			g.Close()
 			return nil, fmt.Errorf("subscriber %s: %w", endpoint.Name, err)
@@ -99,7 +103,7 @@ func newPool(config *pgx.ConnConfig, targets int) (*pgxpool.Pool, error) {
 }
 
 // Targets returns a target for each endpoint, in order. Each is also a
-// notify.Preparer, a notify.Settler and a notify.Examiner.
+// notify.Preparer, a notify.Settler, a notify.Examiner and a notify.Verifier.
 func (g *Group) Targets() []notify.Target {
 	targets := make([]notify.Target, len(g.nodes))
 	for i, n := range g.nodes {

@@ -19,19 +19,24 @@ import (
 type survey struct {
 	subscriptions    []link.Subscription
 	source, upstream *catalog.Catalog
+	// sourceDB and upstreamDB are what those were read through.
+	sourceDB, upstreamDB sql.DB
+	// foreseen means that upstream is a forwarder as it will be once it has followed.
+	foreseen bool
 	// publications are those of the publisher that the node's chain reads.
 	publications []string
 	// markers are those that the node owes. old are the ones among them that are
 	// older than the target, and recent the rest.
 	markers, old, recent []notify.Marker
-	// exact is plan.Input.Exact.
-	exact map[uint32]bool
+	// inStep holds the IDs of the markers at whose commit the subscriber was stopped,
+	// having applied every change before and none since.
+	inStep map[string]bool
 }
 
 // survey reads the publisher through source, which may be a migration's own
 // transaction.
 func (n *node) survey(ctx context.Context, source sql.DB) (*survey, error) {
-	s := &survey{}
+	s := &survey{sourceDB: source, upstreamDB: source}
 	var err error
 	if s.subscriptions, err = n.subscriptions(ctx); err != nil {
 		return nil, err
@@ -56,6 +61,7 @@ func (n *node) survey(ctx context.Context, source sql.DB) (*survey, error) {
 		}
 	}
 	if s.upstream = s.source; n.parent != nil {
+		s.upstreamDB = n.parent.db
 		s.upstream, err = catalog.Published(ctx, n.parent.db, s.subscriptions)
 	}
 	return s, err
@@ -100,7 +106,7 @@ type draft struct {
 
 // toRepair plans what a repair may do to the subscriber that local leads to.
 func (s *survey) toRepair(ctx context.Context, local sql.DB, j *journal.Journal, options Options) (draft, error) {
-	in := plan.Input{Exact: s.exact, Shunned: map[uint32]bool{}, Drop: options.AllowDrop, Swap: true}
+	in := plan.Input{Shunned: map[uint32]bool{}, Drop: options.AllowDrop, Swap: true}
 	for _, marker := range s.old {
 		in.Shunned[marker.RelID] = true
 	}

@@ -35,8 +35,8 @@ type turn struct {
 	journal       *journal.Journal
 	// passed is a position that the node is known to have passed upstream.
 	passed pglogrepl.LSN
-	// exact is set at a barrier. See plan.Input.Exact.
-	exact map[uint32]bool
+	// inStep is set at a barrier. See survey.inStep.
+	inStep map[string]bool
 	// err is why the node could not be repaired.
 	err error
 }

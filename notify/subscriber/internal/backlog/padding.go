@@ -51,7 +51,7 @@ func (p *Padding) Add(ctx context.Context, tx pgx.Tx, casts *plan.Casts, r Relat
 			if _, err := tx.Exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s text", root.Name, ident(sent.Name))); err != nil {
 				return err
 			}
-			root.Columns = append(root.Columns, catalog.Column{Name: sent.Name, TypeOID: pgtype.TextOID})
+			root.Columns = append(root.Columns, catalog.Column{Part: catalog.Part{Name: sent.Name, TypeOID: pgtype.TextOID}})
 			p.Columns = append(p.Columns, padded)
 		case local.Streamed && !fits(sent, column, up):
 			if err := casts.Retype(ctx, tx, root.Name, sent.Name, "text", false); err != nil {
@@ -72,9 +72,7 @@ func fits(sent *pglogrepl.RelationMessageColumn, local *catalog.Column, up *cata
 	}
 	integers := []uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID}
 	width := slices.Index(integers, sent.DataType)
-	// Only the OIDs of built-in types mean the same on both servers.
-	const firstUserOID = 16384
-	return local.TypeOID == pgtype.TextOID || sent.DataType < firstUserOID && same(local) ||
+	return local.TypeOID == pgtype.TextOID || catalog.BuiltIn(sent.DataType) && same(local) ||
 		width >= 0 && width <= slices.Index(integers, local.TypeOID)
 }
 

@@ -3,6 +3,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -31,55 +33,45 @@ type Table struct {
 	Columns  []Column `json:"columns"`
 	Key      []string `json:"key"`
 	KeyName  string   `json:"key_name"`
+	// KeyDeferrable means that the primary key cannot serve as a replica identity.
+	KeyDeferrable bool `json:"key_deferrable"`
+	// Filtered holds the columns that row filters on its updates or deletes read.
+	Filtered []string `json:"filtered"`
 	// Identity is pg_class.relreplident, and IdentityIndex its columns if "i".
 	Identity      string   `json:"identity"`
 	IdentityIndex []string `json:"identity_index"`
 	// PartitionKey is set on a partitioned table, and Bound on a partition.
-	PartitionKey string `json:"partition_key"`
-	Bound        string `json:"bound"`
-	ParentOID    uint32 `json:"parent"`
-	// Parent and Children link partitions and inheriting tables.
+	PartitionKey string   `json:"partition_key"`
+	Bound        string   `json:"bound"`
+	ParentOIDs   []uint32 `json:"parents"`
+	// Parent and Children link partitions and inheriting tables. Of several
+	// parents, the first counts.
 	Parent   *Table   `json:"-"`
 	Children []*Table `json:"-"`
 	// Streamed means published on a publisher, and subscribed on a subscriber.
-	Streamed bool `json:"-"`
+	// Via is the subscription that it is so for.
+	Streamed bool              `json:"-"`
+	Via      link.Subscription `json:"-"`
+	// Copying means that a subscriber's initial copy of it is not over.
+	Copying bool `json:"-"`
 	// Partial means that some of inserts, updates and deletes are not published,
-	// and Archived that deletes are among those.
-	Partial, Archived bool `json:"-"`
+	// and Keyed that updates or deletes are.
+	Partial, Keyed bool `json:"-"`
 }
 
 // Column is one column of a Table.
 type Column struct {
-	Num  int    `json:"num"`
-	Name string `json:"name"`
-	// Type is schema-qualified SQL. TypeOID and Typmod are as the stream has it.
-	Type      string `json:"type"`
-	TypeOID   uint32 `json:"type_oid"`
-	Typmod    int32  `json:"typmod"`
-	NotNull   bool   `json:"not_null"`
-	Inherited bool   `json:"inherited"`
-	// Enum is the enum that the type is, or is an array or a domain of.
-	Enum uint32 `json:"enum"`
+	Part
+	Num       int  `json:"num"`
+	NotNull   bool `json:"not_null"`
+	Inherited bool `json:"inherited"`
+	Generated bool `json:"generated"`
+	// Defaulted means that it has a default, of its own or of its domain.
+	Defaulted bool `json:"defaulted"`
 	// Missing is what the column holds in rows that are older than it.
 	Missing *string `json:"missing"`
 	// Withheld means that the publisher does not send the column.
-	Withheld bool `json:"generated"`
-}
-
-// Type is an enum or a composite type.
-type Type struct {
-	OID    uint32 `json:"oid"`
-	Schema string `json:"schema"`
-	// Name is schema-qualified SQL.
-	Name   string  `json:"name"`
-	Labels []Label `json:"labels"`
-	Fields string  `json:"fields"`
-}
-
-// Label is one value of an enum. Its OID survives a rename.
-type Label struct {
-	OID  uint32 `json:"oid"`
-	Name string `json:"name"`
+	Withheld bool `json:"withheld"`
 }
 
 // Catalog is a database's tables, parents first, and its types.
@@ -87,8 +79,10 @@ type Catalog struct {
 	Tables []*Table `json:"tables"`
 	Types  []*Type  `json:"types"`
 
-	byName map[Name]*Table
-	byOID  map[uint32]*Table
+	byName     map[Name]*Table
+	byOID      map[uint32]*Table
+	typeByName map[string]*Type
+	typeByOID  map[uint32]*Type
 }
 
 //go:embed catalog.sql
@@ -97,25 +91,38 @@ var query string
 // Settings make names and values read alike on every server, until the end of
 // the transaction.
 const Settings = `SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL DateStyle = 'ISO, YMD';
-	SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL standard_conforming_strings = on`
+	SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL standard_conforming_strings = on;
+	SET LOCAL TimeZone = 'UTC'; SET LOCAL quote_all_identifiers = off; SET LOCAL jit = off`
 
-// Read describes db, with nothing Streamed. If db is in a transaction, Settings
-// hold for the rest of it.
+// Look runs queries under Settings, in a transaction or a savepoint of their own.
+// So it leaves db as it was, even if one of them fails.
+func Look(ctx context.Context, db sql.DB, look func(sql.DB) error) error {
+	begin := "SAVEPOINT shapedrop_look; " + Settings
+	_, open := db.(pgx.Tx)
+	// A transaction that is not pgx's is a migration's, which may have set a role.
+	if conn, ok := db.(*pgx.Conn); ok && conn.PgConn().TxStatus() != 'I' {
+		begin, open = begin+"; SET LOCAL role TO DEFAULT", true
+	}
+	if !open {
+		return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, Settings); err != nil {
+				return err
+			}
+			return look(tx)
+		})
+	}
+	if _, err := db.Exec(ctx, begin); err != nil {
+		return err
+	}
+	err := look(db)
+	_, undo := db.Exec(ctx, "ROLLBACK TO shapedrop_look; RELEASE shapedrop_look")
+	return cmp.Or(undo, err)
+}
+
+// Read describes db, with nothing Streamed.
 func Read(ctx context.Context, db sql.DB) (*Catalog, error) {
 	var encoded []byte
-	read := func(db sql.DB) error {
-		if _, err := db.Exec(ctx, Settings); err != nil {
-			return err
-		}
-		return db.QueryRow(ctx, query).Scan(&encoded)
-	}
-	var err error
-	// Beginning on a connection whose transaction is not pgx's would end that one.
-	if conn, ok := db.(*pgx.Conn); ok && conn.PgConn().TxStatus() != 'I' {
-		err = read(conn)
-	} else {
-		err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error { return read(tx) })
-	}
+	err := Look(ctx, db, func(db sql.DB) error { return db.QueryRow(ctx, query).Scan(&encoded) })
 	c := &Catalog{}
 	if err == nil {
 		err = json.Unmarshal(encoded, c)
@@ -133,11 +140,37 @@ func (c *Catalog) index() {
 		c.byName[t.Name], c.byOID[t.OID], t.Children = t, t, nil
 	}
 	for _, t := range c.Tables {
-		if t.Parent = c.byOID[t.ParentOID]; t.Parent != nil {
+		if len(t.ParentOIDs) == 0 {
+			continue
+		}
+		if t.Parent = c.byOID[t.ParentOIDs[0]]; t.Parent != nil {
 			t.Parent.Children = append(t.Parent.Children, t)
 		}
 	}
-	slices.SortStableFunc(c.Tables, func(a, b *Table) int { return len(a.Lineage()) - len(b.Lineage()) })
+	c.typeByName, c.typeByOID = map[string]*Type{}, map[uint32]*Type{}
+	for _, t := range c.Types {
+		c.typeByName[t.Name], c.typeByOID[t.OID] = t, t
+	}
+	slices.SortStableFunc(c.Tables, func(a, b *Table) int { return c.depth(a) - c.depth(b) })
+}
+
+// depth counts the generations above a table.
+func (c *Catalog) depth(t *Table) (depth int) {
+	for _, parent := range c.Parents(t) {
+		depth = max(depth, c.depth(parent)+1)
+	}
+	return depth
+}
+
+// Parents returns the tables that t is a partition of, or inherits from.
+func (c *Catalog) Parents(t *Table) []*Table {
+	var parents []*Table
+	for _, oid := range t.ParentOIDs {
+		if parent := c.Table(oid); parent != nil {
+			parents = append(parents, parent)
+		}
+	}
+	return parents
 }
 
 // Clone returns a copy that shares no table with c.
@@ -158,23 +191,6 @@ func (c *Catalog) Named(name Name) *Table { return c.byName[name] }
 // Table returns the table with that OID, or nil.
 func (c *Catalog) Table(oid uint32) *Table { return c.byOID[oid] }
 
-// Type returns the type with that OID, or nil.
-func (c *Catalog) Type(oid uint32) *Type {
-	return find(c.Types, func(t *Type) bool { return t.OID == oid })
-}
-
-// TypeNamed returns the type of that name, or nil.
-func (c *Catalog) TypeNamed(name string) *Type {
-	return find(c.Types, func(t *Type) bool { return t.Name == name })
-}
-
-func find(types []*Type, match func(*Type) bool) *Type {
-	if i := slices.IndexFunc(types, match); i >= 0 {
-		return types[i]
-	}
-	return nil
-}
-
 // Column returns the column of that name, or nil.
 func (t *Table) Column(name string) *Column {
 	if i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name }); i >= 0 {
@@ -191,7 +207,16 @@ func (t *Table) Sent() []Column {
 // IdentityColumns returns the columns by which an update finds its row. There
 // are none under REPLICA IDENTITY FULL or NOTHING.
 func (t *Table) IdentityColumns() []string {
-	if t.Identity == "d" {
+	if t.Identity == "d" && !t.KeyDeferrable {
+		return t.Key
+	}
+	return t.IdentityIndex
+}
+
+// LookupColumns returns those by which a subscription's worker finds a row of t.
+// With none, it compares whole rows.
+func (t *Table) LookupColumns() []string {
+	if t.IdentityIndex == nil && !t.KeyDeferrable {
 		return t.Key
 	}
 	return t.IdentityIndex
@@ -213,6 +238,14 @@ func (t *Table) Tree() []*Table {
 		tree = append(tree, child.Tree()...)
 	}
 	return tree
+}
+
+// Leaves returns the tables that store the rows of t: itself, or its partitions.
+func (t *Table) Leaves() []*Table {
+	if t.PartitionKey == "" {
+		return []*Table{t}
+	}
+	return slices.DeleteFunc(t.Tree(), func(below *Table) bool { return below.PartitionKey != "" })
 }
 
 // Carriers returns the streamed tables under whose names the rows of t travel:

@@ -22,7 +22,7 @@ func Published(ctx context.Context, publisher sql.DB, subscriptions []link.Subsc
 		for _, published := range tables {
 			if t := c.Table(published.OID); t != nil && !t.Streamed {
 				t.Streamed, t.Partial = true, !published.Insert || !published.Update || !published.Delete
-				t.Archived = !published.Delete
+				t.Via, t.Keyed = s, published.Update || published.Delete
 				t.send(func(name string) bool { return slices.Contains(published.Columns, name) })
 			}
 		}
@@ -60,7 +60,7 @@ func Subscribed(ctx context.Context, subscriber sql.DB, subscriptions []link.Sub
 		}
 		for _, subscribed := range tables {
 			if t := c.Table(subscribed.OID); t != nil {
-				t.Streamed = true
+				t.Streamed, t.Via, t.Copying = true, s, !subscribed.Ready
 			}
 		}
 	}

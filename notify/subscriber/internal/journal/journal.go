@@ -26,9 +26,6 @@ type Journal struct {
 	Padding backlog.Padding `json:"padding"`
 	// Stale holds the tables that still need their rows copied.
 	Stale []uint32 `json:"stale,omitempty"`
-	// Unequal holds the tables that a copy would not make equal, since they are
-	// meant to differ. Only a comparison can confirm a marker of theirs.
-	Unequal []uint32 `json:"unequal,omitempty"`
 	// Known is how the marked tables stand since the repair.
 	Known plan.Histories `json:"known,omitempty"`
 

@@ -29,6 +29,8 @@ type Subscription struct {
 	// DisableOnError means that any error of the worker, a lost connection
 	// included, disables the subscription.
 	DisableOnError bool
+	// Binary means that values are sent in binary, and not as text.
+	Binary bool
 	// Owned means that the connected role may alter it.
 	Owned bool
 }
@@ -74,7 +76,7 @@ func All(ctx context.Context, db sql.DB) ([]Subscription, error) {
 	}
 	rows, _ := db.Query(ctx, `
 		SELECT oid, subname::text, coalesce(subslotname::text, ''), subpublications, subenabled,
-		       `+disableOnError+`, pg_has_role(subowner, 'USAGE')
+		       `+disableOnError+`, subbinary, pg_has_role(subowner, 'USAGE')
 		FROM pg_catalog.pg_subscription
 		WHERE subdbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())
 		ORDER BY subname`)

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 )
 
-// reshape gives one copy its columns and key, and decides whether its rows can
-// still be trusted.
+// reshape gives one copy its columns and key.
 func (p *planner) reshape(j *job) {
 	h := j.history
 	if !j.recreated {
@@ -42,16 +42,14 @@ func (p *planner) reshape(j *job) {
 	renames(inOrder(aliases), func(string) string { return spareName }, func(a *alias[string], from, to string) {
 		p.alter(j, j.local.Column(a.local), "RENAME COLUMN %s TO %s", ident(from), ident(to))
 	})
-	stale := j.recreated || h.suspect || h.reshaped && !p.Exact[j.relID] || len(reused) > 0 || j.swapped
+	stale := j.recreated || h.suspect || len(reused) > 0 || j.swapped
 	for _, column := range j.up.Sent() {
-		num, local := p.sourceNum(j, column.Name), columns[column.Name]
+		local := columns[column.Name]
 		if local == nil {
-			stale = !p.addColumn(j, column) || stale
-		} else {
-			stale = stale || h.added[num]
-			if (j.recreated || reused[column.Name] || h.retyped[num] || h.added[num]) && local.Type != column.Type {
-				stale = !p.retypeColumn(j, local, column, !j.recreated && !reused[column.Name]) || stale
-			}
+			p.addColumn(j, column)
+		} else if (j.recreated || reused[column.Name] || h.retyped[p.sourceNum(j, column.Name)]) && local.Type != column.Type {
+			p.retypeColumn(j, local, column, !j.recreated && !reused[column.Name])
+			stale = stale || !onlyLength(local.TypeOID, column.TypeOID)
 		}
 		if column.NotNull && (local == nil || !local.NotNull || local.Type != column.Type) {
 			p.Tighten = append(p.Tighten, "ALTER TABLE "+j.up.String()+" ALTER COLUMN "+ident(column.Name)+" SET NOT NULL")
@@ -154,35 +152,34 @@ func (p *planner) loosen(j *job, local *catalog.Column, name string) {
 	p.alter(j, local, "ALTER COLUMN %s DROP NOT NULL", ident(name))
 }
 
-// addColumn reports whether old rows get the value that they have upstream.
-func (p *planner) addColumn(j *job, column catalog.Column) bool {
-	p.useEnum(column, nil)
+// addColumn gives old rows the value that they have upstream, where the catalog
+// tells it. That spares them a copy.
+func (p *planner) addColumn(j *job, column catalog.Column) {
+	p.useType(column.Part, nil)
 	if j.local.Bound != "" && !p.detached[j.local] {
-		return column.Missing == nil
+		return
 	}
 	// An inheriting table may get it from its parent first.
-	add := "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s %s"
-	// Each table of a family has a value of its own for old rows, and a label
-	// cannot be used in the transaction that adds it.
-	if column.Missing == nil || column.Enum != 0 || j.up.Parent != nil || len(j.up.Children) > 0 {
-		p.step(j.relID, add, j.up.Name, ident(column.Name), column.Type)
-		return j.history.added[p.sourceNum(j, column.Name)] && !slices.ContainsFunc(j.up.Tree(), func(t *catalog.Table) bool {
-			return t.Column(column.Name) != nil && t.Column(column.Name).Missing != nil
-		})
+	step := p.step(j.relID, "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s %s", j.up.Name, ident(column.Name), column.Type)
+	// A label cannot be used in the transaction that adds it.
+	labelled := p.Upstream.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == catalog.Enum }) != nil
+	// Each table of a family has a value of its own for old rows.
+	if column.Missing != nil && !labelled && j.up.Parent == nil && len(j.up.Children) == 0 {
+		step.private = fmt.Sprintf(" DEFAULT %s; ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT",
+			Literal(*column.Missing), j.up.Name, ident(column.Name))
 	}
-	p.step(j.relID, add, j.up.Name, ident(column.Name), column.Type).private = fmt.Sprintf(
-		" DEFAULT %s; ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", Literal(*column.Missing), j.up.Name, ident(column.Name))
-	return j.history.added[p.sourceNum(j, column.Name)]
 }
 
-// retypeColumn reports whether the values are sure to be as they were, which is
-// so when only a length or precision changes and the publisher rewrote nothing.
-// same means that it is the column that it was, and no new one of its name.
-func (p *planner) retypeColumn(j *job, local *catalog.Column, column catalog.Column, same bool) bool {
-	p.useEnum(column, nil)
+// retypeColumn casts a column. same means that it is the column that it was, and
+// no new one of its name.
+func (p *planner) retypeColumn(j *job, local *catalog.Column, column catalog.Column, same bool) {
+	p.useType(column.Part, nil)
 	p.Retyped = include(p.Retyped, j.up.Name)
 	r := &retype{table: j.up.Name, column: column.Name, to: column.Type, keep: same && j.up.MayDiffer()}
 	p.alter(j, local, "ALTER COLUMN %s TYPE %s USING %s::%s", ident(r.column), r.to, ident(r.column), r.to).retype = r
-	base := func(name string) string { before, _, _ := strings.Cut(name, "("); return before }
-	return base(local.Type) == base(column.Type) || base(local.Type) == "character varying" && column.Type == "text"
+}
+
+// onlyLength reports whether two types differ in no more than a length or precision.
+func onlyLength(from, to uint32) bool {
+	return from == to && catalog.BuiltIn(to) || from == pgtype.VarcharOID && to == pgtype.TextOID
 }

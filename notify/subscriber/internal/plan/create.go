@@ -36,7 +36,11 @@ func (p *planner) create() {
 		default:
 			mirrored[up] = up.PartitionKey != "" && p.mirrors(up)
 			for _, column := range up.Sent() {
-				p.useEnum(column, local.Column(column.Name))
+				if copied := local.Column(column.Name); copied != nil {
+					p.useType(column.Part, &copied.Part)
+				} else {
+					p.useType(column.Part, nil)
+				}
 			}
 			if attach && (local.Bound == "" || p.detached[local]) {
 				p.step(relID, "ALTER TABLE %s ATTACH PARTITION %s %s", up.Parent.Name, up.Name, up.Bound)
@@ -83,12 +87,26 @@ func (p *planner) flattened(parent *catalog.Table) bool {
 	return slices.ContainsFunc(parent.Tree(), func(t *catalog.Table) bool { return p.copies[t.Name] != nil })
 }
 
+// parentCopies returns the tables that up inherits from, and that the subscriber
+// has or is given too. A query of one of those reads the rows of up as well.
+func (p *planner) parentCopies(up *catalog.Table) []*catalog.Table {
+	return slices.DeleteFunc(p.Upstream.Parents(up), func(parent *catalog.Table) bool {
+		return parent.PartitionKey != "" || !parent.Streamed
+	})
+}
+
+func sends(t *catalog.Table, column string) bool {
+	return t.Column(column) != nil && !t.Column(column).Withheld
+}
+
 func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 	p.schema(up.Schema)
+	parents := p.parentCopies(up)
 	var parts []string
 	for _, column := range up.Sent() {
-		p.useEnum(column, nil)
-		if !attach {
+		p.useType(column.Part, nil)
+		// The parent's copy may give an inherited column another type.
+		if !attach && !slices.ContainsFunc(parents, func(t *catalog.Table) bool { return sends(t, column.Name) }) {
 			part := ident(column.Name) + " " + column.Type
 			if column.NotNull {
 				part += " NOT NULL"
@@ -97,7 +115,7 @@ func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 		}
 	}
 	if key := sentKey(up); key != nil && (!attach || !inheritsKey(up)) {
-		parts = append(parts, "PRIMARY KEY ("+idents(key)+")")
+		parts = append(parts, primaryKey(up))
 	}
 	definition := "(" + strings.Join(parts, ", ") + ")"
 	if attach {
@@ -107,6 +125,13 @@ func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 			definition += " " + up.Bound
 		}
 		definition = "PARTITION OF " + up.Parent.String() + " " + definition
+	}
+	if len(parents) > 0 {
+		var names []string
+		for _, parent := range parents {
+			names = append(names, parent.String())
+		}
+		definition += " INHERITS (" + strings.Join(names, ", ") + ")"
 	}
 	if up.PartitionKey != "" {
 		definition += " PARTITION BY " + up.PartitionKey

@@ -24,13 +24,12 @@ type History struct {
 	// followed means that the table under Names was a copy at the last repair.
 	followed     bool
 	publications []string
-	added        map[int]bool
-	retyped      map[int]bool
-	composites   []uint32
-	rekeyed      bool
-	// reshaped is a change that is harmless if it is made at the right place in
-	// the stream. suspect is one that may have changed rows wherever it is made.
-	reshaped, suspect bool
+	// retyped holds the columns that were added, or given another type.
+	retyped    map[int]bool
+	composites []uint32
+	rekeyed    bool
+	// suspect is a change whose very purpose may be to change rows.
+	suspect bool
 }
 
 // Histories are by the table's OID in the migrated database.
@@ -54,11 +53,9 @@ func Recall(markers []notify.Marker, known Histories) (Histories, error) {
 		}
 		h.Seen = append(h.Seen, marker.ID)
 		switch marker.Kind {
-		case notify.Renamed:
-			h.reshaped = true
 		case notify.Key:
-			h.reshaped, h.rekeyed = true, true
-		case notify.Columns, notify.Dropped:
+			h.rekeyed = true
+		case notify.Renamed, notify.Columns, notify.Dropped:
 		default:
 			h.suspect = true
 		}
@@ -78,7 +75,7 @@ func (histories Histories) Watch(t *catalog.Table) { histories.open(t.OID, t.Nam
 func (histories Histories) open(relID uint32, name catalog.Name, known Histories) *History {
 	h, earlier := histories[relID], known[relID]
 	if h == nil {
-		h = &History{Columns: map[int][]string{}, Labels: map[uint32][]string{}, added: map[int]bool{}, retyped: map[int]bool{}}
+		h = &History{Columns: map[int][]string{}, Labels: map[uint32][]string{}, retyped: map[int]bool{}}
 		histories[relID] = h
 		if earlier != nil {
 			h.Names, h.Seen, h.followed = earlier.Names, slices.Clone(earlier.Seen), true
@@ -114,24 +111,13 @@ func (h *History) remember(before *notify.Table, earlier *History) {
 func (h *History) compare(before, after *notify.Table) {
 	for _, now := range after.Columns {
 		i := slices.IndexFunc(before.Columns, func(was notify.Column) bool { return was.Num == now.Num })
-		switch {
-		case i < 0:
-			h.added[now.Num], h.reshaped = true, true
-		case before.Columns[i].Type != now.Type:
-			h.retyped[now.Num], h.reshaped = true, true
-		case before.Columns[i].Name != now.Name:
-			h.reshaped = true
-		}
+		h.retyped[now.Num] = h.retyped[now.Num] || i < 0 || before.Columns[i].Type != now.Type
 		// A column that stops being generated is sent from then on.
 		h.suspect = h.suspect || i >= 0 && before.Columns[i].Generated != now.Generated
 	}
 	for key, was := range before.Types {
-		now, kept := after.Types[key]
-		if kept && was.Fields != now.Fields {
-			h.composites, h.suspect = include(h.composites, oid(key)), true
-		}
-		for label, name := range was.Labels {
-			h.reshaped = h.reshaped || kept && now.Labels[label] != name
+		if now, kept := after.Types[key]; kept && was.Fields != now.Fields {
+			h.composites = include(h.composites, oid(key))
 		}
 	}
 }

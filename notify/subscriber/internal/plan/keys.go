@@ -31,7 +31,7 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 		_, moves := renamed[name]
 		return !moves && slices.Contains(slices.Collect(maps.Values(renamed)), name)
 	})
-	rekey := !inherited && (replaced || !sameSet(now(j.local.Key), key))
+	rekey := !inherited && (replaced || !sameSet(now(j.local.Key), key) || key != nil && j.up.KeyDeferrable != j.local.KeyDeferrable)
 	if j.recreated && (rekey || slices.ContainsFunc(key, func(name string) bool {
 		return j.local.Column(name) == nil || j.local.Column(name).Type != j.up.Column(name).Type
 	})) {
@@ -42,10 +42,10 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 		}
 		p.step(j.relID, "TRUNCATE %s%s", only, j.up.Name).Destructive = true
 	}
-	reindex := j.up.Identity == "i" && !sameSet(now(j.local.IdentityIndex), j.up.IdentityIndex)
-	unindex := j.local.Identity == "i" && (reindex || j.up.Identity != "i")
+	reindex := j.up.IdentityIndex != nil && !sameSet(now(j.local.IdentityIndex), j.up.IdentityIndex)
+	unindex := j.local.Identity == "i" && (reindex || j.up.IdentityIndex == nil)
 	// A forwarder cannot publish updates to a table that has no identity.
-	full := j.up.Identity == "f" && key == nil && j.local.Identity != "f"
+	full := j.up.Identity == "f" && (key == nil || j.up.KeyDeferrable) && j.local.Identity != "f"
 	if !rekey && !reindex && !unindex && !full {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 	}
 	return func() {
 		if rekey && key != nil {
-			p.step(j.relID, "ALTER TABLE %s ADD PRIMARY KEY (%s)", j.up.Name, idents(key))
+			p.step(j.relID, "ALTER TABLE %s ADD %s", j.up.Name, primaryKey(j.up))
 		}
 		if reindex || full {
 			p.identity(j.relID, j.up)
@@ -70,10 +70,10 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 
 // identity copies a replica identity other than the default.
 func (p *planner) identity(relID uint32, up *catalog.Table) {
-	switch up.Identity {
-	case "f":
+	switch {
+	case up.Identity == "f":
 		p.step(relID, "ALTER TABLE %s REPLICA IDENTITY FULL", up.Name)
-	case "i":
+	case up.IdentityIndex != nil:
 		index := ident(fmt.Sprintf("shapedrop_identity_%08x",
 			crc32.ChecksumIEEE(fmt.Append(nil, up.OID, up.Name, up.IdentityIndex))))
 		for _, name := range up.IdentityIndex {
@@ -90,6 +90,15 @@ func sentKey(up *catalog.Table) []string {
 		return nil
 	}
 	return up.Key
+}
+
+// primaryKey is SQL for the key of a copy. Rows may pass through duplicates of a
+// deferrable key, and the worker checks any other kind at each row.
+func primaryKey(up *catalog.Table) string {
+	if up.KeyDeferrable {
+		return "PRIMARY KEY (" + idents(up.Key) + ") DEFERRABLE"
+	}
+	return "PRIMARY KEY (" + idents(up.Key) + ")"
 }
 
 func inheritsKey(up *catalog.Table) bool { return up.Bound != "" && up.Parent.Key != nil }

@@ -24,9 +24,6 @@ type Input struct {
 	Histories               Histories
 	// Publications are those of Source through which rows reach the subscriber.
 	Publications []string
-	// Exact holds the tables of which the subscriber has applied every change
-	// before the migration and none since, and whose storage is as it was.
-	Exact map[uint32]bool
 	// Shunned holds tables that must not be created.
 	Shunned map[uint32]bool
 	// Drop allows the loss of tables and columns that the publisher has dropped.
@@ -61,8 +58,9 @@ type Finding struct {
 type Plan struct {
 	Steps    []Step
 	Findings []Finding
-	// Stale lists, for each marked table, the subscribed tables whose rows may
-	// differ from the publisher's even after the steps.
+	// Stale lists, for each marked table, the subscribed tables whose rows are likely
+	// to be wrong after the steps, so that new changes could collide with them.
+	// That a table is not listed says nothing about its rows.
 	Stale map[uint32][]catalog.Name
 	// Unsubscribed tables are published, and skipped until a refresh. Strangers
 	// are those of them that were already there, and may hold rows.
@@ -85,8 +83,10 @@ type planner struct {
 	copies map[catalog.Name]*catalog.Table
 	// dropped and detached hold the copies that the steps drop and detach.
 	dropped, detached map[*catalog.Table]bool
-	// enums pairs each enum upstream with the subscriber's, or with nil.
-	enums   map[*catalog.Type]*catalog.Type
+	// twins pairs each type upstream with the subscriber's, or with nil. used lists
+	// the former, each after the types that it is made of.
+	twins   map[*catalog.Type]*catalog.Type
+	used    []*catalog.Type
 	schemas map[string]bool
 }
 
@@ -95,7 +95,7 @@ func Make(in Input) *Plan {
 	p := &planner{
 		Input:  in,
 		Plan:   &Plan{Stale: map[uint32][]catalog.Name{}, Copies: map[uint32]bool{}, Known: Histories{}},
-		copies: map[catalog.Name]*catalog.Table{}, enums: map[*catalog.Type]*catalog.Type{},
+		copies: map[catalog.Name]*catalog.Table{}, twins: map[*catalog.Type]*catalog.Type{},
 		dropped: map[*catalog.Table]bool{}, detached: map[*catalog.Table]bool{}, schemas: map[string]bool{},
 	}
 	for _, t := range in.Local.Tables {

@@ -69,7 +69,7 @@ func (j *job) sampleDiff(ctx context.Context, t *table) error {
 	rows, _ := j.work.Query(ctx, fmt.Sprintf(`
 		SELECT CASE WHEN s.tid IS NULL THEN '%s' WHEN s.wanted THEN '%s' ELSE '%s' END, %s
 		FROM (SELECT * FROM %s LIMIT %d) s LEFT JOIN %s t ON %s`,
-		missing, wrong, extra, keyText(key), t.diff, maxSamples, t.target, samePlace))
+		missing, wrong, extra, keyText(key), t.diff, 3*maxSamples, t.target, samePlace))
 	var state string
 	var values []string
 	_, err := pgx.ForEachRow(rows, []any{&state, &values}, func() error {

@@ -76,6 +76,7 @@ type job struct {
 	plan    plan
 	counts  Counts
 	samples []Sample
+	sampled map[string]int
 	// readOnly means that even a temporary table is to be avoided.
 	readOnly bool
 	// touched means that the subscriber may hold a guard or a suspension.
@@ -88,7 +89,10 @@ func newJob(schema, table string, options Options) (*job, error) {
 	}
 	options.MaxPause = cmp.Or(options.MaxPause, time.Second)
 	options.Timeout = cmp.Or(options.Timeout, 90*time.Second)
-	return &job{Options: options, connections: &connections{}, schema: schema, name: table, deadline: time.Now().Add(options.Timeout)}, nil
+	return &job{
+		Options: options, connections: &connections{}, schema: schema, name: table,
+		deadline: time.Now().Add(options.Timeout), sampled: map[string]int{},
+	}, nil
 }
 
 // Run re-copies a table, named as on the publisher. If it fails or is killed, no

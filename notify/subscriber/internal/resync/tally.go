@@ -7,8 +7,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// maxSamples is how many differing rows a comparison names.
-const maxSamples = 5
+// maxSamples is how many rows of each state a comparison names.
+const maxSamples = 3
 
 // Sample is one row that differs.
 type Sample struct {
@@ -18,6 +18,9 @@ type Sample struct {
 	Columns []string `json:"columns"`
 	Values  []string `json:"values"`
 }
+
+// IsExtra reports whether only the subscriber has the row.
+func (s Sample) IsExtra() bool { return s.State == extra }
 
 // The states of a Sample.
 const (
@@ -66,7 +69,7 @@ func (j *job) tally(ctx context.Context, t *table) (difference, error) {
 
 // sample names a row, unless the table has no key: a whole row may hold secrets.
 func (j *job) sample(t *table, state string, key []string) {
-	if len(j.samples) < maxSamples && len(t.key) > 0 {
+	if j.sampled[state]++; j.sampled[state] <= maxSamples && len(t.key) > 0 {
 		j.samples = append(j.samples, Sample{State: state, Columns: t.keyNames(), Values: key})
 	}
 }

@@ -1,0 +1,273 @@
+package subscriber
+
+import (
+	"cmp"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
+)
+
+// ends describes a pair whose two ends differ.
+type ends struct {
+	version int
+	// both runs on both ends. publisher and subscriber follow it, before the subscription.
+	both, publisher, subscriber string
+	// publish is what follows FOR in the publication, and defaults to table t.
+	publish string
+}
+
+func (e ends) start(t *testing.T) *rig {
+	r := &rig{t: t}
+	r.U, r.F = testutil.NewPair(t)
+	r.chain = []*testutil.DB{r.F}
+	r.needs(e.version)
+	r.U.Exec(e.both + ";" + e.publisher + "; CREATE PUBLICATION spare; CREATE PUBLICATION pub FOR " + cmp.Or(e.publish, "TABLE t"))
+	r.F.Exec(e.both + ";" + e.subscriber)
+	r.F.Subscribe(r.U, "pub, spare", "")
+	_, err := sql.Install(t.Context(), r.U.Pool, sql.InstallOptions{})
+	require.NoError(t, err)
+	require.NoError(t, notify.Ledger{DB: r.U.Pool}.Register(t.Context(), "F", false))
+	return r
+}
+
+// deploy does what up does, and returns why it would not exit 0.
+func (r *rig) deploy(options Options, migration string) (refused error, o outcome) {
+	g := r.group(options)
+	defer g.Close()
+	notify.Confirmer{Targets: g.Targets()}.Prepare(r.t.Context())
+	refused = runHooked(r.t.Context(), g, migration)
+	return refused, r.confirmWith(g)
+}
+
+func (r *rig) requireSame(query string) {
+	r.t.Helper()
+	r.catchUp()
+	require.Equal(r.t, r.U.Admin.Rows(query), r.F.Admin.Rows(query))
+}
+
+const (
+	keyed   = `CREATE TABLE t (id int PRIMARY KEY, v int)`
+	keyless = `CREATE TABLE t (id int, v int); ALTER TABLE t REPLICA IDENTITY FULL`
+	twoRows = `INSERT INTO t VALUES (1, 1), (2, 2)`
+	nested  = `CREATE TYPE e AS ENUM ('a', 'b'); CREATE DOMAIN d AS e; CREATE TYPE k AS (x d[]); CREATE TABLE t (id int PRIMARY KEY, v k[])`
+	fillAt  = `INSERT INTO t VALUES (1, '{"({a})"}')`
+	heirs   = keyed + `; CREATE TABLE t1 (PRIMARY KEY (id)) INHERITS (t)`
+	byList  = `CREATE TABLE t (id int, v int, PRIMARY KEY (id, v)) PARTITION BY LIST (v); ALTER TABLE t REPLICA IDENTITY FULL;
+		CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); ALTER TABLE t1 REPLICA IDENTITY FULL`
+	throughRoot = "TABLE t WITH (publish_via_partition_root)"
+	newTable    = `CREATE TABLE n (id int PRIMARY KEY); INSERT INTO n VALUES (1), (2); ALTER PUBLICATION pub ADD TABLE n;`
+)
+
+// After each of these the copy is equal, and stays so through the later writes.
+func TestRepairLeavesACopyThatFollows(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		ends
+		migration, later, query string
+	}{
+		{name: "a label renamed where the copy is text",
+			ends: ends{both: `CREATE TYPE e AS ENUM ('a')`, publisher: `CREATE TABLE t (id int PRIMARY KEY, v e); INSERT INTO t VALUES (1, 'a')`,
+				subscriber: `CREATE TABLE t (v text, id int PRIMARY KEY)`},
+			migration: `ALTER TYPE e RENAME VALUE 'a' TO 'z'`},
+		{name: "a deep label renamed", ends: ends{both: nested, publisher: fillAt},
+			migration: `ALTER TYPE e RENAME VALUE 'a' TO 'z'`, later: `INSERT INTO t VALUES (2, '{"({z})"}')`},
+		{name: "a deep label added", ends: ends{both: nested, publisher: fillAt},
+			migration: `ALTER TYPE e ADD VALUE 'z'`, later: `INSERT INTO t VALUES (2, '{"({z})"}')`},
+		{name: "attributes added and dropped", ends: ends{both: nested, publisher: fillAt},
+			migration: `CREATE TYPE f AS ENUM ('f'); ALTER TYPE k ADD ATTRIBUTE y f, ADD ATTRIBUTE z int, DROP ATTRIBUTE x`,
+			later:     `INSERT INTO t VALUES (2, '{"(f,1)"}')`},
+		{name: "an attribute renamed", ends: ends{both: nested, publisher: fillAt},
+			migration: `ALTER TYPE k RENAME ATTRIBUTE x TO y`, query: `SELECT v[1].y FROM t`},
+		{name: "new types within each other", ends: ends{both: keyed, publisher: twoRows},
+			migration: `CREATE TYPE e AS ENUM ('a'); CREATE DOMAIN d AS e; CREATE TYPE k AS (x d[]); ALTER TABLE t ADD w k DEFAULT '({a})'`,
+			query:     `TABLE t ORDER BY id`},
+		{name: "a domain's default", ends: ends{both: keyed + `; CREATE DOMAIN d AS int DEFAULT 7`, publisher: twoRows},
+			migration: `ALTER TABLE t ADD w d DEFAULT NULL`, query: `TABLE t ORDER BY id`},
+		{name: "a time zone added without a rewrite",
+			ends: ends{both: `CREATE TABLE t (id int PRIMARY KEY, v timestamp(6))`, publisher: `INSERT INTO t VALUES (1, '2025-01-01 12:00')`,
+				subscriber: `DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Asia/Tokyo''', current_database()); END $$`},
+			migration: `SET LOCAL timezone = 'UTC'; ALTER TABLE t ALTER v TYPE timestamptz(6)`, query: `SELECT extract(epoch FROM v) FROM t`},
+		{name: "a second publication lifts a filter", ends: ends{version: 15, both: keyed, publisher: twoRows, publish: `TABLE t WHERE (id > 1)`},
+			migration: `ALTER PUBLICATION spare ADD TABLE t`},
+		{name: "a new table with a deferrable key", ends: ends{both: keyed},
+			migration: `CREATE TABLE n (id int PRIMARY KEY DEFERRABLE); ALTER TABLE n REPLICA IDENTITY FULL;
+				INSERT INTO n VALUES (1), (2); ALTER PUBLICATION pub ADD TABLE n`,
+			later: `UPDATE n SET id = id + 1`, query: `TABLE n ORDER BY 1`},
+		{name: "a key made deferrable", ends: ends{both: keyed, publisher: twoRows},
+			migration: `ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id) DEFERRABLE, REPLICA IDENTITY FULL`,
+			later:     `UPDATE t SET id = id + 1`},
+		{name: "a new table under a policy that hides nothing", ends: ends{both: keyed},
+			migration: newTable + `ALTER TABLE n ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON n FOR SELECT TO replicator USING (true)`,
+			query:     `TABLE n ORDER BY 1`},
+		{name: "row-level security on a table that is copied already", ends: ends{both: keyed, publisher: twoRows},
+			migration: `ALTER TABLE t ENABLE ROW LEVEL SECURITY`, later: `UPDATE t SET v = 0`},
+		{name: "a check widened", ends: ends{both: keyed + `; ALTER TABLE t ADD CONSTRAINT ok CHECK (v < 5)`},
+			migration: `ALTER TABLE t DROP CONSTRAINT ok, ADD CONSTRAINT ok CHECK (v < 9); INSERT INTO t VALUES (1, 7)`},
+		{name: "a domain's check dropped",
+			ends:      ends{both: `CREATE DOMAIN d AS int CONSTRAINT ok CHECK (VALUE < 5); CREATE TABLE t (id int PRIMARY KEY, v d[])`},
+			migration: `ALTER DOMAIN d DROP CONSTRAINT ok`, later: `INSERT INTO t VALUES (1, '{7}')`},
+		{name: "a unique index dropped, and its column renamed", ends: ends{both: keyed + `; CREATE UNIQUE INDEX once ON t (v)`, publisher: twoRows},
+			migration: `DROP INDEX once; ALTER TABLE t RENAME v TO w`, later: `UPDATE t SET w = 0`, query: `TABLE t ORDER BY id`},
+		{name: "a foreign key dropped",
+			ends:      ends{both: keyed + `; CREATE TABLE o (id int PRIMARY KEY CONSTRAINT fk REFERENCES t)`, publisher: twoRows, publish: "TABLE t, o"},
+			migration: `ALTER TABLE o DROP CONSTRAINT fk`, later: `TRUNCATE t`},
+		{name: "a new inheriting child", ends: ends{both: heirs},
+			migration: `CREATE TABLE t2 (own text, PRIMARY KEY (id)) INHERITS (t1); ALTER PUBLICATION pub ADD TABLE t2`,
+			later:     `INSERT INTO t2 VALUES (1, 1, 'x')`},
+		{name: "children that leave and join",
+			ends:      ends{both: heirs + `; CREATE TABLE t2 (LIKE t INCLUDING ALL)`, publisher: `INSERT INTO t1 VALUES (1)`, publish: "TABLE t, t2"},
+			migration: `ALTER TABLE t1 NO INHERIT t; ALTER TABLE t2 INHERIT t`, later: `INSERT INTO t2 VALUES (2)`},
+		{name: "a publication made again with no write", ends: ends{both: keyed, publisher: twoRows},
+			migration: `DROP PUBLICATION pub; CREATE TABLE n (id int PRIMARY KEY); CREATE PUBLICATION pub FOR TABLE t, n`, later: `UPDATE t SET v = 0`},
+		{name: "a table that was only ever inserted into", ends: ends{both: `CREATE TABLE t (id int, v int)`, publisher: twoRows},
+			migration: `ALTER TABLE t ADD w int DEFAULT 1`, later: `INSERT INTO t VALUES (3)`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			r := c.start(t)
+			refused, o := r.deploy(dropping, c.migration)
+			require.NoError(t, refused)
+			require.Empty(t, o.unconfirmed)
+			r.U.Exec(c.later)
+			r.requireSame(cmp.Or(c.query, `SELECT id, v FROM t ORDER BY id`))
+			r.requireNeverStuck()
+		})
+	}
+}
+
+// Each of these is rolled back, and the subscription goes on.
+func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
+	const remade = `DROP PUBLICATION pub; %s; CREATE PUBLICATION pub FOR TABLE t`
+	type refusal struct{ migration, want string }
+	for name, c := range map[string]struct {
+		ends
+		options  Options
+		refusals []refusal
+	}{
+		"keyed": {ends{both: keyed + `; ALTER TABLE t ADD CONSTRAINT ok CHECK (v < 50); CREATE UNIQUE INDEX tu ON t (id)`}, repairing, []refusal{
+			{newTable + `ALTER TABLE n ENABLE ROW LEVEL SECURITY`, `row-level security on "public"."n" applies to role "replicator"`},
+			{`ALTER TABLE t DROP CONSTRAINT ok`, `DROP CONSTRAINT IF EXISTS "ok"; (or pass --allow-drop)`},
+			{`ALTER TABLE t REPLICA IDENTITY USING INDEX tu; DROP INDEX tu`, "has no replica identity, since the index"},
+			{`ALTER TABLE t REPLICA IDENTITY NOTHING`, "has no replica identity"},
+		}},
+		"keyless": {ends{both: keyless}, dropping, []refusal{
+			{`ALTER TABLE t ADD meta json`, `type json in column "meta" has no equality`},
+			{`CREATE TYPE k AS (p point[]); ALTER TABLE t ADD place k`, `type point in column "place" has no equality`},
+		}},
+		"partitioned": {ends{both: `SELECT`, publisher: byList, subscriber: keyless, publish: throughRoot}, dropping, []refusal{
+			{`CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)`, `the replica identity of "public"."t2" is not FULL`},
+		}},
+		"filters and lists": {ends{version: 15, both: keyed}, dropping, []refusal{
+			{`ALTER PUBLICATION pub SET TABLE t WHERE (v > 0)`, `has a row filter on column "v"`},
+			{`ALTER PUBLICATION spare ADD TABLE t (id)`, "would send different columns of public.t"},
+		}},
+		"publications, with no repair": {ends{both: keyed}, looking, []refusal{
+			{`DROP PUBLICATION pub`, `reads publication "pub"`},
+			{`ALTER PUBLICATION spare RENAME TO other`, `reads publication "spare"`},
+			{fmt.Sprintf(remade, `UPDATE t SET v = 0`), "made again"},
+			{fmt.Sprintf(remade, `TRUNCATE t`), "made again"},
+			{fmt.Sprintf(remade, `CREATE TABLE brief AS SELECT 1; DROP TABLE brief`), "made again"},
+			{`ALTER PUBLICATION pub RENAME TO other; UPDATE t SET v = 0; ALTER PUBLICATION other RENAME TO pub`, "made again"},
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := c.start(t)
+			for i, refusal := range c.refusals {
+				refused, o := r.deploy(c.options, refusal.migration)
+				require.ErrorContains(t, refused, "so it was not committed", refusal.migration)
+				require.ErrorContains(t, refused, refusal.want)
+				require.Equal(t, outcome{}, o)
+				r.U.Exec(`INSERT INTO t VALUES ($1::int, 1)`, i)
+				r.requireSame(`TABLE t ORDER BY id`)
+			}
+			r.requireNeverStuck()
+		})
+	}
+}
+
+func TestAPublicationIsGuardedOutsideGoosesTransaction(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed}.start(t)
+	const statements = "DROP PUBLICATION pub;\n%s\nINSERT INTO t VALUES (1);\nCREATE PUBLICATION pub FOR TABLE t;"
+	for _, file := range []string{
+		"-- +goose NO TRANSACTION\n-- +goose Up\n" + fmt.Sprintf(statements, ""),
+		"-- +goose Up\n" + fmt.Sprintf(statements, "COMMIT;"),
+	} {
+		require.ErrorContains(t, runFile(t.Context(), r.group(looking), file), `reads publication "pub"`)
+	}
+	require.NoError(t, runFile(t.Context(), r.group(looking), "-- +goose NO TRANSACTION\n-- +goose Up\nALTER PUBLICATION spare ADD TABLE t;"))
+	r.U.Exec(twoRows)
+	r.requireSame(`TABLE t ORDER BY id`)
+}
+
+func TestANewTableNeedsItsGrant(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed}.start(t)
+	// Unlike the usual role of a subscription, this one does not read all data.
+	reader := "reader_" + r.U.Name
+	r.U.Admin.Exec(`CREATE ROLE ` + reader + ` LOGIN REPLICATION PASSWORD '` + testutil.Password + `'`)
+	r.F.SubscriptionOwner().Exec(r.F.Admin.Value(`SELECT format('ALTER SUBSCRIPTION %I CONNECTION %L', subname, replace(subconninfo, 'replicator', $2))
+		FROM pg_subscription WHERE subname = $1`, r.subscription(), reader))
+	r.U.Admin.Await(`SELECT EXISTS (SELECT FROM pg_stat_replication WHERE usename = $1)`, reader)
+	grant := `GRANT SELECT ON "public"."n" TO "` + reader + `"`
+
+	refused, _ := r.deploy(repairing, newTable+"SELECT")
+	require.ErrorContains(t, refused, grant)
+	r.exec(newTable)
+	require.Contains(t, r.confirm(repairing).String(), grant)
+	r.U.Exec(grant)
+	r.requireSettled(repairing)
+	r.requireSame(`TABLE n ORDER BY 1`)
+	r.requireNeverStuck()
+}
+
+// These limit what may be written, and leave the copy right. The run that brings
+// one about does not exit 0.
+func TestANewLimitIsNotConfirmed(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed}.start(t)
+	for migration, want := range map[string]string{
+		`CREATE TABLE n (id int); ALTER PUBLICATION pub ADD TABLE n`: `"public"."n" has no replica identity`,
+		`CREATE TABLE heir () INHERITS (t)`:                          `ALTER PUBLICATION "pub" ADD TABLE "public"."heir"`,
+	} {
+		refused, o := r.deploy(dropping, migration)
+		require.NoError(t, refused)
+		require.Contains(t, o.String(), want)
+	}
+	_, o := r.deploy(dropping, `ALTER TABLE n ADD v int`)
+	require.Empty(t, o.unconfirmed)
+
+	// A marker remembers that the identity was lost, from one run to the next.
+	r.exec(`ALTER TABLE t REPLICA IDENTITY NOTHING`)
+	require.Contains(t, r.confirm(dropping).String(), `F key t: "public"."t" has no replica identity`)
+	require.Contains(t, r.confirm(dropping).String(), `F key t: "public"."t" has no replica identity`)
+}
+
+func TestTheSubscribersOwnConstraintIsNeverDropped(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed, subscriber: `ALTER TABLE t ADD CONSTRAINT mine CHECK (v > 0)`}.start(t)
+	refused, o := r.deploy(dropping, `ALTER TABLE t ADD w int`)
+	require.NoError(t, refused)
+	require.Empty(t, o.confirmed)
+	require.Contains(t, o.String(), `constraint "mine"`)
+	require.Equal(t, "1", r.F.Value(`SELECT count(*) FROM pg_constraint WHERE conname = 'mine'`))
+	r.follow(o)
+	r.requireSettled(looking)
+}
+
+func TestAConstraintIsDroppedAllDownAChain(t *testing.T) {
+	t.Parallel()
+	r := newChain(t, items+`ALTER TABLE items ADD CONSTRAINT ok CHECK (v > 0);`, seedItems, "TABLE items")
+	r.F.Exec(`ALTER TABLE items DROP CONSTRAINT ok`)
+	refused, o := r.deploy(dropping, `ALTER TABLE items DROP CONSTRAINT ok; UPDATE items SET v = -v`)
+	require.NoError(t, refused)
+	require.Empty(t, o.unconfirmed)
+	r.requireAgreement()
+	r.requireNeverStuck()
+}

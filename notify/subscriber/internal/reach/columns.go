@@ -1,0 +1,188 @@
+package reach
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+)
+
+// columns finds the columns of a copy that cannot take every value that is sent.
+func (c *checker) columns(ctx context.Context) error {
+	for _, p := range c.copies() {
+		for _, sent := range p.up.Sent() {
+			if err := c.column(ctx, p, sent); err != nil {
+				return err
+			}
+		}
+		for _, local := range p.local.Columns {
+			if up := p.up.Column(local.Name); (up == nil || up.Withheld) && !local.Defaulted && local.NotNull {
+				c.add(p.up, Obstacle{
+					Key: key("unfilled", p.local.OID, local.Num), Cause: Shape,
+					What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", ident(local.Name), p.up.Name),
+					Fix:  "give it a default on the subscriber, or drop its NOT NULL",
+				})
+			}
+		}
+	}
+	return nil
+}
+
+func (e End) refusesNull(column catalog.Column) bool {
+	_, domains := e.Unwrap(column.Part)
+	return column.NotNull || slices.ContainsFunc(domains, func(d *catalog.Type) bool { return d.NotNull })
+}
+
+func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error {
+	local := p.local.Column(sent.Name)
+	alter := "ALTER TABLE " + p.local.String()
+	where := fmt.Sprintf("column %s of %s", ident(sent.Name), p.up.Name)
+	if local == nil {
+		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, What: "the subscriber lacks " + where,
+			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s %s;", alter, ident(sent.Name), sent.Type)})
+		return nil
+	}
+	if local.Generated {
+		c.add(p.up, Obstacle{Key: key("generated", p.local.OID, local.Num), What: where + " is sent, but generated on the subscriber",
+			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, ident(sent.Name))})
+	}
+	// A forwarder may allow what the source does not.
+	written, end := sent, c.Upstream
+	if source := c.Source.Named(p.up.Name); source != nil && source.Column(sent.Name) != nil {
+		written, end = *source.Column(sent.Name), c.Source
+	}
+	if local.NotNull && !end.refusesNull(written) {
+		c.add(p.up, Obstacle{Key: key("not null", p.local.OID, local.Num), Cause: Shape, What: where + " is NOT NULL on the subscriber only",
+			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, ident(sent.Name))})
+	}
+	v := value{checker: c, pair: p, writer: end, where: where, key: key("type", p.local.OID, local.Num)}
+	return v.fits(ctx, written.Part, local.Part, written.NotNull)
+}
+
+// A value is one column's, on its way from the type that it is written as to the
+// type that it is copied as.
+type value struct {
+	*checker
+	pair
+	writer     End
+	where, key string
+}
+
+// fits walks down both types side by side.
+func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull bool) error {
+	written, writtenDomains := v.writer.Unwrap(written)
+	copied, copiedDomains := v.Local.Unwrap(copied)
+	if err := v.domains(ctx, written, writtenDomains, copiedDomains, notNull); err != nil {
+		return err
+	}
+	from, to := v.writer.Type(written.TypeOID), v.Local.Type(copied.TypeOID)
+	other := Obstacle{
+		Key: v.key, Fix: "give it the publisher's type on the subscriber",
+		What: fmt.Sprintf("%s holds %s, which the subscriber takes as %s", v.where, written.Type, copied.Type),
+	}
+	switch {
+	case from == nil || to == nil:
+	case v.up.Via.Binary && (from.Kind != to.Kind || catalog.BuiltIn(from.OID) && from.OID != to.OID) && (!isText(from) || !isText(to)):
+		other.Fix += fmt.Sprintf(", or run ALTER SUBSCRIPTION %s SET (binary = false) there", v.up.Via.Ident())
+		v.add(v.up, other)
+	case from.Kind == catalog.Enum && to.Kind == catalog.Enum:
+		for _, label := range from.Labels {
+			if !to.HasLabel(label.Name) {
+				v.add(v.up, Obstacle{Key: key("label", to.OID, label.OID), Cause: Shape, Fix: "add it there with ALTER TYPE",
+					What: fmt.Sprintf("type %s, in %s, lacks label %q on the subscriber", to.Name, v.where, label.Name)})
+			}
+		}
+	case from.Kind == catalog.Composite && to.Kind == catalog.Composite && !sameFields(from, to):
+		v.add(v.up, Obstacle{Key: key("fields", to.OID, ""), Cause: Shape,
+			What: fmt.Sprintf("type %s, in %s, has other attributes on the subscriber", to.Name, v.where),
+			Fix:  fmt.Sprintf("with ALTER TYPE there, give it those of the publisher's %s, in the same order", from.Name)})
+	case from.Kind == to.Kind && len(from.Parts) > 0:
+		for i, part := range from.Parts {
+			into := to.Parts[i]
+			if from.Kind == catalog.Array {
+				part.Type, part.Typmod, into.Type, into.Typmod = written.Type, written.Typmod, copied.Type, copied.Typmod
+			}
+			// A range has no NULL bound, only none.
+			if err := v.fits(ctx, part, into, from.Kind != catalog.Array && from.Kind != catalog.Composite); err != nil {
+				return err
+			}
+		}
+	case narrower(written, copied) || isText(from) && !isText(to) || to.Kind == catalog.Enum:
+		other.Severity, other.What = Limits, other.What+", and not every value fits"
+		v.add(v.up, other)
+	}
+	return nil
+}
+
+// domains holds the subscriber's domain constraints against the publisher's.
+func (v value) domains(ctx context.Context, base catalog.Part, written, copied []*catalog.Type, notNull bool) error {
+	var promised []string
+	for _, domain := range written {
+		notNull = notNull || domain.NotNull
+		for _, check := range domain.Checks {
+			promised = append(promised, check.Definition)
+		}
+	}
+	for _, domain := range copied {
+		stricter := func(name, what, drop string) Obstacle {
+			return Obstacle{Key: key("domain", domain.OID, name), Mend: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
+				What: fmt.Sprintf("%s of domain %s, in %s, refuses values on the subscriber that the publisher allows", what, domain.Name, v.where)}
+		}
+		if domain.NotNull {
+			v.judge(v.up, stricter("", "the NOT NULL", "DROP NOT NULL"), notNull)
+		}
+		for _, check := range domain.Checks {
+			implied := slices.Contains(promised, check.Definition)
+			if !implied {
+				var err error
+				if implied, err = v.writer.provesOfValue(ctx, base.Type, promised, check.Definition); err != nil {
+					return err
+				}
+			}
+			v.judge(v.up, stricter(check.Name, "constraint "+ident(check.Name), "DROP CONSTRAINT "+ident(check.Name)), implied)
+		}
+	}
+	return nil
+}
+
+// sameFields reports whether each field lands in its own place. Names are not sent,
+// so one may have another name, but not that of its neighbour.
+func sameFields(from, to *catalog.Type) bool {
+	return slices.EqualFunc(from.Parts, to.Parts, func(sent, taken catalog.Part) bool {
+		return sent.Name == taken.Name || !slices.ContainsFunc(to.Parts, func(p catalog.Part) bool { return p.Name == sent.Name })
+	})
+}
+
+func isText(t *catalog.Type) bool {
+	return t.Kind == catalog.Enum || slices.Contains([]uint32{pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID}, t.OID)
+}
+
+// narrower reports whether a built-in type is known to refuse or round some of
+// another's values.
+func narrower(from, to catalog.Part) bool {
+	for _, widening := range [][]uint32{
+		{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID},
+		{pgtype.Float4OID, pgtype.Float8OID},
+	} {
+		if at := slices.Index(widening, to.TypeOID); at >= 0 && at < slices.Index(widening, from.TypeOID) {
+			return true
+		}
+	}
+	switch {
+	case to.Typmod < 0 || from.TypeOID != to.TypeOID && from.TypeOID != pgtype.TextOID:
+		return false
+	case from.Typmod < 0:
+		// Six digits is all that a time has.
+		return to.Typmod != 6 || to.TypeOID == pgtype.VarcharOID
+	case to.TypeOID == pgtype.NumericOID:
+		// The modifier is 4 more than a precision and a scale of 16 bits each.
+		scale := func(typmod int32) int32 { return (typmod - 4) & 0xffff }
+		whole := func(typmod int32) int32 { return (typmod-4)>>16 - scale(typmod) }
+		return scale(to.Typmod) < scale(from.Typmod) || whole(to.Typmod) < whole(from.Typmod)
+	default:
+		return to.Typmod < from.Typmod
+	}
+}

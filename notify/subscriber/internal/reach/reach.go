@@ -1,0 +1,148 @@
+// Package reach answers one question from the catalogs of both ends: can the next
+// change to a published table reach its copy? Comparing rows cannot, since a copy
+// that is equal now may stop its subscription, or go wrong, at the next write.
+//
+//	file            what stands in the way
+//	columns.go      a column, label or field that is missing, or takes fewer values
+//	constraints.go  a constraint or unique index that is stricter than the publisher's
+//	identity.go     a replica identity by which the worker cannot find the row
+//	family.go       a partition or inheriting child that has no place
+//	rights.go       row-level security or a missing grant, at either end
+package reach
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// End is one database, and its catalog.
+type End struct {
+	*catalog.Catalog
+	DB sql.DB
+}
+
+// Ends are the databases that a row passes through.
+type Ends struct {
+	// Source is where rows are written, and so where constraints are checked.
+	// Upstream is the subscriber's own publisher: Source, or a forwarder.
+	Source, Upstream, Local End
+	// Readers holds the role that each subscription logs in to Upstream as, by the
+	// subscription's OID, where that is known.
+	Readers map[uint32]string
+}
+
+// Severity says how sure an obstacle is to do harm.
+type Severity int
+
+const (
+	// Stops means that an ordinary write stops the subscription, or is lost.
+	Stops Severity = iota
+	// Limits means that it works for the writes that its owner may have in mind. A
+	// table with no replica identity, say, is fine while it is only inserted into.
+	Limits
+	// Hampers means that the stream is unaffected, but not an initial copy.
+	Hampers
+)
+
+// Obstacle is one reason why a table's changes may not reach its copy.
+type Obstacle struct {
+	// Key tells it from others, and survives renames.
+	Key string
+	// Table is the published table that it concerns.
+	Table    catalog.Name
+	Severity Severity
+	// What names the cause, and Fix the next step.
+	What, Fix string
+	// Mend is SQL for the subscriber that removes it, if there is any. Drops means
+	// that it does so by dropping something.
+	Mend  string
+	Drops bool
+	// Cause is set for the causes that a repair treats apart.
+	Cause Cause
+}
+
+// Cause is a class of obstacles.
+type Cause int
+
+const (
+	// Shape is a column, label or field that is missing.
+	Shape Cause = iota + 1
+	// NoIdentity is a table on which the publisher refuses updates and deletes.
+	NoIdentity
+	// Inheritance is a child that has other parents on the subscriber.
+	Inheritance
+	// Rights is a right that a subscription lacks, at either end.
+	Rights
+)
+
+func (o Obstacle) Error() string { return o.What + ": " + o.Fix }
+
+// Report is what Check found.
+type Report struct {
+	Obstacles []Obstacle
+	// Matched holds the key of each thing that could have been an obstacle with a
+	// Mend, and is none because the publisher has the like.
+	Matched []string
+}
+
+// A pair is a published table and its copy, which is nil if there is none yet.
+type pair struct{ up, local *catalog.Table }
+
+type checker struct {
+	Ends
+	Report
+	pairs []pair
+	found map[string]bool
+}
+
+// Check looks at every published table for which skip is false. It changes nothing.
+// Each DB may be in a transaction, and then that transaction's changes count.
+func Check(ctx context.Context, ends Ends, skip func(catalog.Name) bool) (Report, error) {
+	c := &checker{Ends: ends, found: map[string]bool{}}
+	for _, up := range ends.Upstream.Tables {
+		if up.Streamed && !skip(up.Name) {
+			c.pairs = append(c.pairs, pair{up, ends.Local.Named(up.Name)})
+		}
+	}
+	for _, p := range c.pairs {
+		c.publisherIdentity(p.up)
+		c.inheritance(p)
+		if p.local != nil {
+			c.subscriberIdentity(p)
+		}
+	}
+	for _, check := range []func(context.Context) error{c.columns, c.constraints, c.partitions, c.readers, c.workers} {
+		if err := check(ctx); err != nil {
+			return Report{}, fmt.Errorf("see whether changes can reach the subscriber: %w", err)
+		}
+	}
+	slices.SortStableFunc(c.Obstacles, func(a, b Obstacle) int { return int(a.Severity - b.Severity) })
+	return c.Report, nil
+}
+
+// copies returns the pairs that have a copy.
+func (c *checker) copies() []pair {
+	return slices.DeleteFunc(slices.Clone(c.pairs), func(p pair) bool { return p.local == nil })
+}
+
+// add reports an obstacle, once for each table. With a Mend, that is its Fix.
+func (c *checker) add(up *catalog.Table, o Obstacle) {
+	if o.Table = up.Name; o.Fix == "" {
+		o.Fix = "on the subscriber, run: " + o.Mend + ";"
+	}
+	if key := o.Key + " " + up.String(); !c.found[key] {
+		c.found[key] = true
+		c.Obstacles = append(c.Obstacles, o)
+	}
+}
+
+// key joins what identifies an obstacle: a rule, an OID, and a name or number.
+func key(rule string, oid uint32, detail any) string { return fmt.Sprint(rule, " ", oid, " ", detail) }
+
+func ident(name string) string { return pgx.Identifier{name}.Sanitize() }
