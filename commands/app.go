@@ -63,7 +63,7 @@ func newApp(version string) *cli.App {
 		UsageText: "shapedrop COMMAND [flags]\nshapedrop [flags] postgres DBSTRING COMMAND",
 		Description: "Flags may stand anywhere, with one dash or two. --some-flag can also be set as SHAPEDROP_SOME_FLAG.\n" +
 			"Exit codes: 0 done and confirmed, 1 failed, 2 bad usage,\n" +
-			"3 migrated but a purge is unconfirmed, 4 check or doctor found something.",
+			"3 migrated but a purge is unconfirmed, 4 check, doctor or verify found something.",
 		Version: cmp.Or(version, "(devel)"),
 		Commands: []*cli.Command{
 			upCommand(),
@@ -86,6 +86,7 @@ func newApp(version string) *cli.App {
 			notifyCommand(),
 			reconcileCommand(),
 			markersCommand(),
+			verifyCommand(),
 			resyncCommand(),
 
 			installCommand(),

@@ -30,7 +30,7 @@ func resyncCommand() *cli.Command {
 			boolFlag("dry-run", "count the differences, and change nothing"),
 			boolFlag("mirror", "also make kinds of change that are not published, such as deletes"),
 			boolFlag("enable", "enable the subscription if it is disabled"),
-			durationFlag("max-pause", time.Second, "the longest that the table's writers may be held at a time"),
+			maxPauseFlag(),
 			durationFlag("confirm-timeout", 90*time.Second, "how long to wait for locks, and for the subscriber to catch up"),
 			jsonFlag(),
 		},
@@ -38,13 +38,24 @@ func resyncCommand() *cli.Command {
 	}
 }
 
+func maxPauseFlag() cli.Flag {
+	return durationFlag("max-pause", time.Second, "the longest that a table's writers may be held at a time")
+}
+
+func (s *session) requirePause() error {
+	if s.flags.Duration("max-pause") == 0 {
+		return usagef("--max-pause cannot be 0: writers have to pause for a few milliseconds")
+	}
+	return nil
+}
+
 func resync(ctx context.Context, s *session) error {
 	named := addresses(s.flags, "subscriber")
 	if len(named) != 1 || named[0].url == "" {
 		return usagef("resync works on one subscriber: pass --subscriber URL once")
 	}
-	if s.flags.Duration("max-pause") == 0 {
-		return usagef("--max-pause cannot be 0: writers have to pause for a few milliseconds")
+	if err := s.requirePause(); err != nil {
+		return err
 	}
 	config, err := parseDB("--subscriber", named[0].url)
 	if err != nil {

@@ -29,7 +29,7 @@ func subscriberFlags() []cli.Flag {
 func addSubscribers(s *session) error {
 	options := subscriber.Options{
 		Repair: s.flags.Bool("repair"), AllowDrop: s.flags.Bool("allow-drop"),
-		Timeout: s.flags.Duration("confirm-timeout"), VersionTable: s.flags.String("table"),
+		Timeout: s.flags.Duration("confirm-timeout"), MaxPause: s.flags.Duration("max-pause"), VersionTable: s.flags.String("table"),
 	}
 	endpoints, err := subscriberEndpoints(s.flags)
 	switch {

@@ -1,0 +1,150 @@
+package commands
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/commands/internal/meter"
+	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify"
+)
+
+func verifyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "verify",
+		Usage:     "compare copies with their tables",
+		ArgsUsage: "[TABLE…]",
+		Description: "Compares every published table, or those named, on each subscriber. Changes nothing, and needs\n" +
+			"nothing installed. Exits 4 if a copy differs, and otherwise 3 if one could not be read.",
+		Category: categoryPurge,
+		Flags: slices.Concat(
+			[]cli.Flag{
+				dbFlag(),
+				subscriberFlag(),
+				maxPauseFlag(),
+				durationFlag("confirm-timeout", 90*time.Second, "how long to wait for locks, and for a subscriber to catch up"),
+				jsonFlag(),
+			},
+			// So that a deploy's own line of targets works here too.
+			electricFlags(), webhookFlags(),
+		),
+		Action: withDB(0, -1, verify),
+	}
+}
+
+func verify(ctx context.Context, s *session) error {
+	if err := cmp.Or(s.requireTargets(), s.requirePause()); err != nil {
+		return err
+	}
+	// With no table named, the zero value asks for all.
+	wanted := make([]notify.VerifyOptions, max(s.flags.NArg(), 1))
+	for i, name := range s.flags.Args().Slice() {
+		var err error
+		if wanted[i].Schema, wanted[i].Table, err = s.findTable(ctx, name); err != nil {
+			return err
+		}
+	}
+	if err := s.pool.Ping(ctx); err != nil {
+		return err
+	}
+	readable := slices.DeleteFunc(slices.Clone(s.targets), func(target notify.Target) bool {
+		_, ok := target.(notify.Verifier)
+		if !ok {
+			notify.Progress(ctx, target.Name()+": skipped, since it holds nothing that can be read")
+		}
+		return !ok
+	})
+
+	copies := []notify.Copy{}
+	for _, options := range wanted {
+		found, err := s.verifyCopies(ctx, readable, options)
+		if err != nil {
+			return err
+		}
+		for _, c := range found {
+			// Two partitions that were named may travel as one table.
+			if !slices.ContainsFunc(copies, func(seen notify.Copy) bool {
+				return seen.Target == c.Target && seen.Schema == c.Schema && seen.Table == c.Table
+			}) {
+				copies = append(copies, c)
+			}
+		}
+	}
+	return s.printCopies(copies)
+}
+
+// verifyCopies takes the targets in turn, so that the publisher reads for one at a time.
+func (s *session) verifyCopies(ctx context.Context, targets []notify.Target, options notify.VerifyOptions) (copies []notify.Copy, _ error) {
+	progress := meter.New(s.flags.App.ErrWriter, s.out.Progress)
+	defer progress.Close()
+	unreadable := func(target notify.Target, why error) {
+		copies = append(copies, notify.Copy{
+			Target: target.Name(), Schema: options.Schema, Table: options.Table, State: notify.Unreadable, Note: explainConnection(why).Error(),
+		})
+	}
+	for _, target := range targets {
+		options.Progress = func(stage string, rows, total int64) {
+			progress.Set(render.Text(target.Name()+": "+stage), rows, total)
+		}
+		options.Progress("waiting", 0, 0)
+		found, err := target.(notify.Verifier).Verify(ctx, options)
+		if copies = append(copies, found...); ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if err != nil {
+			unreadable(target, err)
+		}
+	}
+	if options.Table != "" && len(copies) == 0 {
+		for _, target := range targets {
+			unreadable(target, errors.New("it is not published to this target, or to any other that was named"))
+		}
+	}
+	return copies, nil
+}
+
+func (s *session) printCopies(copies []notify.Copy) error {
+	count := map[notify.CopyState]int{}
+	for _, c := range copies {
+		count[c.State]++
+		name := c.Target
+		if c.Table != "" {
+			name = render.Name(c.Schema, c.Table) + " on " + c.Target
+		}
+		switch c.State {
+		case notify.Equal:
+			s.out.Line("equal       %s: %s", name, render.Count(c.Rows, "row"))
+		case notify.Differs:
+			s.out.Line("DIFFERS     %s: %d of %s (%d missing, %d wrong, %d extra)", name, c.Differing, render.Count(c.Rows, "row"),
+				c.Missing, c.Wrong, c.Extra)
+		default:
+			s.out.Line("UNREADABLE  %s", name)
+		}
+		for _, key := range c.Keys {
+			s.out.Line("            %s", key)
+		}
+		if c.Note != "" {
+			s.out.Line("            %s", c.Note)
+		}
+		if c.Fix != "" {
+			s.out.Line("            fix: %s", c.Fix)
+		}
+	}
+	if len(copies) == 0 {
+		s.out.Progress("no copy was compared")
+	}
+	s.out.Line("%d equal, %d differing, %d unreadable", count[notify.Equal], count[notify.Differs], count[notify.Unreadable])
+	switch err := s.out.JSON(map[string]any{"copies": copies}); {
+	case err != nil:
+		return err
+	case count[notify.Differs] > 0:
+		return exitWith(exitFound)
+	case count[notify.Unreadable] > 0:
+		return exitWith(exitUnconfirmed)
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package subscriber
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
+)
+
+// Verify implements notify.Verifier. A subscriber behind a forwarder is compared
+// with that forwarder.
+func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]notify.Copy, error) {
+	subscriptions, err := n.subscriptions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tables, err := n.toVerify(ctx, subscriptions, catalog.Name{Schema: options.Schema, Table: options.Table})
+	if err != nil || len(tables) == 0 {
+		return nil, err
+	}
+	// Waiting once here keeps each table from waiting in vain.
+	behind := map[uint32]error{}
+	for _, s := range subscriptions {
+		_, behind[s.OID] = n.catchUp(ctx, []link.Subscription{s}, n.group.options.Timeout)
+	}
+	comparer := n.comparer()
+	defer comparer.Close(ctx)
+	var copies []notify.Copy
+	for i, t := range tables {
+		if options.Progress != nil {
+			comparer.Options.Progress = func(at resync.Progress) {
+				options.Progress(fmt.Sprintf("%s %s (table %d of %d)", at.Stage, t.Name, i+1, len(tables)), at.Rows, at.Total)
+			}
+		}
+		var c resync.Comparison
+		err := behind[t.Via.OID]
+		if comparer.Stopped = halted(err); err == nil || comparer.Stopped {
+			c, err = comparer.Compare(ctx, t.Schema, t.Table)
+		}
+		if ctx.Err() != nil {
+			return copies, ctx.Err()
+		}
+		copies = append(copies, n.describe(t.Name, c, err, behind[t.Via.OID]))
+	}
+	return copies, nil
+}
+
+// toVerify returns the published tables that carry the rows of one, or all of them.
+func (n *node) toVerify(ctx context.Context, subscriptions []link.Subscription, only catalog.Name) ([]*catalog.Table, error) {
+	upstream, err := catalog.Published(ctx, n.upstream(), subscriptions)
+	if err != nil {
+		return nil, err
+	}
+	if only != (catalog.Name{}) {
+		if t := upstream.Named(only); t != nil {
+			return t.Carriers(), nil
+		}
+		return nil, nil
+	}
+	local, err := catalog.Subscribed(ctx, n.db, subscriptions)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(upstream.Tables), func(t *catalog.Table) bool {
+		return !t.Streamed || t.Schema == ourSchema || n.group.options.isVersionTable(t.Name) && !streamed(local, t.Name)
+	}), nil
+}
+
+// describe calls a copy equal only if it was also seen to follow.
+func (n *node) describe(name catalog.Name, c resync.Comparison, failure, behind error) notify.Copy {
+	described := notify.Copy{Target: n.name, Schema: name.Schema, Table: name.Table, State: notify.Unreadable}
+	if failure != nil {
+		described.Note = failure.Error()
+		return described
+	}
+	if c.KeepsExtra != "" && c.Deleted > 0 {
+		described.Note = fmt.Sprintf("%d rows that the publisher lacks are not counted, since %s", c.Deleted, c.KeepsExtra)
+		c.Deleted, c.Samples = 0, slices.DeleteFunc(c.Samples, resync.Sample.IsExtra)
+	}
+	described.Rows, described.PauseMS = c.Rows, float64(c.Pause.Microseconds())/1000
+	described.Missing, described.Wrong, described.Extra = c.Inserted, c.Updated, c.Deleted
+	described.Differing = c.Inserted + c.Updated + c.Deleted
+	for _, s := range c.Samples {
+		described.Keys = append(described.Keys, fmt.Sprintf("(%s)=(%s) is %s", strings.Join(s.Columns, ", "), strings.Join(s.Values, ", "), s.State))
+	}
+	if c.Approximate && behind == nil {
+		behind = errors.New(c.Warnings[0])
+	}
+	switch {
+	case described.Differing > 0:
+		described.State, described.Fix = notify.Differs, n.mendCommand(name, c)
+		if c.Approximate {
+			described.Note = "changes that have yet to arrive count too: " + behind.Error()
+		}
+	case c.Approximate:
+		described.Note = "its rows are equal for now, but it is not following: " + behind.Error()
+	default:
+		described.State = notify.Equal
+	}
+	return described
+}
