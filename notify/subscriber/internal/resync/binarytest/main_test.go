@@ -1,5 +1,5 @@
-// Package binarytest tests resync through the built binary: what it prints, what is
-// left when it is killed, and what it costs.
+// Package binarytest tests resync and verify through the built binary: what they
+// print, what is left when one is killed, and what they cost.
 package binarytest
 
 import (

@@ -21,8 +21,8 @@ type trap struct {
 	texts  []string
 	sprung chan struct{}
 	opened chan struct{}
-	// connections counts those accepted so far.
-	connections atomic.Int64
+	// connections counts those accepted so far, and moved their bytes, both ways.
+	connections, moved atomic.Int64
 	// cut, set before opening, drops what was held back.
 	cut bool
 }
@@ -32,7 +32,7 @@ func newTrap(texts ...string) *trap {
 }
 
 // before puts the trap in front of db, and returns the URL that leads through it.
-func (p *trap) before(t *testing.T, db *testutil.DB) string {
+func (p *trap) before(t testing.TB, db *testutil.DB) string {
 	t.Helper()
 	address, err := url.Parse(db.URL)
 	require.NoError(t, err)
@@ -61,7 +61,7 @@ func (p *trap) relay(client net.Conn, host string) {
 	}
 	defer server.Close()
 	go func() {
-		_, _ = io.Copy(client, server)
+		_, _ = io.Copy(io.MultiWriter(p, client), server)
 		client.Close()
 	}()
 	buffer := make([]byte, 1<<16)
@@ -70,6 +70,7 @@ func (p *trap) relay(client net.Conn, host string) {
 		if err != nil {
 			return
 		}
+		p.moved.Add(int64(n))
 		if p.holds(buffer[:n]) {
 			if <-p.opened; p.cut {
 				return
@@ -79,6 +80,12 @@ func (p *trap) relay(client net.Conn, host string) {
 			return
 		}
 	}
+}
+
+// Write counts what a server sends.
+func (p *trap) Write(data []byte) (int, error) {
+	p.moved.Add(int64(len(data)))
+	return len(data), nil
 }
 
 // holds reports whether data comes after the last of the texts.

@@ -4,29 +4,39 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-// TestTranscript plays testdata/resync.txtar, in which table "Order Lines" goes
+// TestTranscript plays each file in testdata, in which table "Order Lines" goes
 // from $DATABASE_URL to $SUBSCRIBER. It has these commands:
 //
 //	exits CODE ARG...  run shapedrop, and require that exit code
 //	subscriber QUERY   run SQL on the subscriber, and print its rows
 func TestTranscript(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txtar")
+	require.NoError(t, err)
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) { play(t, file) })
+	}
+}
+
+func play(t *testing.T, file string) {
 	u, f := testutil.NewPair(t)
-	const ddl = `CREATE TABLE "Order Lines" (id int PRIMARY KEY, item text); CREATE TABLE unpublished (id int);`
-	u.Exec(ddl + `INSERT INTO "Order Lines" VALUES (1, 'tea'), (2, 'milk'), (3, 'jam'); CREATE PUBLICATION pub FOR TABLE "Order Lines"`)
+	const ddl = `CREATE TABLE "Order Lines" (id int PRIMARY KEY, item text); CREATE TABLE empty (id int); CREATE TABLE unpublished (id int);`
+	u.Exec(ddl + `INSERT INTO "Order Lines" VALUES (1, 'tea'), (2, 'milk'), (3, 'jam'); CREATE PUBLICATION pub FOR TABLE "Order Lines", empty`)
 	f.Exec(ddl)
 	f.Subscribe(u, "pub", "")
 
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata",
+		Files: []string{file},
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("DATABASE_URL", u.URL)
 			env.Setenv("SUBSCRIBER", f.URL)
