@@ -2,12 +2,10 @@ package sql
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // CaptureOptions says on whose behalf a capture runs.
@@ -28,38 +26,42 @@ const (
 	// it. After this long we mark it ourselves, in case that one rolls back.
 	capturePatience = 2 * time.Second
 	captureRetry    = 10 * time.Millisecond
+	// lockPatience is how long a lock on our own tables is waited for.
+	lockPatience = 5 * time.Second
 )
 
 // Capture compares every table with the baseline and returns the seq of each
 // marker that it wrote. When it returns nil, every change committed before the
-// call is marked. In a transaction, the markers commit with it.
+// call is marked, whatever other captures are open. If a lock keeps it from that,
+// the error names the holder. In a transaction, the markers commit with it.
 func Capture(ctx context.Context, db DB, options CaptureOptions) ([]int64, error) {
 	var written []int64
 	for start := time.Now(); ; {
 		insist := time.Since(start) > capturePatience
 		seqs, skipped, err := captureOnce(ctx, db, options, insist)
 		written = append(written, seqs...)
-		var pgErr *pgconn.PgError
-		busy := errors.As(err, &pgErr) && pgErr.Code == "55P03" && !insist
-		if err != nil && !busy {
-			return written, fmt.Errorf("capture: %w", err)
-		}
-		if err == nil && (skipped == 0 || insist) {
+		switch {
+		case err == nil && (skipped == 0 || insist):
 			return written, nil
+		case err == nil, lockedOut(err) && starter(db) != nil && time.Since(start) < lockPatience:
+			select {
+			case <-time.After(captureRetry):
+				continue
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
 		}
-		select {
-		case <-ctx.Done():
-			return written, fmt.Errorf("capture: %w", ctx.Err())
-		case <-time.After(captureRetry):
+		if err = fmt.Errorf("capture: %w", err); lockedOut(err) || ctx.Err() != nil {
+			err = blame(ctx, db, err, blocksCapture)
 		}
+		return written, err
 	}
 }
 
 // Unchanged reports whether the catalog is just as the last Capture left it, so
 // that another would find nothing. It writes nothing, and is several times quicker.
 func Unchanged(ctx context.Context, db DB) (unchanged bool, err error) {
-	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.state WHERE fingerprint = shapedrop.fingerprint())`).Scan(&unchanged)
-	if err != nil {
+	if err := db.QueryRow(ctx, `SELECT shapedrop.unchanged()`).Scan(&unchanged); err != nil {
 		return false, fmt.Errorf("capture: %w", err)
 	}
 	return unchanged, nil
@@ -74,27 +76,29 @@ func captureOnce(ctx context.Context, db DB, options CaptureOptions, insist bool
 	scan := func(db DB) error {
 		return db.QueryRow(ctx, query, options.Source, options.Migration, insist, options.Maintenance, options.Recent).Scan(&seqs, &skipped)
 	}
-	if !inTransaction(db) {
-		// The database's default isolation level may be higher.
-		if starter, ok := db.(transactionStarter); ok {
-			err = pgx.BeginTxFunc(ctx, starter, pgx.TxOptions{BeginQuery: beginCapture}, func(tx pgx.Tx) error { return scan(tx) })
-			if err != nil {
-				return nil, 0, err
-			}
-			return seqs, skipped, nil
-		}
+	own := starter(db)
+	if own == nil {
+		err = scan(db)
+		return seqs, skipped, err
 	}
-	err = scan(db)
-	return seqs, skipped, err
+	if err := pgx.BeginTxFunc(ctx, own, pgx.TxOptions{BeginQuery: beginCapture}, func(tx pgx.Tx) error { return scan(tx) }); err != nil {
+		return nil, 0, err
+	}
+	return seqs, skipped, nil
 }
 
-const beginCapture = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = 0"
+// The database's default isolation level may be higher.
+const beginCapture = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '500ms'"
 
 type transactionStarter interface {
 	BeginTx(ctx context.Context, options pgx.TxOptions) (pgx.Tx, error)
 }
 
-func inTransaction(db DB) bool {
-	conn, ok := db.(*pgx.Conn)
-	return ok && conn.PgConn().TxStatus() != 'I'
+// starter returns db if it can begin a transaction, and nil if it is in one.
+func starter(db DB) transactionStarter {
+	if conn, ok := db.(*pgx.Conn); ok && conn.PgConn().TxStatus() != 'I' {
+		return nil
+	}
+	own, _ := db.(transactionStarter)
+	return own
 }

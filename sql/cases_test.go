@@ -131,3 +131,47 @@ func TestRecentCaptureSeesALinkGo(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"public.parent children"}, db.Markers())
 }
+
+func TestAForeignChildChangesItsParentsRows(t *testing.T) {
+	db := triggered(t, "CREATE TABLE sales (year int) PARTITION BY LIST (year)")
+	db.Admin.Exec("CREATE FOREIGN DATA WRAPPER archive; CREATE SERVER old FOREIGN DATA WRAPPER archive; GRANT USAGE ON FOREIGN SERVER old TO app")
+	for _, step := range [][2]string{
+		{"CREATE FOREIGN TABLE sales_1 PARTITION OF sales DEFAULT SERVER old", "sales|attached"},
+		{"ALTER TABLE sales DETACH PARTITION sales_1", "sales|detached"},
+		{"ALTER FOREIGN TABLE sales_1 RENAME TO sales_old", ""},
+		{"ALTER TABLE sales ATTACH PARTITION sales_old DEFAULT", "sales|attached"},
+		{"DROP FOREIGN TABLE sales_old", "sales|dropped"},
+	} {
+		db.Exec("DELETE FROM shapedrop.markers; " + step[0])
+		require.Equal(t, step[1], db.Value("SELECT table_name, detail->'children'->0->>'event' FROM shapedrop.markers"), step[0])
+		require.Equal(t, db.Markers(), capture(t, db))
+	}
+}
+
+func TestAReasonNamesOnlyColumnsThatWereTouched(t *testing.T) {
+	const (
+		// Any rewrite writes the catalog rows of these three.
+		setup = `DROP TABLE IF EXISTS items;` + items + `
+			ALTER TABLE items ADD a int DEFAULT 1, ADD b int DEFAULT 2, ADD c int DEFAULT 3; ALTER TABLE items ALTER c DROP DEFAULT`
+		named = "new storage, with a change to column "
+	)
+	db := installed(t, "")
+	for _, c := range []struct{ earlier, change, want string }{
+		{"", "ADD u uuid DEFAULT gen_random_uuid()", named + "u"},
+		{"", "ALTER qty TYPE bigint", named + "qty"},
+		{"", "ALTER a TYPE int USING a * 100", named + "a"},
+		{"", "ALTER c TYPE bigint", named + "c"},
+		{"", "ALTER c TYPE int USING c * 100", "new storage, and a column may have changed"},
+		{"BEGIN; SELECT 1; ALTER TABLE items RENAME id TO key; ROLLBACK", "ALTER qty TYPE bigint", named + "qty"},
+	} {
+		for _, ending := range []string{"SELECT shapedrop.capture_transaction('test')", ""} {
+			db.Exec(setup)
+			capture(t, db)
+			db.Exec("DELETE FROM shapedrop.markers")
+			db.Exec(c.earlier)
+			db.Exec("ALTER TABLE items " + c.change + ";" + ending)
+			capture(t, db)
+			require.Equal(t, c.want, db.Value("SELECT detail->>'reason' FROM shapedrop.markers WHERE kind = 'rewritten'"), c.change)
+		}
+	}
+}

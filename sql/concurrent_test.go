@@ -1,10 +1,12 @@
 package sql_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -122,7 +124,7 @@ func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
 
 func TestChangeThatCommitsDuringACaptureIsMarkedOnce(t *testing.T) {
 	db := triggered(t, "CREATE TABLE a ()")
-	compare := fmt.Sprintf("SELECT shapedrop.compare('{%s}', 'reconcile', NULL, true, false, false)", db.Value("SELECT 'a'::regclass::oid"))
+	compare := fmt.Sprintf("SELECT shapedrop.compare('{%s}', 'reconcile', NULL, false, false)", db.Value("SELECT 'a'::regclass::oid"))
 	// Once it is compiled, it gets as far as reading the baseline before it waits.
 	conn := db.Conn()
 	run(t, conn, compare)
@@ -139,4 +141,80 @@ func TestChangeThatCommitsDuringACaptureIsMarkedOnce(t *testing.T) {
 	require.NoError(t, group.Wait())
 	require.Equal(t, []string{"public.a dropped"}, db.Markers())
 	require.Equal(t, "0", db.Value("SELECT count(*) FROM shapedrop.marked"))
+}
+
+func TestAnOpenCaptureHidesNoChange(t *testing.T) {
+	t.Run("to a new table", func(t *testing.T) {
+		db := installed(t, "")
+		other, _ := stranger(t, db)
+		commit := other.Begin("SELECT shapedrop.capture()")
+		db.Exec(items)
+		require.Empty(t, capture(t, db))
+		db.Exec("ALTER TABLE items ALTER qty TYPE int USING 0")
+		require.Equal(t, []string{"public.items rewritten"}, capture(t, db))
+		commit()
+		require.Equal(t, []string{"public.items rewritten"}, capture(t, db))
+	})
+	t.Run("to a table that both entered", func(t *testing.T) {
+		db := installed(t, "")
+		db.Exec(items)
+		commit := db.Begin("SELECT shapedrop.capture()")
+		require.Empty(t, capture(t, db))
+		commit()
+		db.Exec("ALTER TABLE items ADD note text")
+		require.Equal(t, []string{"public.items columns"}, capture(t, db))
+		require.Equal(t, "1", db.Value("SELECT count(*) FROM shapedrop.baseline"))
+	})
+	t.Run("back to what it saw", func(t *testing.T) {
+		db := installed(t, "CREATE TABLE a ()")
+		db.Exec("ALTER TABLE a RENAME TO b")
+		commit := db.Begin("SELECT shapedrop.capture()")
+		db.Exec("ALTER TABLE b RENAME TO c; SELECT shapedrop.capture()")
+		commit()
+		db.Exec("ALTER TABLE c RENAME TO b")
+		require.Contains(t, capture(t, db), "public.c renamed")
+		require.Equal(t, db.Markers(), capture(t, db))
+	})
+	t.Run("below a parent with a new name", func(t *testing.T) {
+		db := installed(t, "CREATE TABLE a (); CREATE TABLE child () INHERITS (a)")
+		db.Exec("ALTER TABLE a RENAME TO b")
+		db.Begin("SELECT shapedrop.capture()")
+		db.Exec("SELECT pg_current_xact_id(), shapedrop.capture()")
+		db.Exec("DROP TABLE child; SELECT shapedrop.capture()")
+		require.Contains(t, db.Markers(), "public.b children")
+	})
+}
+
+func TestWhoeverLocksUsOutIsNamed(t *testing.T) {
+	capturing := func(ctx context.Context, db *testutil.DB) error {
+		_, err := sql.Capture(ctx, db.Pool, sql.CaptureOptions{Source: "test"})
+		return err
+	}
+	for name, c := range map[string]struct {
+		before, hold string
+		work         func(context.Context, *testutil.DB) error
+	}{
+		"a table of ours":                   {"DROP TABLE items", "LOCK shapedrop.markers IN SHARE MODE", capturing},
+		"the first capture after a restore": {`UPDATE shapedrop.state SET home = '{}'`, "SELECT shapedrop.capture()", capturing},
+		"the install's lock": {"DROP PUBLICATION shapedrop", "SELECT pg_advisory_xact_lock(x'7368617065640001'::bigint)",
+			func(ctx context.Context, db *testutil.DB) error {
+				ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+				defer cancel()
+				_, err := sql.Install(ctx, db.Pool, sql.InstallOptions{})
+				return err
+			}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := installed(t, items)
+			db.Exec(c.before)
+			holder := db.Admin.Conn()
+			run(t, holder, "BEGIN; "+c.hold)
+			pid := holder.PgConn().PID()
+			require.ErrorContains(t, c.work(t.Context(), db), fmt.Sprintf(
+				`held by pid %d of role "postgres": wait for it, or end it with SELECT pg_terminate_backend(%[1]d)`, pid))
+			run(t, holder, "ROLLBACK")
+			require.NoError(t, c.work(t.Context(), db))
+		})
+	}
 }

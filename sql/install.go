@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,13 +15,19 @@ import (
 // TABLES publication would carry them.
 var ErrAllTables = errors.New("the first row in a table of shapedrop's would stop every native subscriber that lacks that table")
 
-// installLock is the advisory lock that installs and uninstalls queue on.
-const installLock = 0x73686170_65640001
+const (
+	// installLock is the advisory lock that installs and uninstalls queue on.
+	installLock = 0x73686170_65640001
+	// installPatience bounds each of their waits for a lock, that one included.
+	installPatience = "20s"
+)
 
 // InstallOptions adjusts Install. The zero value is fine.
 type InstallOptions struct {
-	// Owner is the role that will own the schema. It defaults to the connected
-	// role, except that a superuser installs for the database's owner.
+	// Owner is the role that will own the schema. It defaults to the one that the
+	// connected role has CREATE on the database from: itself, the database's owner
+	// or another group. A superuser installs for the database's owner. A schema
+	// that exists is handed over only to a role that its owner is a member of.
 	Owner string
 	// AllTables goes ahead although a FOR ALL TABLES publication exists.
 	AllTables bool
@@ -35,110 +42,127 @@ type InstallOptions struct {
 // was anything to do. It is safe to repeat, and to run twice at once.
 func Install(ctx context.Context, db DB, options InstallOptions) (changed bool, err error) {
 	status, err := Inspect(ctx, db)
-	if err != nil || options.satisfiedBy(status) {
-		return false, err
-	}
-	err = exclusively(ctx, db, func(tx pgx.Tx, status Status) error {
-		if options.satisfiedBy(status) {
-			return nil
-		}
-		if status.Version > Version || status.Version > 0 && !status.Usable {
-			return status.Err()
-		}
-		changed = true
-		return install(ctx, tx, status, options)
-	})
 	if err != nil {
 		return false, err
 	}
-	return changed, nil
+	if work, err := options.plan(ctx, db, status); err != nil || work == (installPlan{}) {
+		return false, err
+	}
+	err = exclusively(ctx, db, func(tx pgx.Tx, status Status) error {
+		work, err := options.plan(ctx, tx, status)
+		if changed = work != (installPlan{}); err != nil || !changed {
+			return err
+		}
+		return install(ctx, tx, status, work, options)
+	})
+	return changed && err == nil, err
 }
 
-func (o InstallOptions) satisfiedBy(status Status) bool {
-	return status.Err() == nil && status.Published && (status.EventTriggers || !o.EventTriggers)
+// installPlan is what an install has to do. The zero value is nothing.
+type installPlan struct {
+	handOver, upgrade, publish, eventTriggers bool
+}
+
+func (o InstallOptions) plan(ctx context.Context, db DB, status Status) (work installPlan, err error) {
+	if status.Version > Version || status.Version > 0 && !status.Usable {
+		return work, status.Err()
+	}
+	work = installPlan{upgrade: status.Version < Version, publish: !status.Published, eventTriggers: o.EventTriggers && !status.EventTriggers}
+	// Older triggers go on working, so a role that cannot replace them leaves them.
+	if status.OlderEventTriggers && (o.EventTriggers || work.upgrade) {
+		err = db.QueryRow(ctx, `SELECT pg_catalog.pg_has_role(proowner, 'USAGE') FROM pg_catalog.pg_proc
+			WHERE proname = 'on_ddl' AND pronamespace = pg_catalog.to_regnamespace('shapedrop')`).Scan(&work.eventTriggers)
+		if err != nil {
+			return work, fmt.Errorf("look at the event triggers: %w", err)
+		}
+	}
+	work.handOver, err = widens(ctx, db, status.Owner, o.Owner)
+	return work, err
 }
 
 // exclusively runs change in a transaction, once no other install is running.
 func exclusively(ctx context.Context, db DB, change func(pgx.Tx, Status) error) error {
-	return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, fmt.Sprintf("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; %s SELECT pg_advisory_xact_lock(%d)",
-			preamble, installLock))
+	awaited := holdsAdvisory(installLock)
+	err := pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, fmt.Sprintf("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; %s SET LOCAL lock_timeout = '%s'; SELECT pg_advisory_xact_lock(%d)",
+			preamble, installPatience, installLock))
 		if err != nil {
 			return fmt.Errorf("wait for another install: %w", err)
 		}
+		awaited = onOurTables
 		status, err := Inspect(ctx, tx)
 		if err != nil {
 			return err
 		}
 		return change(tx, status)
 	})
+	if lockedOut(err) || err != nil && ctx.Err() != nil {
+		return blame(ctx, db, err, awaited)
+	}
+	return err
 }
 
-func install(ctx context.Context, tx pgx.Tx, status Status, options InstallOptions) error {
+func install(ctx context.Context, tx pgx.Tx, status Status, work installPlan, options InstallOptions) error {
 	var (
-		role, owner, database string
-		server                int
-		allTables             []string
+		role, database string
+		server         int
+		allTables      []string
 	)
 	err := tx.QueryRow(ctx, `
-		SELECT current_user, CASE WHEN current_setting('is_superuser')::bool THEN pg_get_userbyid(datdba) ELSE current_user END,
-		       datname, current_setting('server_version_num')::int / 10000,
-		       ARRAY(SELECT quote_ident(pubname) FROM pg_publication WHERE puballtables ORDER BY 1)
-		FROM pg_database WHERE datname = current_database()`).Scan(&role, &owner, &database, &server, &allTables)
+		SELECT current_user, current_database(), current_setting('server_version_num')::int / 10000,
+		       ARRAY(SELECT quote_ident(pubname) FROM pg_publication WHERE puballtables ORDER BY 1)`).Scan(&role, &database, &server, &allTables)
+	owner := cmp.Or(status.Owner, options.Owner)
 	switch {
 	case err != nil:
-		return fmt.Errorf("install: %w", err)
 	case server < 14:
 		return fmt.Errorf("the server is Postgres %d, and shapedrop needs 14 or later: upgrade it", server)
 	case status.Version == 0 && len(allTables) > 0 && !options.AllTables:
 		return fmt.Errorf("publication %s is FOR ALL TABLES, so %w", strings.Join(allTables, ", "), ErrAllTables)
-	case status.Owner != "":
-		owner = status.Owner
-	case options.Owner != "":
-		owner = options.Owner
+	case work.handOver:
+		owner, err = options.Owner, handOver(ctx, tx, options.Owner)
+	case owner == "":
+		owner, err = defaultOwner(ctx, tx)
 	}
 
-	script := "SET LOCAL ROLE " + pgx.Identifier{owner}.Sanitize() + ";\n"
-	if status.Version < Version {
-		script += upgrade(status.Version)
+	var script, publish string
+	if work.upgrade {
+		script = upgrade(status.Version)
 	}
-	if !status.Published {
-		script += restorePublication(status.Version > 0)
+	if err == nil && work.publish {
+		publish, err = publishMarkers(ctx, tx, owner)
 	}
-	if status.Version == 0 {
+	if script += publish; status.Version == 0 {
 		script += firstCapture
 	}
-	script += "SET LOCAL ROLE " + pgx.Identifier{role}.Sanitize()
-	if _, err := tx.Exec(ctx, script); denied(err) {
+	if err == nil {
+		_, err = tx.Exec(ctx, "SET LOCAL ROLE "+pgx.Identifier{owner}.Sanitize()+";\n"+script+"SET LOCAL ROLE "+pgx.Identifier{role}.Sanitize())
+	}
+	if denied(err) {
 		return fmt.Errorf("install as role %q: %w: connect as the database's owner, or run GRANT CREATE ON DATABASE %s TO %s",
 			owner, err, pgx.Identifier{database}.Sanitize(), pgx.Identifier{owner}.Sanitize())
 	} else if err != nil {
 		return fmt.Errorf("install: %w", err)
 	}
 
-	if options.EventTriggers && !status.EventTriggers {
+	if work.eventTriggers {
 		if _, err := tx.Exec(ctx, read(eventTriggersFile)); denied(err) {
 			return fmt.Errorf("role %q may not create event triggers: install them as a superuser, or go without, since nothing else needs them", role)
 		} else if err != nil {
 			return fmt.Errorf("install the event triggers: %w", err)
 		}
 	}
-	if options.BeforeCommit != nil && status.Version < Version {
+	if options.BeforeCommit != nil && work.upgrade {
 		return options.BeforeCommit(ctx, tx)
 	}
 	return nil
 }
 
-// restorePublication creates our publication. Over an existing schema one of
-// that name is ours, and has lost its table; before it, it is someone else's.
-func restorePublication(installed bool) string {
-	if installed {
-		return "DROP PUBLICATION IF EXISTS shapedrop;\n" + createPublication
-	}
-	return createPublication
-}
+func denied(err error) bool    { return sqlState(err) == "42501" }
+func lockedOut(err error) bool { return sqlState(err) == "55P03" }
 
-func denied(err error) bool {
-	var pgErr *pgconn.PgError
-	return errors.As(err, &pgErr) && pgErr.Code == "42501"
+func sqlState(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
 }

@@ -194,3 +194,31 @@ func TestUninstallLeavesNothing(t *testing.T) {
 		require.Equal(t, before, db.Value(objects))
 	}
 }
+
+func TestAPublicationOfOurName(t *testing.T) {
+	db := installed(t, items)
+	publication := db.Value("SELECT oid FROM pg_publication")
+	refusal := func() error {
+		_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
+		return err
+	}
+
+	db.Exec("DROP SCHEMA shapedrop CASCADE")
+	require.True(t, install(t, db, sql.InstallOptions{}))
+	require.Equal(t, whole, inspect(t, db))
+	require.Equal(t, publication, db.Value("SELECT oid FROM pg_publication"), "a slot may be reading it")
+
+	db.Admin.Exec("DROP SCHEMA shapedrop CASCADE; ALTER PUBLICATION shapedrop OWNER TO postgres")
+	require.ErrorContains(t, refusal(), `run ALTER PUBLICATION shapedrop OWNER TO "app"`)
+	require.True(t, install(t, db.Admin, sql.InstallOptions{}))
+	require.Equal(t, "app", db.Value("SELECT pubowner::regrole FROM pg_publication"))
+
+	db.Exec("DROP SCHEMA shapedrop CASCADE")
+	changed, err := sql.Uninstall(t.Context(), db.Pool, nil)
+	require.NoError(t, err)
+	require.True(t, changed)
+
+	db.Exec("CREATE PUBLICATION shapedrop FOR TABLE items")
+	require.ErrorContains(t, refusal(), "someone else's")
+	require.Equal(t, "items", db.Value("SELECT tablename FROM pg_publication_tables"))
+}

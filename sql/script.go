@@ -33,9 +33,7 @@ SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 SET LOCAL shapedrop.quiet = on;
 `
-	// Only inserts are markers: filling in an LSN or pruning is not news.
-	createPublication = "CREATE PUBLICATION shapedrop FOR TABLE shapedrop.markers WITH (publish = 'insert');\n"
-	firstCapture      = "SELECT cardinality(markers) AS markers FROM shapedrop.capture_all('install');\n"
+	firstCapture = "SELECT cardinality(markers) AS markers FROM shapedrop.capture_all('install');\n"
 )
 
 // Script returns the SQL of a first install, for someone to review and run.

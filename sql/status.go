@@ -3,6 +3,7 @@ package sql
 import (
 	"context"
 	"fmt"
+	"strings"
 )
 
 // Status is what a database has of shapedrop.
@@ -16,11 +17,17 @@ type Status struct {
 	Published bool
 	// EventTriggers says that all of ours exist and are enabled.
 	EventTriggers bool
+	// OlderEventTriggers says that they are an earlier release's. Those still
+	// mark, but lack today's fixes until a superuser installs them again.
+	OlderEventTriggers bool
 }
 
 // Inspect reads the status. It needs no rights and changes nothing.
 func Inspect(ctx context.Context, db DB) (Status, error) {
-	var status Status
+	var (
+		status  Status
+		trigger string
+	)
 	// The version is read from the function's source, since naming a function
 	// that is not there would be an error, and abort the caller's transaction.
 	rows, _ := db.Query(ctx, `
@@ -32,11 +39,13 @@ func Inspect(ctx context.Context, db DB) (Status, error) {
 		               WHERE prpubid = (SELECT oid FROM pg_catalog.pg_publication WHERE pubname = 'shapedrop')
 		                 AND prrelid = (SELECT oid FROM pg_catalog.pg_class WHERE relname = 'markers' AND relnamespace = n.oid)),
 		       (SELECT count(*) = 3 FROM pg_catalog.pg_event_trigger
-		        WHERE pg_catalog.starts_with(evtname, 'shapedrop_') AND evtenabled <> 'D')
+		        WHERE pg_catalog.starts_with(evtname, 'shapedrop_') AND evtenabled <> 'D'),
+		       coalesce((SELECT prosrc FROM pg_catalog.pg_proc WHERE proname = 'on_ddl' AND pronamespace = n.oid LIMIT 1), '')
 		FROM pg_catalog.pg_namespace n WHERE nspname = 'shapedrop'`)
 	defer rows.Close()
 	if rows.Next() {
-		_ = rows.Scan(&status.Version, &status.Owner, &status.Usable, &status.Published, &status.EventTriggers)
+		_ = rows.Scan(&status.Version, &status.Owner, &status.Usable, &status.Published, &status.EventTriggers, &trigger)
+		status.OlderEventTriggers = status.EventTriggers && !strings.Contains(read(eventTriggersFile), trigger)
 		rows.Close()
 	}
 	if err := rows.Err(); err != nil {
@@ -54,7 +63,8 @@ func (s Status) Err() error {
 		return fmt.Errorf("the database has shapedrop's schema version %d, and this program knows only %d: upgrade shapedrop",
 			s.Version, Version)
 	case !s.Usable:
-		return fmt.Errorf("the shapedrop schema belongs to role %q: connect as that role, or have it granted to this one", s.Owner)
+		return fmt.Errorf("the shapedrop schema belongs to role %q: connect as that role, have it granted to this one, "+
+			"or have it run shapedrop install --owner with a role that both are members of", s.Owner)
 	case s.Version < Version:
 		return fmt.Errorf("the database has shapedrop's schema version %d, and this program needs %d: run shapedrop install",
 			s.Version, Version)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -85,4 +86,30 @@ func TestEventTriggersLendTheOwnerNoRights(t *testing.T) {
 		db.Admin.Exec("CREATE TABLE passing (); DROP TABLE passing")
 	}
 	require.Equal(t, "app", db.Value("SELECT DISTINCT role FROM ran"))
+}
+
+// slowMarkers makes writing a marker last until it is cancelled.
+const slowMarkers = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(100); RETURN NEW; END';
+	CREATE TRIGGER stall BEFORE INSERT ON shapedrop.markers FOR EACH ROW EXECUTE FUNCTION stall()`
+
+func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
+	db := triggered(t, items+"CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c ()")
+	db.Exec(slowMarkers)
+	conn := db.Conn()
+	run(t, conn, "SET statement_timeout = '1s'")
+	run(t, conn, "DROP TABLE items")
+	// The timer fires only once, so b's capture must not start.
+	run(t, conn, "DO $$ BEGIN DROP TABLE a; DROP TABLE b; END $$")
+
+	run(t, conn, "RESET statement_timeout")
+	var group errgroup.Group
+	group.Go(func() error {
+		_, err := conn.Exec(t.Context(), "DROP TABLE c")
+		return err
+	})
+	db.Await("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
+	require.Equal(t, "57014", sqlState(group.Wait()), "a cancel that someone asked for still cancels")
+
+	db.Exec("DROP TRIGGER stall ON shapedrop.markers")
+	require.Equal(t, []string{"public.a dropped", "public.b dropped", "public.items dropped"}, capture(t, db))
 }

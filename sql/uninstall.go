@@ -18,7 +18,8 @@ import (
 func Uninstall(ctx context.Context, db DB, guard func(ctx context.Context, tx pgx.Tx) error) (changed bool, err error) {
 	err = exclusively(ctx, db, func(tx pgx.Tx, status Status) error {
 		if status.Version == 0 {
-			return nil
+			changed, err = dropLeftover(ctx, tx)
+			return err
 		}
 		if status.Version > Version || !status.Usable {
 			return status.Err()
@@ -42,6 +43,18 @@ func Uninstall(ctx context.Context, db DB, guard func(ctx context.Context, tx pg
 		return nil
 	})
 	return changed && err == nil, err
+}
+
+// dropLeftover drops the publication that remains when the schema is dropped by hand.
+func dropLeftover(ctx context.Context, tx pgx.Tx) (dropped bool, err error) {
+	left, err := findNamesake(ctx, tx)
+	if dropped = err == nil && left != nil && left.empty && left.likeOurs; dropped {
+		_, err = tx.Exec(ctx, "DROP PUBLICATION shapedrop")
+	}
+	if err != nil {
+		return false, fmt.Errorf("uninstall: %w", err)
+	}
+	return dropped, nil
 }
 
 // refuseDependents fails if CASCADE would reach something that someone put in our
@@ -80,11 +93,11 @@ func refuseDependents(ctx context.Context, tx pgx.Tx) error {
 	return nil
 }
 
-// objects lists the tables, types and functions that an install creates.
+// objects lists the tables, types and functions that an install of any version creates.
 func objects() []string {
 	creation := regexp.MustCompile(`(?m)^CREATE [A-Z ]+ shapedrop\.(\w+)`)
 	var names []string
-	for _, match := range creation.FindAllStringSubmatch(upgrade(0)+read(eventTriggersFile), -1) {
+	for _, match := range creation.FindAllStringSubmatch(read(glob("migrations/*/*.sql")...)+upgrade(0)+read(eventTriggersFile), -1) {
 		names = append(names, match[1])
 	}
 	return names

@@ -26,6 +26,15 @@ BEGIN
     RETURN hashes;
 END $$;
 
+-- Whether a full capture would find nothing. False if that cannot be told at once.
+CREATE OR REPLACE FUNCTION shapedrop.unchanged() RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM shapedrop.state WHERE fingerprint = shapedrop.fingerprint());
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
 -- Compares every table. Unlike the functions below it raises its errors, and it
 -- is the owner's alone. skipped counts what is left for a later capture.
 -- With recent, it may compare only what was written since the last call.
@@ -42,6 +51,9 @@ DECLARE
     catalog bigint[] := shapedrop.fingerprint();
     here jsonb := shapedrop.home();
     last shapedrop.state;
+    may_move boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
+    -- Whether the state's row is ours. Without it a capture is as complete, but
+    -- saves the next one no work.
     held boolean := false;
 BEGIN
     IF here IS NULL THEN
@@ -49,7 +61,7 @@ BEGIN
             MESSAGE = 'the shapedrop schema is incomplete',
             HINT = 'If a restore is under way, wait for it to end. If not, uninstall and install again.';
     END IF;
-    IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
+    IF may_move THEN
         SELECT * INTO last FROM shapedrop.state FOR UPDATE SKIP LOCKED;
         held := FOUND;
         IF NOT held THEN
@@ -77,17 +89,21 @@ BEGIN
         last := NULL;
     END IF;
 
+    IF may_move AND shapedrop.is_trusted(session_user) AND shapedrop.has_stand_ins() THEN
+        IF shapedrop.promote_stand_ins() THEN
+            last := NULL;
+        END IF;
+    END IF;
+
     recent := coalesce(recent AND catalog[8:] = last.recent_fingerprint[8:], false);
     IF catalog IS DISTINCT FROM (CASE WHEN recent THEN last.recent_fingerprint ELSE last.fingerprint END) THEN
         SELECT * INTO markers, skipped FROM shapedrop.compare(
             CASE WHEN recent THEN shapedrop.recent_scope(last.horizon) ELSE ARRAY(
-                SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') UNION SELECT relid FROM shapedrop.baseline) END,
-            source, migration, held, insist, maintenance);
+                SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f') UNION SELECT relid FROM shapedrop.baseline) END,
+            source, migration, insist, maintenance);
     END IF;
 
     IF held THEN
-        -- Left by a capture that marked an entry while another was moving it.
-        DELETE FROM shapedrop.marked m WHERE NOT EXISTS (SELECT FROM shapedrop.baseline b WHERE b.entry = m.entry);
         UPDATE shapedrop.state SET
             home = here,
             cluster = shapedrop.cluster(),
@@ -99,40 +115,57 @@ BEGIN
     END IF;
 END $$;
 
--- The migration that the wrapper says this transaction belongs to.
-CREATE OR REPLACE FUNCTION shapedrop.current_migration() RETURNS bigint
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- What the two functions below do in place of failing their caller: whatever they
+-- leave is still there for the next capture. A cancel that someone asked for
+-- is no failure of ours, and is passed on. It shares its code with statement_timeout's.
+CREATE OR REPLACE FUNCTION shapedrop.give_up(code text, cause text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    timeout interval := nullif(current_setting('statement_timeout'), '0');
 BEGIN
-    RETURN substring(current_setting('shapedrop.migration', true) FROM '^[0-9]{1,18}$');
+    IF code = '57014' AND (clock_timestamp() >= statement_timestamp() + timeout) IS NOT TRUE THEN
+        RAISE query_canceled USING MESSAGE = cause;
+    END IF;
+    PERFORM set_config('shapedrop.incomplete', 'on', true);
+    RAISE WARNING 'shapedrop could not capture: %', cause USING HINT = 'Run shapedrop reconcile.';
 END $$;
 
--- Marks what this transaction changed: in scope, or wherever it can have.
--- Anyone may call it, since it records only what is true. It never fails its
--- caller, because whatever it leaves is still there for the next capture.
+-- Marks what this transaction changed: in scope, or wherever it can have. If it
+-- leaves work for a later capture, it sets shapedrop.incomplete.
+--
+-- The event triggers call it only while it has this signature and no overload,
+-- and it takes a superuser to replace them.
 CREATE OR REPLACE FUNCTION shapedrop.capture_transaction(source text, scope oid[] DEFAULT NULL)
 RETURNS SETOF shapedrop.markers
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
-    bound_to jsonb;
     markers shapedrop.markers[];
+    skipped integer;
     marker shapedrop.markers;
 BEGIN
-    scope := coalesce(scope, shapedrop.transaction_scope());
+    IF scope IS NULL THEN
+        scope := shapedrop.transaction_scope();
+    ELSE
+        scope := scope || shapedrop.holders(ARRAY(
+            SELECT (SELECT reltype::text FROM pg_class WHERE oid = rel) FROM unnest(scope) rel));
+    END IF;
     IF cardinality(scope) = 0 THEN
         RETURN;
     END IF;
-    SELECT home INTO bound_to FROM shapedrop.state;
     -- It insists, since no other capture can see what this transaction changed.
-    IF scope IS NOT NULL AND bound_to = shapedrop.home() THEN
-        markers := (shapedrop.compare(scope, source, shapedrop.current_migration(), true, true, false)).markers;
+    IF scope IS NOT NULL AND (SELECT home FROM shapedrop.state) = shapedrop.home() THEN
+        SELECT * INTO markers, skipped FROM shapedrop.compare(scope, source, shapedrop.current_migration(), true, false);
     ELSE
-        markers := (shapedrop.capture_all(source, shapedrop.current_migration(), true)).markers;
+        SELECT * INTO markers, skipped FROM shapedrop.capture_all(source, shapedrop.current_migration(), true);
+    END IF;
+    IF skipped > 0 THEN
+        PERFORM set_config('shapedrop.incomplete', 'on', true);
     END IF;
     FOREACH marker IN ARRAY markers LOOP
         RETURN NEXT marker;
     END LOOP;
-EXCEPTION WHEN OTHERS THEN
-    RAISE WARNING 'shapedrop could not capture this transaction: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+    PERFORM shapedrop.give_up(SQLSTATE, SQLERRM);
 END $$;
 
 -- Marks all that differs from the baseline, and returns how many markers it wrote.
@@ -141,8 +174,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock
 BEGIN
     RETURN cardinality((shapedrop.capture_all(
         'capture', shapedrop.current_migration(), insist => pg_current_xact_id_if_assigned() IS NOT NULL)).markers);
-EXCEPTION WHEN OTHERS THEN
-    RAISE WARNING 'shapedrop could not capture: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+    PERFORM shapedrop.give_up(SQLSTATE, SQLERRM);
     RETURN 0;
 END $$;
 
@@ -155,7 +188,7 @@ DECLARE
         '{"filenode": "0", "toast": "0", "access_method": "0"}'::jsonb, NULL);
 BEGIN
     PERFORM shapedrop.capture_transaction('', '{}'), shapedrop.transaction_scope(), shapedrop.home(),
-        shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false, false),
-        shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false),
+        shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false),
+        shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false, shapedrop.rewrite_reasons(0)),
         shapedrop.is_ignored('{}'), shapedrop.is_ours('0'), shapedrop.new_id();
 END $$;

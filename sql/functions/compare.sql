@@ -1,14 +1,13 @@
 -- The one function that every capture comes down to.
 
 -- Compares the relations in scope with the baseline, writes the markers, and
--- moves the baseline on. It waits for nobody: an entry that another capture
--- holds is left for later and counted in skipped.
+-- moves the baseline on. It waits for nobody. A change whose entry another
+-- capture holds is counted in skipped and left to that one.
 --
---   adopt        enter new tables into the baseline
---   insist       mark a skipped entry's change all the same
+--   insist       mark such a change all the same, and leave a stand-in for the entry
 --   maintenance  the caller ran VACUUM or CLUSTER, and nothing else, since the last capture
 CREATE OR REPLACE FUNCTION shapedrop.compare(
-    scope oid[], source text, migration bigint, adopt boolean, insist boolean, maintenance boolean,
+    scope oid[], source text, migration bigint, insist boolean, maintenance boolean,
     OUT markers shapedrop.markers[], OUT skipped integer)
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
@@ -16,74 +15,89 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     -- On an older snapshot, moving the baseline could fail to serialize.
     may_move boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
-    -- Two serializable transactions that both read and write a table cannot both
-    -- commit. Not reading shapedrop.marked costs a doubled marker at worst.
-    may_recall boolean := current_setting('transaction_isolation') <> 'serializable';
+    trusted boolean := shapedrop.is_trusted(session_user);
     pair record;
     was shapedrop.baseline;
     now shapedrop.baseline;
+    previous shapedrop.baseline;
     storage record;
-    marker shapedrop.markers;
     claimed boolean;
+    believed boolean;
+    changed_here oid[];
+    unknown boolean;
     kind text;
     kinds text[];
     -- By kind, where before and after do not show it.
     reasons jsonb;
-    widening text;
     event text;
     exclusive oid[];
-    events shapedrop.child_event[] := '{}';
     heard shapedrop.child_event;
+    events shapedrop.child_event[] := '{}';
+    events_believed boolean := true;
     stale bigint[] := '{}';
+    stale_stand_ins bigint[] := '{}';
     fresh shapedrop.baseline[] := '{}';
-    any_marked boolean := false;
-    unknown boolean;
 BEGIN
     markers := '{}';
     skipped := 0;
-    -- One statement, so that baseline, marked and catalog are read at the same instant.
+    -- One statement, so that baseline, stand-ins and catalog are read at the same instant.
     FOR pair IN
         SELECT b.entry, b.relid AS was_relid, b.description AS was, b.internals AS was_internals, b.created_in,
-               b.seen, d.relid, d.description, d.internals
-        FROM (SELECT *, CASE WHEN NOT may_recall THEN NULL WHEN EXISTS (SELECT FROM shapedrop.marked) THEN (
-                  SELECT m FROM shapedrop.marked m WHERE m.entry = baseline.entry ORDER BY m.id DESC LIMIT 1) END AS seen
-              FROM shapedrop.baseline WHERE relid = ANY (scope)) b
+               b.stand_in, d.relid, d.description, d.internals
+        FROM (SELECT *, CASE WHEN (SELECT shapedrop.has_stand_ins()) THEN shapedrop.stand_in(entry) END AS stand_in
+              FROM shapedrop.baseline WHERE relid = ANY (scope) OFFSET 0) b
         FULL JOIN shapedrop.describe(scope) d ON d.relid = b.relid
         WHERE b.description IS DISTINCT FROM d.description OR b.internals IS DISTINCT FROM d.internals
-           OR (b.seen).id IS NOT NULL
+           OR (b.stand_in).id IS NOT NULL
         ORDER BY coalesce(b.relid, d.relid)
     LOOP
         was := (pair.entry, coalesce((pair.was_internals->>'former_relid')::oid, pair.was_relid),
                 pair.was, pair.was_internals, pair.created_in);
         now := (NULL, pair.relid, pair.description, pair.internals, pair.created_in);
+        -- Consumers have heard of what a stand-in shows, so undoing that is a change too.
+        IF (pair.stand_in).id IS NOT NULL THEN
+            was.description := (pair.stand_in).description;
+            was.internals := (pair.stand_in).internals;
+        END IF;
 
-        claimed := may_move AND adopt;
+        -- A new table is entered whoever else may be entering it. Left out, its
+        -- next change would have nothing to differ from.
+        claimed := may_move;
         IF may_move AND was.entry IS NOT NULL THEN
             PERFORM FROM shapedrop.baseline WHERE entry = was.entry FOR UPDATE SKIP LOCKED;
             claimed := FOUND;
         END IF;
         IF claimed THEN
             stale := stale || was.entry;
+            IF (pair.stand_in).id IS NOT NULL THEN
+                stale_stand_ins := stale_stand_ins || was.entry;
+            END IF;
             -- A doubled entry goes back in once.
             IF now.relid IS NOT NULL AND now.relid IS DISTINCT FROM (fresh[cardinality(fresh)]).relid THEN
                 fresh := fresh || now;
             END IF;
-        ELSE
-            skipped := skipped + 1;
-            CONTINUE WHEN may_move AND NOT insist;
+        END IF;
+        CONTINUE WHEN was.entry IS NOT NULL
+            AND (was.description IS NULL OR was.description = now.description AND was.internals = now.internals);
+
+        -- A caller is believed about the tables that it owns, and those that its
+        -- transaction has changed. Without counters, that could be any.
+        believed := trusted OR coalesce(pg_has_role(
+            session_user, to_regrole(quote_ident(coalesce(now.description, was.description)->>'owner')), 'MEMBER'), false);
+        IF NOT believed THEN
+            changed_here := coalesce(changed_here, shapedrop.transaction_scope(),
+                CASE WHEN current_setting('track_counts')::boolean THEN scope END, '{}');
+            believed := coalesce(now.relid, was.relid) = ANY (changed_here);
         END IF;
 
-        -- Consumers have heard of what was seen since, so undoing it is a change too.
-        IF (pair.seen).id IS NOT NULL THEN
-            any_marked := true;
-            was.description := (pair.seen).description;
-            was.internals := (pair.seen).internals;
-            CONTINUE WHEN was.description IS NULL OR was.description = now.description AND was.internals = now.internals;
+        IF NOT claimed THEN
+            skipped := skipped + 1;
+            -- An older snapshot may show what was marked long ago, and show it to every call.
+            CONTINUE WHEN NOT CASE WHEN may_move THEN insist ELSE believed END;
+            PERFORM shapedrop.leave_stand_in(was.entry, now) WHERE was.entry IS NOT NULL;
         END IF;
-        IF NOT claimed AND was.entry IS NOT NULL THEN
-            INSERT INTO shapedrop.marked (entry, description, internals)
-            VALUES (was.entry, now.description, now.internals);
-        END IF;
+        CONTINUE WHEN was.relid = previous.relid AND was.description = previous.description AND was.internals = previous.internals;
+        previous := was;
 
         kinds := '{}';
         reasons := '{}';
@@ -97,21 +111,17 @@ BEGIN
         ELSIF now.relid IS NULL THEN
             kinds := '{dropped}';
         ELSE
-            kinds := shapedrop.judge_definition(was, now);
-            IF was.internals->'routes' NOT IN ('{}', now.internals->'routes') AND 'publication' <> ALL (kinds) THEN
-                widening := shapedrop.widening(now.relid, was.internals->'routes', now.internals->'routes');
-                IF widening IS NOT NULL THEN
-                    kinds := kinds || 'publication'::text;
-                    reasons := jsonb_build_object('publication', widening);
-                END IF;
-            END IF;
+            SELECT * INTO kinds, reasons FROM shapedrop.judge_definition(was, now);
             IF was.internals->'filenode' <> now.internals->'filenode' THEN
                 IF exclusive IS NULL THEN
                     exclusive := shapedrop.locked('{AccessExclusiveLock}');
                 END IF;
-                storage := shapedrop.judge_storage(was, now, exclusive, maintenance);
-                kinds := kinds || storage.kinds;
-                reasons := reasons || jsonb_build_object('rewritten', storage.reason, 'persistence', storage.reason);
+                storage := shapedrop.judge_storage(was, now, exclusive, maintenance,
+                    CASE WHEN believed THEN shapedrop.rewrite_reasons(now.relid) ELSE '{}' END);
+                FOREACH kind IN ARRAY storage.kinds LOOP
+                    kinds := array_remove(kinds, kind) || kind;
+                    reasons := reasons || jsonb_build_object(kind, concat_ws(', and ', reasons->>kind, storage.reason));
+                END LOOP;
                 event := storage.event;
             END IF;
         END IF;
@@ -119,26 +129,26 @@ BEGIN
         IF was.internals->'links' <> '{}' OR now.internals->'links' <> '{}' THEN
             FOREACH heard IN ARRAY shapedrop.child_events(was, now, event) LOOP
                 events := events || heard;
+                events_believed := events_believed AND believed;
             END LOOP;
         END IF;
 
         CONTINUE WHEN kinds = '{}' OR unknown OR shapedrop.is_ignored(was.description);
         FOREACH kind IN ARRAY kinds LOOP
-            INSERT INTO shapedrop.markers AS m (kind, schema_name, table_name, relid, detail, source, migration)
-            VALUES (kind, was.description->>'schema', was.description->>'table', was.relid,
-                    jsonb_build_object('before', was.description, 'after', now.description)
-                        || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind)),
-                    source, migration)
-            RETURNING m.* INTO marker;
-            markers := markers || marker;
+            markers := markers || shapedrop.mark(kind, was.relid,
+                jsonb_build_object('before', was.description, 'after', now.description)
+                    || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind)),
+                source, migration, believed);
         END LOOP;
     END LOOP;
 
     IF cardinality(events) > 0 THEN
-        markers := markers || ARRAY(SELECT m FROM shapedrop.mark_ancestors(events, source, migration) m);
+        markers := markers || ARRAY(
+            SELECT shapedrop.mark('children', a.relid, a.detail, source, migration, events_believed)
+            FROM shapedrop.affected_ancestors(events) a);
     END IF;
-    IF any_marked THEN
-        DELETE FROM shapedrop.marked WHERE entry = ANY (stale);
+    IF cardinality(stale_stand_ins) > 0 THEN
+        DELETE FROM shapedrop.marked WHERE entry = ANY (stale_stand_ins);
     END IF;
     IF cardinality(array_remove(stale, NULL)) > 0 THEN
         DELETE FROM shapedrop.baseline WHERE entry = ANY (stale);

@@ -83,7 +83,10 @@ BEGIN
                        'not_null', attnotnull, 'generated', attgenerated <> '') ORDER BY attnum) AS columns,
                    -- Whatever rewrites a column's values also writes its row here.
                    jsonb_object_agg(attnum, concat(xmin, '/', cmin, CASE WHEN atthasmissing THEN '/missing' END)) AS stamps,
-                   array_agg(atttypid) FILTER (WHERE atttypid >= 16384) AS types
+                   array_agg(atttypid ORDER BY attnum) FILTER (WHERE atttypid >= 16384) AS types,
+                   -- SET EXPRESSION replaces this row.
+                   jsonb_object_agg(attnum, (SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum))
+                       FILTER (WHERE attgenerated = 'v') AS expressions
             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a,
         LATERAL (
             SELECT jsonb_agg(k.name ORDER BY k.n) FILTER (WHERE indisprimary) AS primary_key,
@@ -96,7 +99,7 @@ BEGIN
             SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) AS parents,
                    jsonb_object_agg(inhparent, xmin::text) AS links
             FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) h
-        WHERE c.oid = ANY (relids) AND c.oid >= 16384 AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+        WHERE c.oid = ANY (relids) AND c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't'
     LOOP
         CONTINUE WHEN t.nspname IN ('shapedrop', 'information_schema');
         -- An older snapshot can still show a dropped table. The catalog cache does not.
@@ -108,7 +111,8 @@ BEGIN
             'table', t.relname,
             'owner', pg_get_userbyid(t.relowner),
             'partitioned', t.relkind = 'p',
-            'unlogged', t.relkind = 'r' AND t.relpersistence = 'u',
+            -- A foreign table is not streamed either, and matters only as a child.
+            'unlogged', t.relkind = 'f' OR t.relkind = 'r' AND t.relpersistence = 'u',
             'columns', coalesce(t.columns, '[]'),
             'primary_key', coalesce(t.primary_key, '[]'),
             'replica_identity', CASE t.relreplident
@@ -125,7 +129,8 @@ BEGIN
             'last_column', t.relnatts,
             'stamps', coalesce(t.stamps, '{}'),
             'links', coalesce(t.links, '{}'),
-            'routes', routes);
+            'routes', routes)
+            || jsonb_strip_nulls(jsonb_build_object('types', t.types, 'expressions', t.expressions));
         RETURN NEXT;
     END LOOP;
 END $$;

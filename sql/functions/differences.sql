@@ -1,20 +1,25 @@
 -- What the difference between two descriptions of one table means.
 
--- The kinds of marker that a surviving table's definition calls for.
-CREATE OR REPLACE FUNCTION shapedrop.judge_definition(was shapedrop.baseline, now shapedrop.baseline) RETURNS text[]
+-- The kinds of marker that a surviving table's definition calls for, and by kind
+-- the reason, where the descriptions do not show it.
+CREATE OR REPLACE FUNCTION shapedrop.judge_definition(
+    was shapedrop.baseline, now shapedrop.baseline, OUT kinds text[], OUT reasons jsonb)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a jsonb := was.description;
     b jsonb := now.description;
-    kinds text[] := '{}';
+    reason text;
 BEGIN
+    kinds := '{}';
+    reasons := '{}';
     IF a->'schema' <> b->'schema' OR a->'table' <> b->'table' THEN
         kinds := kinds || 'renamed'::text;
     END IF;
     -- last_column gives away a column that came and went. Containment lets an
-    -- enum gain labels, but not lose or rename one.
+    -- enum gain labels, but not lose or rename one. A type's OID gives away
+    -- another type under the same name; version 1's entries lack it.
     IF a->'columns' <> b->'columns' OR was.internals->'last_column' <> now.internals->'last_column'
-        OR NOT b->'types' @> (a->'types')
+        OR NOT b->'types' @> (a->'types') OR was.internals->'types' <> now.internals->'types'
     THEN
         kinds := kinds || 'columns'::text;
     END IF;
@@ -30,9 +35,27 @@ BEGIN
             WHERE r.value IS DISTINCT FROM now.internals->'routes'->r.key AND NOT shapedrop.is_exempt(r.key))
         THEN
             kinds := kinds || 'publication'::text;
+        ELSIF was.internals->'routes' <> '{}' THEN
+            reason := shapedrop.widening(now.relid, was.internals->'routes', now.internals->'routes');
+            IF reason IS NOT NULL THEN
+                kinds := kinds || 'publication'::text;
+                reasons := jsonb_build_object('publication', reason);
+            END IF;
         END IF;
     END IF;
-    RETURN kinds;
+    -- A virtual column's new expression changes every row, and no storage. Where
+    -- version 1 made the entry, any write to the column's row has to count.
+    IF now.internals ? 'expressions' THEN
+        SELECT 'a new expression for virtual column ' || string_agg(quote_ident(c->>'name'), ', ' ORDER BY c->'num') INTO reason
+        FROM jsonb_array_elements(b->'columns') c, LATERAL (SELECT c->>'num') n (num)
+        WHERE now.internals->'expressions' ? num AND coalesce(
+            was.internals->'expressions'->num <> now.internals->'expressions'->num,
+            was.internals->'stamps'->num <> now.internals->'stamps'->num);
+        IF reason IS NOT NULL THEN
+            kinds := kinds || 'rewritten'::text;
+            reasons := reasons || jsonb_build_object('rewritten', reason);
+        END IF;
+    END IF;
 END $$;
 
 -- What a child's parents should hear: that it left, that it joined with rows,
@@ -60,7 +83,9 @@ BEGIN
                       AND own.attname = ANY (ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = key::oid AND attnum > 0))
                       AND (SELECT xmin = own.xmin AND cmin = own.cmin FROM pg_attribute WHERE attrelid = now.relid AND attnum = -1))
                 THEN CASE
-                    WHEN (now.description->'unlogged')::boolean THEN 'persistence'
+                    -- One with no file is a foreign table, which comes with its rows.
+                    WHEN (now.description->'unlogged')::boolean
+                    THEN CASE now.internals->>'filenode' WHEN '0' THEN 'attached' ELSE 'persistence' END
                     -- A table's first file is named for its OID.
                     WHEN (now.internals->>'filenode')::oid NOT IN (0, now.relid) THEN 'rewritten' END
                 WHEN shapedrop.holds_rows(now.relid) IS NOT FALSE THEN 'attached'
@@ -74,11 +99,12 @@ BEGIN
         WHERE event IS NOT NULL);
 END $$;
 
--- Writes one `children` marker on each surviving ancestor that the baseline
--- knows. Call it before the baseline moves, while it has their former names.
-CREATE OR REPLACE FUNCTION shapedrop.mark_ancestors(events shapedrop.child_event[], source text, migration bigint)
-RETURNS SETOF shapedrop.markers
+-- Each surviving ancestor that the baseline knows, with the detail of its
+-- `children` marker. Call it before the baseline moves, while it has their former names.
+CREATE OR REPLACE FUNCTION shapedrop.affected_ancestors(events shapedrop.child_event[])
+RETURNS TABLE (relid oid, detail jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_column
 BEGIN
     RETURN QUERY
     WITH RECURSIVE heard AS (
@@ -92,14 +118,12 @@ BEGIN
             'schema', schema_name, 'table', table_name, 'relid', relid::bigint, 'event', event) ORDER BY relid) AS children
         FROM heard GROUP BY parent
     )
-    INSERT INTO shapedrop.markers (kind, schema_name, table_name, relid, detail, source, migration)
-    SELECT 'children', was.description->>'schema', was.description->>'table', was.relid,
-           jsonb_build_object('before', was.description, 'after', now.description, 'children', a.children),
-           mark_ancestors.source, mark_ancestors.migration
+    SELECT was.relid, jsonb_build_object(
+        'before', coalesce(CASE WHEN shapedrop.has_stand_ins() THEN (shapedrop.stand_in(was.entry)).description END, was.description),
+        'after', now.description, 'children', a.children)
     FROM ancestor a,
     LATERAL (SELECT * FROM shapedrop.baseline b WHERE b.relid = a.parent ORDER BY b.entry LIMIT 1) was,
     LATERAL shapedrop.describe(ARRAY[a.parent]) now
     WHERE (was.created_in = pg_current_xact_id_if_assigned()) IS NOT TRUE
-    ORDER BY a.parent
-    RETURNING *;
+    ORDER BY a.parent;
 END $$;

@@ -16,6 +16,8 @@ BEGIN
         WHERE acl.grantee NOT IN (0, d.defaclrole) AND pg_get_userbyid(d.defaclrole) = current_user
     LOOP
         EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s', functions, grantee);
+        -- An overload in our schema could be called in place of our function.
+        EXECUTE 'REVOKE CREATE ON SCHEMA shapedrop FROM ' || grantee;
         EXECUTE 'REVOKE INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER ON ALL TABLES IN SCHEMA shapedrop FROM ' || grantee;
         EXECUTE 'REVOKE UPDATE ON ALL SEQUENCES IN SCHEMA shapedrop FROM ' || grantee;
     END LOOP;

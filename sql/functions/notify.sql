@@ -12,7 +12,6 @@ DECLARE
     -- After a restore, and until the next capture, the baseline's OIDs mean nothing.
     at_home boolean := coalesce((SELECT home FROM shapedrop.state) = shapedrop.home(), false);
     known record;
-    marker uuid;
 BEGIN
     IF parts IS NULL OR cardinality(parts) > 2 THEN
         RAISE invalid_name USING
@@ -56,12 +55,9 @@ BEGIN
             HINT = 'Call shapedrop.notify as the table''s owner.';
     END IF;
 
-    INSERT INTO shapedrop.markers (kind, schema_name, table_name, relid, detail, source, migration)
-    VALUES ('manual', known.description->>'schema', bare, known.relid,
-            jsonb_build_object('before', known.description, 'after', known.after, 'reason', reason),
-            'notify', shapedrop.current_migration())
-    RETURNING id INTO marker;
-    RETURN marker;
+    RETURN (shapedrop.mark('manual', known.relid,
+        jsonb_build_object('before', known.description, 'after', known.after, 'reason', reason),
+        'notify', shapedrop.current_migration(), believed => true)).id;
 END $$;
 
 -- The one function with no search_path of its own, because it has to read the

@@ -74,7 +74,7 @@ BEGIN
     END IF;
 
     WITH now AS MATERIALIZED (
-        SELECT * FROM shapedrop.describe(ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p')))
+        SELECT * FROM shapedrop.describe(ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f')))
     ), pair AS MATERIALIZED (
         SELECT b.entry, b.relid AS former, b.description AS was, b.internals AS was_internals, now.*
         FROM shapedrop.baseline b

@@ -64,10 +64,12 @@ BEGIN
     -- The modes between these two are for indexes, triggers and foreign keys.
     FOREACH rel IN ARRAY shapedrop.locked('{ShareUpdateExclusiveLock, AccessExclusiveLock}') LOOP
         SELECT relkind, reltype INTO kind, row_type FROM pg_class WHERE oid = rel;
-        IF kind = 'c' THEN
-            types := types || row_type::text;
-        ELSIF kind IN ('r', 'p') OR NOT FOUND THEN
+        IF kind IN ('r', 'p', 'f') OR NOT FOUND THEN
             scope := scope || rel;
+        END IF;
+        -- A table's or view's row type can be a column's type, as any composite can.
+        IF row_type <> 0 THEN
+            types := types || row_type::text;
         END IF;
     END LOOP;
 
@@ -96,11 +98,11 @@ BEGIN
     IF pg_stat_get_xact_tuples_updated('pg_namespace'::regclass) > 0 THEN
         scope := scope || ARRAY(
             SELECT c.oid FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
-            WHERE age(n.xmin) <= 0 AND c.relkind IN ('r', 'p'));
+            WHERE age(n.xmin) <= 0 AND shapedrop.is_ours(n.xmin) AND c.relkind IN ('r', 'p', 'f'));
     END IF;
 
     IF pg_stat_get_xact_tuples_updated('pg_enum'::regclass) + pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) > 0 THEN
-        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0);
+        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0 AND shapedrop.is_ours(xmin));
     END IF;
     IF cardinality(types) > 0 THEN
         scope := scope || shapedrop.holders(types);

@@ -17,23 +17,44 @@ BEGIN
         CASE WHEN bits & ~15 <> 0 THEN 'reason ' || (bits & ~15) END], NULL);
 END $$;
 
+-- Names the columns that a rewrite is known to have touched, among those whose
+-- rows in pg_attribute were written. It is NULL if none is certain.
+CREATE OR REPLACE FUNCTION shapedrop.touched_columns(was shapedrop.baseline, now shapedrop.baseline, rewritten_here boolean)
+RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum)
+        FROM jsonb_array_elements(now.description->'columns') c
+        JOIN pg_attribute a ON a.attrelid = now.relid AND a.attnum = (c->'num')::smallint,
+        LATERAL (SELECT was.internals->'stamps'->>(c->>'num')) old (stamp),
+        LATERAL (SELECT a.xmin::text IS DISTINCT FROM split_part(old.stamp, '/', 1)) writer (is_new)
+        WHERE old.stamp IS DISTINCT FROM now.internals->'stamps'->>(c->>'num')
+          -- A write that was rolled back changes cmin, but not xmin.
+          AND CASE WHEN rewritten_here THEN shapedrop.is_ours(a.xmin) ELSE writer.is_new END
+          -- Any rewrite writes the row of a column that was added with a default, to
+          -- clear atthasmissing. Only ALTER TYPE changes its type or stores its default again.
+          AND (old.stamp LIKE '%/missing' IS NOT TRUE
+               OR NOT was.description->'columns' @> jsonb_build_array(c - 'name' - 'not_null')
+               OR writer.is_new AND EXISTS (SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum AND xmin = a.xmin)));
+END $$;
+
 -- Returns the kinds of marker that a table's new storage calls for, the reason,
 -- and the event that its ancestors should hear of, if any. exclusive lists what
--- this transaction holds in ACCESS EXCLUSIVE mode.
+-- this transaction holds in ACCESS EXCLUSIVE mode, and reasons are Postgres's own.
 CREATE OR REPLACE FUNCTION shapedrop.judge_storage(
-    was shapedrop.baseline, now shapedrop.baseline, exclusive oid[], maintenance boolean,
+    was shapedrop.baseline, now shapedrop.baseline, exclusive oid[], maintenance boolean, reasons text[],
     OUT kinds text[], OUT reason text, OUT event text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     filenode oid := now.internals->>'filenode';
-    reasons text[] := shapedrop.rewrite_reasons(now.relid);
     -- A rewrite builds a transient table and takes over its file. The lock on
     -- that table, whose OID the file is named for, outlives it.
     swapped_here boolean := filenode = ANY (exclusive);
     same_method boolean := was.internals->'access_method' = now.internals->'access_method';
     via_root boolean := jsonb_path_exists(was.internals, '$.routes.*.via_root ? (@ == true)');
     same_logging boolean := was.description->'unlogged' = now.description->'unlogged';
-    touched text;
+    touched boolean;
     touched_age integer;
     only_own boolean;
     only_missing boolean;
@@ -42,7 +63,7 @@ DECLARE
     oldest integer;
 BEGIN
     kinds := '{}';
-    SELECT string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum),
+    SELECT count(*) > 0,
            max(age(a.xmin)),
            bool_and(a.attinhcount = 0),
            -- VACUUM FULL writes a column's row too, to clear atthasmissing.
@@ -66,7 +87,7 @@ BEGIN
         harmless := now.internals->>'toast' <> '0' AND was.internals->'toast' = now.internals->'toast';
         -- With no column touched, the one danger left is a spell unlogged, which
         -- Postgres refuses for as long as a publication lists the table.
-        harmless := harmless OR touched IS NULL AND EXISTS (
+        harmless := harmless OR NOT touched AND EXISTS (
             SELECT FROM jsonb_each(was.internals->'routes') r
             WHERE r.value->>'listed' = now.internals->'routes'->r.key->>'listed');
         IF harmless AND NOT via_root THEN
@@ -76,7 +97,8 @@ BEGIN
         IF clustered OR NOT swapped_here THEN
             oldest := shapedrop.oldest_row(now.relid);
             -- A row from before the last full or recent capture has been through no rewrite.
-            IF (SELECT oldest > age(s.horizon::xid) AND pg_snapshot_xmax(pg_current_snapshot())::text::numeric
+            IF (SELECT oldest > greatest(age(s.horizon::xid), 0) AND s.horizon IS NOT NULL
+                AND pg_snapshot_xmax(pg_current_snapshot())::text::numeric
                     - s.horizon::text::numeric < 2e9 FROM shapedrop.state s) THEN
                 RETURN;
             END IF;
@@ -103,19 +125,21 @@ BEGIN
 
     IF NOT same_logging OR 'persistence' = ANY (reasons)
         -- Nothing else makes ALTER TABLE rewrite without touching a column.
-        OR reasons = '{}' AND swapped_here AND touched IS NULL AND same_method AND NOT clustered
+        OR reasons = '{}' AND swapped_here AND NOT touched AND same_method AND NOT clustered
     THEN
         kinds := '{persistence}';
         event := 'persistence';
     END IF;
-    IF same_logging OR touched IS NOT NULL OR NOT same_method THEN
+    IF same_logging OR touched OR NOT same_method THEN
         kinds := kinds || 'rewritten'::text;
         -- A child's own columns are not its parent's business.
         event := coalesce(event, CASE WHEN only_own IS NOT TRUE THEN 'rewritten' END);
     END IF;
     reason := CASE
         WHEN reasons <> '{}' THEN array_to_string(reasons, ', ')
-        WHEN touched IS NOT NULL THEN 'new storage, with a change to column ' || touched
+        WHEN touched THEN coalesce(
+            'new storage, with a change to column ' || shapedrop.touched_columns(was, now, swapped_here),
+            'new storage, and a column may have changed')
         WHEN NOT same_method THEN 'access method'
         WHEN NOT same_logging THEN 'persistence'
         WHEN 'persistence' = ANY (kinds) THEN 'it was unlogged for a while'
