@@ -36,9 +36,10 @@ const owes = `coalesce((SELECT l.state = 'owed' FROM shapedrop.ledger l WHERE l.
 
 // uncompiled runs queries with JIT off. The planner takes the small, unanalysed
 // table of targets for a large one, and would compile for longer than they run.
+// It also clears the search_path, where another role could overload an operator.
 func (l Ledger) uncompiled(ctx context.Context, queries func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, l.DB, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SET LOCAL jit = off"); err != nil {
+		if _, err := tx.Exec(ctx, "SET LOCAL jit = off; SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
 			return err
 		}
 		return queries(tx)
@@ -75,11 +76,11 @@ func (l Ledger) Forget(ctx context.Context, name string) (bool, error) {
 // is refused.
 func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) {
 	var waived, schemas int64
-	err := l.DB.QueryRow(ctx, `
+	const query = `
 		WITH debt AS MATERIALIZED (
 			SELECT m.id, m.schema_name FROM shapedrop.markers m, shapedrop.targets t
 			WHERE t.name = $1 AND parse_ident($2::text) IN (ARRAY[m.table_name], ARRAY[m.schema_name, m.table_name])
-			  AND `+owes+`
+			  AND ` + owes + `
 		), spread AS (
 			SELECT count(DISTINCT schema_name) AS schemas FROM debt
 		), waived AS (
@@ -89,7 +90,8 @@ func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) 
 			SET state = excluded.state, note = excluded.note, updated_at = excluded.updated_at
 			WHERE l.state = 'owed' RETURNING 1
 		)
-		SELECT (SELECT count(*) FROM waived), schemas FROM spread`, target, table).Scan(&waived, &schemas)
+		SELECT (SELECT count(*) FROM waived), schemas FROM spread`
+	err := l.uncompiled(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, query, target, table).Scan(&waived, &schemas) })
 	if err != nil {
 		return 0, fmt.Errorf("waive: %w", explainName(err))
 	}

@@ -2,7 +2,6 @@ package notify
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/fnv"
 	"time"
@@ -61,11 +60,12 @@ func (c Confirmer) inTurn(ctx context.Context, target Target, work func(turn) er
 func (t turn) await(ctx context.Context) error {
 	key := fnv.New64a()
 	_, _ = key.Write([]byte("shapedrop target " + t.target))
+	lock := int64(key.Sum64() >> 1)
 	for tries := 1; ; tries++ {
 		var ours bool
 		err := within(ctx, stepTimeout, func(ctx context.Context) error {
 			// With no arguments this is a simple query, which leaves no snapshot behind.
-			tag, err := t.tx.Exec(ctx, fmt.Sprintf(`SELECT WHERE pg_catalog.pg_try_advisory_xact_lock(%d)`, key.Sum64()>>1))
+			tag, err := t.tx.Exec(ctx, fmt.Sprintf(`SELECT WHERE pg_catalog.pg_try_advisory_xact_lock(%d)`, lock))
 			ours = err == nil && tag.RowsAffected() == 1
 			return err
 		})
@@ -75,9 +75,9 @@ func (t turn) await(ctx context.Context) error {
 		case err != nil && (ctx.Err() == nil || tries == 1):
 			return fmt.Errorf("reach the ledger: %w", err)
 		case !sleep(ctx, turnPoll):
-			return errors.New("another shapedrop is still purging it")
+			return fmt.Errorf("another shapedrop is still purging it: its lock is held by %s", sql.LockHolder(ctx, t.outside.DB, lock))
 		case tries == int(time.Second/turnPoll):
-			Progress(ctx, t.target+": waiting for another shapedrop that is purging it")
+			Progress(ctx, t.target+": waiting for another shapedrop that is purging it: "+sql.LockHolder(ctx, t.outside.DB, lock))
 		}
 	}
 }

@@ -116,6 +116,10 @@ func (a *attempt) run(ctx context.Context) (err error) {
 	} else if err != nil && a.leaked {
 		err = errors.Join(err, a.captureCommitted(ctx, false))
 	}
+	// The next migration could undo what was left, or change a table that was not entered.
+	if err == nil && a.incomplete.Load() {
+		err = a.captureCommitted(ctx, false)
+	}
 	for _, hook := range entered {
 		if hook.After != nil {
 			failure := err

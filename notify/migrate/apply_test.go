@@ -233,3 +233,15 @@ func TestEventTriggers(t *testing.T) {
 		})
 	}
 }
+
+// Above READ COMMITTED, a migration's own capture enters no new table.
+func TestWhatAMigrationsCaptureLeavesIsCapturedBeforeTheNext(t *testing.T) {
+	db := shop(t)
+	results, err := open(t, db, migrate.Options{FS: folder(
+		"1_x.sql", up+"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;\nCREATE TABLE d AS SELECT 1 AS v;",
+		"2_y.sql", up+"ALTER TABLE d ALTER v TYPE int USING v * 100;",
+	)}).Up(t.Context())
+
+	require.NoError(t, err)
+	require.Equal(t, []string{"d rewritten"}, named(results[1].Markers))
+}

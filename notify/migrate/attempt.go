@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -37,6 +38,8 @@ type attempt struct {
 	leaked bool
 	// uncaptured says that something committed since the last full capture.
 	uncaptured bool
+	// incomplete says that a transaction's capture left work for a later one.
+	incomplete atomic.Bool
 	// finished says that the Changed and Captured hooks have run.
 	finished bool
 	// queued holds goose's write to the version table, until the commit.

@@ -86,6 +86,10 @@ func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn, batch 
 			}
 		}
 		notify.QueueCapture(batch, sourceGoose, &markers)
+		batch.Queue(`SELECT WHERE pg_catalog.current_setting('shapedrop.incomplete', true) = 'on'`).Exec(func(tag pgconn.CommandTag) error {
+			a.incomplete.CompareAndSwap(false, tag.RowsAffected() > 0)
+			return nil
+		})
 	}
 	if err := a.send(ctx, conn, batch, commit); err != nil {
 		return nil, err
