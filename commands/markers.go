@@ -1,9 +1,9 @@
 package commands
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/urfave/cli/v2"
 
@@ -49,13 +49,29 @@ func runMarkers(ctx context.Context, s *session) error {
 		}
 	}
 	status, err := sql.Inspect(ctx, s.pool)
-	if err = cmp.Or(err, status.Err()); err != nil {
+	if err != nil {
 		return err
+	}
+	// Listing takes no more than SELECT, on tables that every version has had.
+	if listable := chosen == "" && status.Version > 0 && status.Version <= sql.Version; !listable && status.Err() != nil {
+		return status.Err()
 	}
 	return work(ctx, s)
 }
 
 func listMarkers(ctx context.Context, s *session) error {
+	var role string
+	var readable bool
+	err := s.pool.QueryRow(ctx, `
+		SELECT pg_catalog.quote_ident(current_user), pg_catalog.has_table_privilege('shapedrop.markers', 'SELECT')
+		   AND pg_catalog.has_table_privilege('shapedrop.targets', 'SELECT')
+		   AND pg_catalog.has_table_privilege('shapedrop.ledger', 'SELECT')`).Scan(&role, &readable)
+	if err != nil {
+		return fmt.Errorf("read the markers: %w", err)
+	} else if !readable {
+		return fmt.Errorf("role %s may not read the markers: as the schema's owner, run "+
+			"GRANT SELECT ON shapedrop.markers, shapedrop.targets, shapedrop.ledger TO %[1]s", role)
+	}
 	filter := notify.Filter{Owed: s.flags.Bool("owed"), Table: s.flags.Args().First(), Last: s.flags.Int("last")}
 	return s.out.History(func(visit func(notify.Entry) error) error { return s.ledger.History(ctx, filter, visit) })
 }

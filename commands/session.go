@@ -125,6 +125,7 @@ func (s *session) ensureInstalled(ctx context.Context) error {
 	}
 	if changed {
 		notify.Progress(ctx, fmt.Sprintf("installed schema shapedrop, version %d", sql.Version))
+		s.adviseAfterInstall(ctx)
 	}
 	return s.register(ctx)
 }

@@ -2,8 +2,11 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
@@ -31,6 +34,8 @@ func (d *doctor) install(ctx context.Context, c *Check) error {
 		c.found(fmt.Sprintf("the schema is version %d, and this program needs %d", status.Version, sql.Version), "run shapedrop install")
 	case !status.Published:
 		c.found("publication shapedrop does not carry the markers, so no slot sees them", "run shapedrop install")
+	case status.OlderEventTriggers:
+		c.Seen += " of an earlier release, which shapedrop install --event-triggers updates when a superuser runs it"
 	}
 	return nil
 }
@@ -52,11 +57,15 @@ func (d *doctor) owed(ctx context.Context, c *Check) error {
 	if err != nil {
 		return err
 	}
-	if status.Version != sql.Version || !status.Usable {
-		c.skip("there is no ledger that this role and program can read")
+	if status.Version == 0 || status.Version > sql.Version {
+		c.skip("there is no ledger that this program can read")
 		return nil
 	}
 	debts, err := notify.Ledger{DB: d.db}.Debts(ctx)
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "42501" {
+		c.skip("this role may not read the ledger")
+		return nil
+	}
 	c.Seen = "none"
 	for _, debt := range debts {
 		if debt.Owed > 0 {
