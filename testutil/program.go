@@ -18,8 +18,12 @@ var binary struct {
 }
 
 // Binary builds shapedrop, once for a package's tests, and returns its path.
+// SHAPEDROP_TEST_BINARY names one to use instead, such as an earlier release.
 func Binary(t testing.TB) string {
 	t.Helper()
+	if path := os.Getenv("SHAPEDROP_TEST_BINARY"); path != "" {
+		return path
+	}
 	binary.once.Do(func() {
 		if binary.dir, binary.err = os.MkdirTemp("", "shapedrop-bin-"); binary.err != nil {
 			return
