@@ -17,7 +17,7 @@ const sameText = `SET timezone = 'UTC'; SET datestyle = 'ISO, MDY'; SET interval
 // through. Postgres 14's view has no attnames or rowfilter, hence the JSON, and
 // before 18 attnames includes generated columns although they are never sent.
 const publishedQuery = `
-	WITH routes AS (
+	WITH routes AS MATERIALIZED (
 		SELECT format('%I.%I', schemaname, tablename) AS name, nullif(to_jsonb(p) -> 'attnames', 'null') AS columns,
 		       coalesce(to_jsonb(p) ->> 'rowfilter', 'true') AS filter
 		FROM pg_publication_tables p WHERE pubname = ANY (string_to_array($1, ',')) AND schemaname !~ '^shapedrop'
@@ -38,7 +38,6 @@ const relationsQuery = `
 	WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND nspname !~ '^(shapedrop|pg_temp)'`
 
 type relation struct {
-	name        string
 	partitioned bool
 	ancestors   []string
 	columns     []string
@@ -48,7 +47,7 @@ func relations(db *testutil.DB) map[string]relation {
 	found := map[string]relation{}
 	for _, row := range db.Rows(relationsQuery) {
 		f := strings.Split(row, "|")
-		found[f[0]] = relation{f[0], f[1] == "p", strings.Split(f[2], ","), strings.Split(f[3], ",")}
+		found[f[0]] = relation{f[1] == "p", strings.Split(f[2], ","), strings.Split(f[3], ",")}
 	}
 	return found
 }
@@ -71,11 +70,11 @@ func (p *pair) compare() error {
 				return fmt.Errorf("the subscriber keeps a column that is gone: %s of %s", c, name)
 			}
 		}
-		want, err := p.rows(p.source, sources[name], columns, filter)
+		want, err := p.rows(p.source, name, columns, filter)
 		if err != nil {
 			p.t.Fatal(err)
 		}
-		got, err := p.rows(p.copy, held, columns, "true")
+		got, err := p.rows(p.copy, name, columns, "true")
 		if err != nil {
 			return fmt.Errorf("the subscriber lacks a column: %s: %w", name, err)
 		}
@@ -93,18 +92,15 @@ func (p *pair) compare() error {
 	return nil
 }
 
-// rows returns r's rows as text, sorted. An inheriting child is a table of its own.
-func (p *pair) rows(db *testutil.DB, r relation, columns []string, filter string) ([]string, error) {
-	from := "ONLY " + r.name
-	if r.partitioned {
-		from = r.name
-	}
+// rows returns a table's rows as text, sorted. As for any reader, they include those of
+// its partitions and inheriting children.
+func (p *pair) rows(db *testutil.DB, table string, columns []string, filter string) ([]string, error) {
 	conn, err := db.Pool.Acquire(p.t.Context())
 	if err != nil {
 		p.t.Fatal(err)
 	}
 	defer conn.Release()
-	query := fmt.Sprintf("%s; SELECT ROW(%s)::text FROM %s WHERE %s", sameText, strings.Join(columns, ", "), from, filter)
+	query := fmt.Sprintf("%s; SELECT ROW(%s)::text FROM %s WHERE %s", sameText, strings.Join(columns, ", "), table, filter)
 	results, err := conn.Conn().PgConn().Exec(p.t.Context(), query).ReadAll()
 	if err != nil {
 		return nil, err

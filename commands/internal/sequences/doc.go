@@ -17,7 +17,8 @@
 //	        is written to, unless a confirm exits 0, and then the rule for exit 0 applies.
 //
 // SQL that Postgres itself rejects is the generator's fault, and is counted apart.
-// A run of 20 or more fails if that is over 5% of it, or if under 60% is repaired.
+// A run of 20 or more fails if that is over 2% of it, or if under 75% of the sequences
+// without a hostile change are repaired.
 //
 // In this folder:
 //
@@ -28,5 +29,6 @@
 //
 // A seed means the same sequence for as long as the generator and the major version
 // of Postgres stay the same. To add a kind of migration, add an entry to
-// ordinary_test.go or hostile_test.go.
+// ordinary_test.go or hostile_test.go, and try it on a publisher alone with
+// "go test -run Harness/generator -fresh 500".
 package sequences

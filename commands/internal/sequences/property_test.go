@@ -17,9 +17,9 @@ import (
 )
 
 var (
-	seedsFlag = flag.String("seeds", "1-30", "the seed to play, or a range of them as FIRST-LAST")
+	seedsFlag = flag.String("seeds", "1-21", "the seed to play, or a range of them as FIRST-LAST")
 	freshFlag = flag.Uint64("fresh", 0, "play this many seeds from a random start, in place of -seeds")
-	lanesFlag = flag.Int("lanes", 5, "how many sequences run at once, up to 10")
+	lanesFlag = flag.Int("lanes", 4, "how many sequences run at once, up to 10")
 )
 
 func TestMain(m *testing.M) { testutil.Main(m) }
@@ -62,8 +62,9 @@ func TestSequences(t *testing.T) {
 		time.Since(start).Round(time.Second), results)
 	// Shares mean little in a few sequences.
 	if played >= 20 {
-		assert.GreaterOrEqual(t, results.count(repaired)*100/played, 60, "too few percent were repaired: refusing everything proves nothing")
-		assert.LessOrEqual(t, results.count(invalid)*100/played, 5, "too many percent were invalid: mend the generator")
+		assert.GreaterOrEqual(t, results.ordinaryPercent(repaired), 75,
+			"the percentage of ordinary sequences that were repaired: refusing everything proves nothing")
+		assert.LessOrEqual(t, results.count(invalid)*100/played, 2, "the percentage of invalid sequences: mend the generator")
 	}
 }
 

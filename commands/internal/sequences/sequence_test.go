@@ -112,14 +112,16 @@ func (g *generator) ordinaryChange() string {
 	}
 }
 
-// generate returns the same sequence for the same seed and platform. Every third
-// seed has one hostile change, and those seeds take the kinds in turn.
+// One seed in hostileEvery has a hostile change, and those seeds take the kinds in turn.
+const hostileEvery = 3
+
+// generate returns the same sequence for the same seed and platform.
 func generate(seed uint64, p platform) sequence {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var wanted *change
-	if seed%3 == 0 {
+	if seed%hostileEvery == 0 {
 		kinds := where(hostile, func(c change) bool { return c.since <= p.version })
-		wanted = &kinds[seed/3%uint64(len(kinds))]
+		wanted = &kinds[seed/hostileEvery%uint64(len(kinds))]
 	}
 	for {
 		if s, ok := (&generator{Rand: random, platform: p}).sequence(wanted); ok {
@@ -132,11 +134,15 @@ func generate(seed uint64, p platform) sequence {
 func (g *generator) sequence(wanted *change) (s sequence, ok bool) {
 	s.setup = g.setup()
 	s.stages = []stage{g.stage()}
-	count := oneOf(g, 1, 1, 1, 1, 2, 2, 3)
+	count, extra := oneOf(g, 1, 1, 1, 1, 2, 2, 3), 3
+	if wanted != nil && g.chance(60) {
+		// Another change often has the table copied again, which hides a fault.
+		count, extra = 1, 0
+	}
 	hostileAt := g.IntN(count)
 	for i := range count {
 		var m migration
-		for range g.IntN(4) {
+		for range g.IntN(extra + 1) {
 			m.sql += g.ordinaryChange()
 		}
 		if wanted != nil && i == hostileAt {

@@ -129,10 +129,6 @@ func (t *table) hasGenerated() bool {
 // mayBeFull reports whether Postgres would still update t under REPLICA IDENTITY FULL.
 func (t *table) mayBeFull() bool { return !t.columnList && !t.hasGenerated() }
 
-func (t *table) hasEquality() bool {
-	return !slices.ContainsFunc(t.columns(), func(c *column) bool { return !c.typ.hasEquality() })
-}
-
 // create returns t's DDL without its columns' constraints. The caller gives the
 // column definitions, since a subscriber's differ.
 func (t *table) create(definitions []string) string {

@@ -54,6 +54,15 @@ func (y *tally) count(outcomes ...outcome) (n int) {
 	return n
 }
 
+// ordinaryPercent is the share of the sequences without a hostile change that ended so.
+func (y *tally) ordinaryPercent(o outcome) int {
+	all := 0
+	for _, n := range y.ordinary {
+		all += n
+	}
+	return y.ordinary[o] * 100 / max(all, 1)
+}
+
 var outcomes = []outcome{repaired, refused, unconfirmed, invalid, falselyConfirmed, leftBroken}
 
 func (y *tally) String() string {

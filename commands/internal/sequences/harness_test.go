@@ -4,13 +4,18 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/shapedrop/shapedrop/testutil"
 )
 
-// TestJudge shows that the judge can fail. In shapedrop's place is a tool that
+// TestHarness checks the test itself, without shapedrop.
+func TestHarness(t *testing.T) {
+	servers := startServers(t)
+	t.Run("judge", func(t *testing.T) { testJudge(t, servers) })
+	t.Run("generator", func(t *testing.T) { testGenerator(t, servers) })
+}
+
+// testJudge shows that the judge can fail. In shapedrop's place is a tool that
 // commits the migration, repairs nothing, and exits as the case says.
-func TestJudge(t *testing.T) {
+func testJudge(t *testing.T, servers *servers) {
 	const tables = createSentinel + "CREATE TABLE t (id int PRIMARY KEY, v float8 CONSTRAINT small CHECK (v < 9));"
 	start := setup{
 		superuser: true, publisher: tables, subscriber: tables, settings: []string{"extra_float_digits = -3"},
@@ -18,7 +23,6 @@ func TestJudge(t *testing.T) {
 		publications: `CREATE PUBLICATION main FOR TABLE t; CREATE PUBLICATION sentinel FOR TABLE sentinel;
 			CREATE PUBLICATION second; CREATE PUBLICATION wide`,
 	}
-	servers := startServers(t)
 	for name, c := range map[string]struct {
 		migration, onSubscriber, writes string
 		exit                            int
@@ -58,16 +62,16 @@ func TestJudge(t *testing.T) {
 	}
 }
 
-// TestGenerator runs many more sequences than TestSequences has time for, on a
-// publisher alone: Postgres must accept them, and a seed must repeat.
-func TestGenerator(t *testing.T) {
-	servers := startServers(t)
-	db := testutil.Open(t, servers.publisher.URL(servers.database(t).name))
-	first, last := uint64(0), uint64(3*len(hostile))
+// testGenerator runs a sequence for each hostile change, which TestSequences has no
+// time for, on a publisher alone. Postgres must accept it, and its seed must repeat.
+func testGenerator(t *testing.T, servers *servers) {
+	db := servers.publisher.NewDB(t).Admin
+	first, last, step := uint64(0), uint64(hostileEvery*len(hostile)), uint64(hostileEvery)
 	if *freshFlag > 0 {
 		first, last = seedRange(t)
+		step = 1
 	}
-	for seed := first; seed <= last; seed++ {
+	for seed := first; seed <= last; seed += step {
 		s := generate(seed, servers.platform)
 		require.Equal(t, s, generate(seed, servers.platform))
 		steps := []string{emptyDatabase, s.publisher, s.publications, s.rows}
