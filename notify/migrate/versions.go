@@ -63,6 +63,10 @@ func (m *Migrator) findVersions(ctx context.Context) (*versions, error) {
 	}
 	// A pooler makes up the process id that it gives a client.
 	m.pooled = pid != db.Conn().PgConn().PID()
+	// The migrations' connection is idle only while we wait for the lock or a target.
+	if !m.pooled {
+		m.config.RuntimeParams["idle_session_timeout"] = "0"
+	}
 	// The capture runs on the migration's connection, and has to read any name.
 	if db.Conn().PgConn().ParameterStatus("server_encoding") == "SQL_ASCII" {
 		m.config.RuntimeParams["client_encoding"] = "SQL_ASCII"

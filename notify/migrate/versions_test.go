@@ -82,3 +82,14 @@ func TestEmptyVersionTableIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "has no applied version")
 	require.Equal(t, "2", db.Value("SELECT v FROM a"))
 }
+
+func TestTheConnectionMayIdleBetweenMigrations(t *testing.T) {
+	db := shop(t)
+	db.Exec("ALTER DATABASE " + db.Name + " SET idle_session_timeout = '1min'")
+	_, err := open(t, db, migrate.Options{FS: folder(
+		"1_x.sql", up+"CREATE TABLE seen AS SELECT current_setting('idle_session_timeout');"),
+	}).Up(t.Context())
+
+	require.NoError(t, err)
+	require.Equal(t, "0", db.Value("TABLE seen"))
+}
