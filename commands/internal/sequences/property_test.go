@@ -22,6 +22,10 @@ var (
 	lanesFlag = flag.Int("lanes", 4, "how many sequences run at once, up to 10")
 )
 
+// hungAfter ends a run that would never exit, far beyond its --confirm-timeout. Its
+// exit code is then -1, which the judge does not accept.
+const hungAfter = 90 * time.Second
+
 func TestMain(m *testing.M) { testutil.Main(m) }
 
 func seedRange(t *testing.T) (first, last uint64) {
@@ -94,14 +98,11 @@ func play(t *testing.T, servers *servers, seed uint64, s sequence, tell bool) ve
 		}
 		began := time.Now()
 		process := testutil.Start(t, args...)
-		testutil.Eventually(t, "shapedrop to exit", func() bool {
-			select {
-			case <-process.Done():
-				return true
-			default:
-				return false
-			}
-		})
+		select {
+		case <-process.Done():
+		case <-time.After(hungAfter):
+			process.Kill()
+		}
 		exit := process.ProcessState.ExitCode()
 		fmt.Fprintf(&p.story, "=== shapedrop %s: exit %d after %s\n", command, exit, time.Since(began).Round(time.Millisecond))
 		if tell {
