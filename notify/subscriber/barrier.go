@@ -182,7 +182,7 @@ func (b *barrier) obstructs(ctx context.Context, n *node, s *survey, local *cata
 	if err != nil {
 		return false, err
 	}
-	if n.refuseObstacles(obstacles, local) != nil || slices.ContainsFunc(obstacles, func(o obstacle) bool { return o.mendable(b.options) }) {
+	if slices.ContainsFunc(obstacles, func(o obstacle) bool { return n.forbidsCommit(o, local) || o.mendable(b.options) }) {
 		return true, nil
 	}
 	for _, child := range n.children() {

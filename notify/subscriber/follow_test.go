@@ -36,12 +36,12 @@ func (e ends) start(t *testing.T) *rig {
 }
 
 // deploy does what up does, and returns why it would not exit 0.
-func (r *rig) deploy(options Options, migration string) (refused error, o outcome) {
+func (r *rig) deploy(options Options, migration string) (o outcome, refused error) {
 	g := r.group(options)
 	defer g.Close()
 	notify.Confirmer{Targets: g.Targets()}.Prepare(r.t.Context())
 	refused = runHooked(r.t.Context(), g, migration)
-	return refused, r.confirmWith(g)
+	return r.confirmWith(g), refused
 }
 
 func (r *rig) requireSame(query string) {
@@ -130,7 +130,7 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			r := c.start(t)
-			refused, o := r.deploy(dropping, c.migration)
+			o, refused := r.deploy(dropping, c.migration)
 			require.NoError(t, refused)
 			require.Empty(t, o.unconfirmed)
 			r.U.Exec(c.later)
@@ -179,7 +179,7 @@ func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
 			t.Parallel()
 			r := c.start(t)
 			for i, refusal := range c.refusals {
-				refused, o := r.deploy(c.options, refusal.migration)
+				o, refused := r.deploy(c.options, refusal.migration)
 				require.ErrorContains(t, refused, "so it was not committed", refusal.migration)
 				require.ErrorContains(t, refused, refusal.want)
 				require.Equal(t, outcome{}, o)
@@ -217,7 +217,7 @@ func TestANewTableNeedsItsGrant(t *testing.T) {
 	r.U.Admin.Await(`SELECT EXISTS (SELECT FROM pg_stat_replication WHERE usename = $1)`, reader)
 	grant := `GRANT SELECT ON "public"."n" TO "` + reader + `"`
 
-	refused, _ := r.deploy(repairing, newTable+"SELECT")
+	_, refused := r.deploy(repairing, newTable+"SELECT")
 	require.ErrorContains(t, refused, grant)
 	r.exec(newTable)
 	require.Contains(t, r.confirm(repairing).String(), grant)
@@ -236,11 +236,11 @@ func TestANewLimitIsNotConfirmed(t *testing.T) {
 		`CREATE TABLE n (id int); ALTER PUBLICATION pub ADD TABLE n`: `"public"."n" has no replica identity`,
 		`CREATE TABLE heir () INHERITS (t)`:                          `ALTER PUBLICATION "pub" ADD TABLE "public"."heir"`,
 	} {
-		refused, o := r.deploy(dropping, migration)
+		o, refused := r.deploy(dropping, migration)
 		require.NoError(t, refused)
 		require.Contains(t, o.String(), want)
 	}
-	_, o := r.deploy(dropping, `ALTER TABLE n ADD v int`)
+	o, _ := r.deploy(dropping, `ALTER TABLE n ADD v int`)
 	require.Empty(t, o.unconfirmed)
 
 	// A marker remembers that the identity was lost, from one run to the next.
@@ -252,7 +252,7 @@ func TestANewLimitIsNotConfirmed(t *testing.T) {
 func TestTheSubscribersOwnConstraintIsNeverDropped(t *testing.T) {
 	t.Parallel()
 	r := ends{both: keyed, subscriber: `ALTER TABLE t ADD CONSTRAINT mine CHECK (v > 0)`}.start(t)
-	refused, o := r.deploy(dropping, `ALTER TABLE t ADD w int`)
+	o, refused := r.deploy(dropping, `ALTER TABLE t ADD w int`)
 	require.NoError(t, refused)
 	require.Empty(t, o.confirmed)
 	require.Contains(t, o.String(), `constraint "mine"`)
@@ -265,7 +265,7 @@ func TestAConstraintIsDroppedAllDownAChain(t *testing.T) {
 	t.Parallel()
 	r := newChain(t, items+`ALTER TABLE items ADD CONSTRAINT ok CHECK (v > 0);`, seedItems, "TABLE items")
 	r.F.Exec(`ALTER TABLE items DROP CONSTRAINT ok`)
-	refused, o := r.deploy(dropping, `ALTER TABLE items DROP CONSTRAINT ok; UPDATE items SET v = -v`)
+	o, refused := r.deploy(dropping, `ALTER TABLE items DROP CONSTRAINT ok; UPDATE items SET v = -v`)
 	require.NoError(t, refused)
 	require.Empty(t, o.unconfirmed)
 	r.requireAgreement()

@@ -142,18 +142,9 @@ func (t *turn) removeObstacles(ctx context.Context, tx pgx.Tx, s *survey, say fu
 	}
 }
 
-// refuseObstacles returns the first obstacle that a migration must not commit with.
-func (n *node) refuseObstacles(obstacles []obstacle, local *catalog.Catalog) error {
-	for _, o := range obstacles {
-		// A new table may well get its key from the next migration.
-		lost := o.Cause == reach.NoIdentity && n.parent == nil && streamed(local, o.Table)
-		switch {
-		case !o.fresh || o.Severity != reach.Stops && !lost:
-		case o.matched && o.Drops:
-			return fmt.Errorf("%w (or pass --allow-drop)", o.Obstacle)
-		default:
-			return o.Obstacle
-		}
-	}
-	return nil
+// forbidsCommit reports whether a migration that brings o about is to be refused.
+func (n *node) forbidsCommit(o obstacle, local *catalog.Catalog) bool {
+	// A new table may well get its key from the next migration.
+	lost := o.Cause == reach.NoIdentity && n.parent == nil && streamed(local, o.Table)
+	return o.fresh && (o.Severity == reach.Stops || lost)
 }

@@ -68,8 +68,12 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 	if err != nil {
 		return err
 	}
-	if err := t.refuseObstacles(obstacles, local); err != nil {
-		return err
+	for _, o := range obstacles {
+		if t.forbidsCommit(o, local) && o.matched && o.Drops {
+			return fmt.Errorf("%w (or pass --allow-drop)", o.Obstacle)
+		} else if t.forbidsCommit(o, local) {
+			return o.Obstacle
+		}
 	}
 	for _, name := range d.StaleTables() {
 		var upstream uint32

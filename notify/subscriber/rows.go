@@ -104,7 +104,7 @@ func (t *turn) makeEqual(ctx context.Context, cs *comparisons, names []catalog.N
 				return result, err
 			} else if err != nil {
 				result.Note += "; --repair could not: " + err.Error()
-				return result, nil
+				return result, nil //nolint:nilerr // it holds up this marker, and not the rest of the repair
 			}
 			delete(cs.done, name)
 			evidence = evidenceRepaired

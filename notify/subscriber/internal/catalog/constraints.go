@@ -9,14 +9,15 @@ import (
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// Constraint is something that can make a table, or a domain, refuse a row.
+// Constraint is a rule that the rows of a table, or the values of a domain, obey.
 type Constraint struct {
 	TableOID uint32 `json:"table"`
 	Name     string `json:"name"`
-	// Kind is pg_constraint.contype: "c", "f" or "x", or "u" for any unique index.
+	// Kind is pg_constraint.contype: "c", "f" or "x"; or "u" for any unique index, and
+	// "g" for a generated column.
 	Kind string `json:"kind"`
-	// Definition is the condition of a check or of a partial index, or the whole of
-	// an exclusion constraint.
+	// Definition is the condition of a check or of a partial index, the whole of an
+	// exclusion constraint, or a generated column's expression.
 	Definition string `json:"definition"`
 	// Refers is the table that a foreign key refers to.
 	Refers Name `json:"refers"`

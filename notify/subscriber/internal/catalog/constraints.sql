@@ -1,4 +1,4 @@
--- The constraints and unique indexes of the tables in $1.
+-- The constraints, unique indexes and generated columns of the tables in $1.
 WITH found AS (
     SELECT k.conrelid AS rel, k.conname AS name, json_build_object(
                'table', k.conrelid::int8,
@@ -35,5 +35,14 @@ WITH found AS (
     FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
     -- An index is enforced from the moment that it is ready, valid or not.
     WHERE i.indrelid = ANY ($1::oid[]) AND i.indisunique AND i.indisready AND NOT i.indisexclusion
+    UNION ALL
+    SELECT a.attrelid, a.attname, json_build_object(
+               'table', a.attrelid::int8,
+               'name', a.attname,
+               'kind', 'g',
+               'definition', pg_get_expr(d.adbin, d.adrelid),
+               'inherited', a.attinhcount > 0)
+    FROM pg_attrdef d JOIN pg_attribute a ON a.attrelid = d.adrelid AND a.attnum = d.adnum
+    WHERE d.adrelid = ANY ($1::oid[]) AND a.attgenerated <> ''
 )
 SELECT coalesce(json_agg(item ORDER BY rel, name), '[]') FROM found

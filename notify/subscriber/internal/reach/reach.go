@@ -4,7 +4,7 @@
 //
 //	file            what stands in the way
 //	columns.go      a column, label or field that is missing, or takes fewer values
-//	constraints.go  a constraint or unique index that is stricter than the publisher's
+//	constraints.go  a stricter constraint or unique index; another generated value
 //	identity.go     a replica identity by which the worker cannot find the row
 //	family.go       a partition or inheriting child that has no place
 //	rights.go       row-level security or a missing grant, at either end

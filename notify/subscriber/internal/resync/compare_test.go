@@ -109,9 +109,10 @@ func TestOnlyTheRangesThatDifferAreCopied(t *testing.T) {
 	require.Equal(t, "+2 ~1 -1", changes(p.compare().Counts))
 	var hashed, copied []int64
 	counts := p.resync("t", resync.Options{Progress: func(at resync.Progress) {
-		if at.Stage == "hashing" {
+		switch at.Stage {
+		case "hashing":
 			hashed = append(hashed, at.Rows)
-		} else if at.Stage == "copying" {
+		case "copying":
 			copied = append(copied, at.Rows)
 		}
 	}})
