@@ -162,7 +162,8 @@ func TestAReasonNamesOnlyColumnsThatWereTouched(t *testing.T) {
 		{"", "ALTER a TYPE int USING a * 100", named + "a"},
 		{"", "ALTER c TYPE bigint", named + "c"},
 		{"", "ALTER c TYPE int USING c * 100", "new storage, and a column may have changed"},
-		{"BEGIN; SELECT 1; ALTER TABLE items RENAME id TO key; ROLLBACK", "ALTER qty TYPE bigint", named + "qty"},
+		{"", "SET UNLOGGED", "persistence"},
+		{"BEGIN; ALTER TABLE items RENAME id TO key; ROLLBACK", "ALTER qty TYPE bigint", named + "qty"},
 	} {
 		for _, ending := range []string{"SELECT shapedrop.capture_transaction('test')", ""} {
 			db.Exec(setup)

@@ -194,7 +194,7 @@ func TestWhoeverLocksUsOutIsNamed(t *testing.T) {
 		before, hold string
 		work         func(context.Context, *testutil.DB) error
 	}{
-		"a table of ours":                   {"DROP TABLE items", "LOCK shapedrop.markers IN SHARE MODE", capturing},
+		"a table of ours":                   {"", "LOCK shapedrop.markers IN SHARE MODE", capturing},
 		"the first capture after a restore": {`UPDATE shapedrop.state SET home = '{}'`, "SELECT shapedrop.capture()", capturing},
 		"the install's lock": {"DROP PUBLICATION shapedrop", "SELECT pg_advisory_xact_lock(x'7368617065640001'::bigint)",
 			func(ctx context.Context, db *testutil.DB) error {

@@ -9,14 +9,15 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Conditions on a row l of pg_locks.
+// Conditions on a row l of pg_locks. Each operator is given its exact types, so
+// that no other role's overload on the search_path is a better match.
 const (
-	onOurTables = `l.relation IN (SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = pg_catalog.to_regnamespace('shapedrop'))`
+	onOurTables = `l.relation IN (SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = pg_catalog.to_regnamespace('shapedrop')::oid)`
 	// A capture is stopped by a lock that keeps writers out. After a restore it
 	// also needs the state's row, whose holder has ROW SHARE on that table.
 	blocksCapture = onOurTables + ` AND (l.mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
 		OR l.mode = 'RowShareLock' AND l.relation = (
-			SELECT oid FROM pg_catalog.pg_class WHERE relname = 'state' AND relnamespace = pg_catalog.to_regnamespace('shapedrop')))`
+			SELECT oid FROM pg_catalog.pg_class WHERE relname = 'state' AND relnamespace = pg_catalog.to_regnamespace('shapedrop')::oid))`
 )
 
 // holdsAdvisory is the condition for a lock with a 64-bit key, which pg_locks shows in halves.

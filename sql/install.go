@@ -71,7 +71,7 @@ func (o InstallOptions) plan(ctx context.Context, db DB, status Status) (work in
 	// Older triggers go on working, so a role that cannot replace them leaves them.
 	if status.OlderEventTriggers && (o.EventTriggers || work.upgrade) {
 		err = db.QueryRow(ctx, `SELECT pg_catalog.pg_has_role(proowner, 'USAGE') FROM pg_catalog.pg_proc
-			WHERE proname = 'on_ddl' AND pronamespace = pg_catalog.to_regnamespace('shapedrop')`).Scan(&work.eventTriggers)
+			WHERE proname = 'on_ddl' AND pronamespace = pg_catalog.to_regnamespace('shapedrop')::oid`).Scan(&work.eventTriggers)
 		if err != nil {
 			return work, fmt.Errorf("look at the event triggers: %w", err)
 		}

@@ -93,13 +93,25 @@ const slowMarkers = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
 	CREATE TRIGGER stall BEFORE INSERT ON shapedrop.markers FOR EACH ROW EXECUTE FUNCTION stall()`
 
 func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
-	db := triggered(t, items+"CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c ()")
+	db := triggered(t, items+"CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c (); CREATE TABLE d ()")
 	db.Exec(slowMarkers)
 	conn := db.Conn()
 	run(t, conn, "SET statement_timeout = '1s'")
 	run(t, conn, "DROP TABLE items")
 	// The timer fires only once, so b's capture must not start.
 	run(t, conn, "DO $$ BEGIN DROP TABLE a; DROP TABLE b; END $$")
+
+	// In the extended protocol the timer starts at Parse, and statement_timestamp() at Execute.
+	wire := conn.PgConn().StartPipeline(t.Context())
+	wire.SendPrepare("", "DROP TABLE d", nil)
+	wire.SendFlushRequest()
+	require.NoError(t, wire.Flush())
+	_, err := wire.GetResults()
+	require.NoError(t, err)
+	db.Exec("SELECT pg_sleep(0.02)")
+	wire.SendQueryPrepared("", nil, nil, nil)
+	require.NoError(t, wire.Sync())
+	require.NoError(t, wire.Close())
 
 	run(t, conn, "RESET statement_timeout")
 	var group errgroup.Group
@@ -111,5 +123,5 @@ func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
 	require.Equal(t, "57014", sqlState(group.Wait()), "a cancel that someone asked for still cancels")
 
 	db.Exec("DROP TRIGGER stall ON shapedrop.markers")
-	require.Equal(t, []string{"public.a dropped", "public.b dropped", "public.items dropped"}, capture(t, db))
+	require.Equal(t, []string{"public.a dropped", "public.b dropped", "public.d dropped", "public.items dropped"}, capture(t, db))
 }

@@ -43,7 +43,7 @@ func (m *Migrator) awaitVersions(ctx context.Context) error {
 		var busy bool
 		err := m.pool.QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database
-			WHERE l.relation = $1::text::regclass AND l.mode = 'RowExclusiveLock' AND d.datname = pg_catalog.current_database())`,
+			WHERE l.relation = $1::text::regclass::oid AND l.mode = 'RowExclusiveLock' AND d.datname = pg_catalog.current_database())`,
 			m.versions.Tablename()).Scan(&busy)
 		if err != nil || !busy {
 			return err

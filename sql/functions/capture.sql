@@ -61,6 +61,9 @@ BEGIN
             MESSAGE = 'the shapedrop schema is incomplete',
             HINT = 'If a restore is under way, wait for it to end. If not, uninstall and install again.';
     END IF;
+    -- Marking takes these locks. Asking for them even when nothing has changed makes
+    -- a run that could not mark fail before its first migration.
+    LOCK shapedrop.markers, shapedrop.baseline, shapedrop.marked IN ROW EXCLUSIVE MODE;
     IF may_move THEN
         SELECT * INTO last FROM shapedrop.state FOR UPDATE SKIP LOCKED;
         held := FOUND;
@@ -116,14 +119,15 @@ BEGIN
 END $$;
 
 -- What the two functions below do in place of failing their caller: whatever they
--- leave is still there for the next capture. A cancel that someone asked for
--- is no failure of ours, and is passed on. It shares its code with statement_timeout's.
+-- leave is still there for the next capture. A cancel that someone asked for is
+-- passed on. It has the same code as statement_timeout's, so only the clock tells
+-- them apart, and roughly: the timer starts at Parse, statement_timestamp at Execute.
 CREATE OR REPLACE FUNCTION shapedrop.give_up(code text, cause text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     timeout interval := nullif(current_setting('statement_timeout'), '0');
 BEGIN
-    IF code = '57014' AND (clock_timestamp() >= statement_timestamp() + timeout) IS NOT TRUE THEN
+    IF code = '57014' AND (clock_timestamp() >= statement_timestamp() + timeout / 2) IS NOT TRUE THEN
         RAISE query_canceled USING MESSAGE = cause;
     END IF;
     PERFORM set_config('shapedrop.incomplete', 'on', true);
@@ -190,5 +194,5 @@ BEGIN
     PERFORM shapedrop.capture_transaction('', '{}'), shapedrop.transaction_scope(), shapedrop.home(),
         shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false),
         shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false, shapedrop.rewrite_reasons(0)),
-        shapedrop.is_ignored('{}'), shapedrop.is_ours('0'), shapedrop.new_id();
+        shapedrop.holders('{}'), shapedrop.has_stand_ins(), shapedrop.is_ignored('{}'), shapedrop.is_ours('0'), shapedrop.new_id();
 END $$;

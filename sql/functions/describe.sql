@@ -4,14 +4,6 @@
 -- Functions are PL/pgSQL throughout because it keeps its plans, and they run
 -- while a migration holds its locks.
 
--- A stored expression's tree, without the places in its statement that Postgres
--- notes in it before version 17.
-CREATE OR REPLACE FUNCTION shapedrop.expression(tree text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN regexp_replace(tree, ' :location -?[0-9]+', '', 'g');
-END $$;
-
 -- How the values of the given types read: each enum's labels and each
 -- composite's fields, through any depth of arrays, domains and ranges.
 CREATE OR REPLACE FUNCTION shapedrop.describe_types(roots oid[]) RETURNS jsonb

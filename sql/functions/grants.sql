@@ -1,4 +1,8 @@
--- Other roles get the ways to mark, and nothing else.
+-- Other roles get the ways to mark, and nothing else. One that takes dumps, unless
+-- it is a member of pg_read_all_data, also needs:
+--
+--   GRANT SELECT ON ALL TABLES IN SCHEMA shapedrop TO backup;
+--   GRANT SELECT ON ALL SEQUENCES IN SCHEMA shapedrop TO backup;
 
 -- Postgres lets everyone run a new function, and default privileges may have
 -- handed out more. The event triggers' function is another role's.

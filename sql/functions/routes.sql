@@ -83,7 +83,8 @@ BEGIN
         WHERE attrelid = sent_as AND attnum > 0 AND NOT attisdropped AND CASE
             WHEN listing->>'prattrs' IS NOT NULL THEN listing->'prattrs' @> to_jsonb(attnum)
             ELSE attgenerated::text IN ('', to_jsonb(p)->>'pubgencols') END);
-    row_filter := sent_as || shapedrop.expression(listing->>'prqual');
+    -- Before Postgres 17, the tree says where in its statement each part stood.
+    row_filter := sent_as || regexp_replace(listing->>'prqual', ' :location -?[0-9]+', '', 'g');
 END $$;
 
 -- Says in words how a route that a table has gained lets more through than one

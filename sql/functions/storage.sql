@@ -135,13 +135,14 @@ BEGIN
         -- A child's own columns are not its parent's business.
         event := coalesce(event, CASE WHEN only_own IS NOT TRUE THEN 'rewritten' END);
     END IF;
+    reason := coalesce(
+        nullif(array_to_string(reasons, ', '), ''),
+        'new storage, with a change to column ' || shapedrop.touched_columns(was, now, swapped_here));
     reason := CASE
-        WHEN reasons <> '{}' THEN array_to_string(reasons, ', ')
-        WHEN touched THEN coalesce(
-            'new storage, with a change to column ' || shapedrop.touched_columns(was, now, swapped_here),
-            'new storage, and a column may have changed')
+        WHEN reason IS NOT NULL THEN reason
         WHEN NOT same_method THEN 'access method'
         WHEN NOT same_logging THEN 'persistence'
+        WHEN touched THEN 'new storage, and a column may have changed'
         WHEN 'persistence' = ANY (kinds) THEN 'it was unlogged for a while'
         ELSE 'new storage that could not be shown harmless' END;
 END $$;
