@@ -55,3 +55,15 @@ func TestLostLockStopsTheMigration(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"public.a dropped", "public.b dropped"}, db.Markers())
 }
+
+func TestARunThatCouldNotMarkMigratesNothing(t *testing.T) {
+	db := shop(t)
+	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
+	require.NoError(t, err)
+	db.Begin("LOCK shapedrop.markers")
+
+	results, err := open(t, db, migrate.Options{FS: folder("1_x.sql", up+"DROP TABLE a;")}).Up(t.Context())
+
+	require.ErrorContains(t, err, `of role "app"`)
+	require.Empty(t, results)
+}

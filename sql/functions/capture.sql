@@ -186,7 +186,7 @@ END $$;
 -- A session compiles each function, and plans each query, the first time that it
 -- runs it. This runs the usual ones on nothing, and writes nothing.
 CREATE OR REPLACE FUNCTION shapedrop.rehearse() RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
     nothing shapedrop.baseline := (0, 0, '{"unlogged": false}'::jsonb,
         '{"filenode": "0", "toast": "0", "access_method": "0"}'::jsonb, NULL);
