@@ -131,6 +131,18 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, casts *plan.Casts, s *survey,
 			t.doubt(local.Named(now.Name))
 		}
 	}
+	// Rows that travel under a root's name do not say which partition they were in.
+	gone := len(sinks) > 0 || slices.ContainsFunc(s.recent, func(m notify.Marker) bool { return m.Kind == notify.Children })
+	for _, root := range local.Tables {
+		if !gone || root.PartitionKey == "" || !root.Streamed || !streamed(s.upstream, root.Name) ||
+			!slices.ContainsFunc(relations, func(r backlog.Relation) bool { return r.Name == root.Name }) {
+			continue
+		}
+		if err := t.journal.Padding.Catch(ctx, tx, root); err != nil {
+			return fmt.Errorf("make room for rows of partitions that %s no longer has: %w: %s", root.Name, err, startOver)
+		}
+		t.doubt(root)
+	}
 	if len(t.journal.Padding.Widened) == 0 {
 		return nil
 	}

@@ -122,6 +122,13 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 		{name: "children that leave and join",
 			ends:      ends{both: heirs + `; CREATE TABLE t2 (LIKE t INCLUDING ALL)`, publisher: `INSERT INTO t1 VALUES (1)`, publish: "TABLE t, t2"},
 			migration: `ALTER TABLE t1 NO INHERIT t; ALTER TABLE t2 INHERIT t`, later: `INSERT INTO t2 VALUES (2)`},
+		{name: "a family written to in a bygone shape",
+			ends:      ends{both: heirs, publisher: twoRows + `; INSERT INTO t1 VALUES (3, 3)`},
+			migration: `ALTER TABLE t ADD a int; UPDATE t1 SET a = 1; UPDATE t SET a = 2; ALTER TABLE t RENAME a TO b;
+				ALTER TABLE t ALTER v TYPE date USING date 'epoch' + v`,
+			query:     `TABLE t ORDER BY id`},
+		{name: "partitions written to and then gone", ends: ends{both: byList, publish: throughRoot},
+			migration: `CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (1, 1), (2, 2); DROP TABLE t1, t2`},
 		{name: "a publication made again with no write", ends: ends{both: keyed, publisher: twoRows},
 			migration: `DROP PUBLICATION pub; CREATE TABLE n (id int PRIMARY KEY); CREATE PUBLICATION pub FOR TABLE t, n`, later: `UPDATE t SET v = 0`},
 		{name: "a table that was only ever inserted into", ends: ends{both: `CREATE TABLE t (id int, v int)`, publisher: twoRows},

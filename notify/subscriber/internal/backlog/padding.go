@@ -18,8 +18,8 @@ import (
 // in bygone shapes. The worker stops at any table or column that it does not
 // find, and at any value that it cannot read, before a trigger could drop the row.
 type Padding struct {
-	// Sinks stand under bygone names. The worker skips a table that is not in
-	// the subscription, so they stay empty.
+	// Sinks stand under bygone names, or in for bygone partitions. The worker skips a
+	// table that is not in the subscription, and a guard empties the rest.
 	Sinks []uint32 `json:"sinks,omitempty"`
 	// Columns are bygone ones.
 	Columns []Padded `json:"columns,omitempty"`
@@ -42,19 +42,18 @@ func (p Padding) Empty() bool { return len(p.Sinks)+len(p.Columns)+len(p.Widened
 // Add lets the worker take rows of r. local is the subscriber's table of that
 // name, which it keeps up to date, and up the publisher's, if there is one.
 func (p *Padding) Add(ctx context.Context, tx pgx.Tx, casts *plan.Casts, r Relation, local, up *catalog.Table) error {
-	// Only the top of a partitioned table can be altered.
-	root := local.Lineage()[len(local.Lineage())-1]
 	for _, sent := range r.Columns {
-		column, padded := root.Column(sent.Name), Padded{Table: root.OID, Column: sent.Name}
+		owner := ownerOf(local, sent.Name)
+		column, padded := owner.Column(sent.Name), Padded{Table: owner.OID, Column: sent.Name}
 		switch {
 		case column == nil:
-			if _, err := tx.Exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s text", root.Name, ident(sent.Name))); err != nil {
+			if _, err := tx.Exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s text", owner.Name, ident(sent.Name))); err != nil {
 				return err
 			}
-			root.Columns = append(root.Columns, catalog.Column{Part: catalog.Part{Name: sent.Name, TypeOID: pgtype.TextOID}})
+			owner.Columns = append(owner.Columns, catalog.Column{Part: catalog.Part{Name: sent.Name, TypeOID: pgtype.TextOID}})
 			p.Columns = append(p.Columns, padded)
 		case local.Streamed && !fits(sent, column, up):
-			if err := casts.Retype(ctx, tx, root.Name, sent.Name, "text", false); err != nil {
+			if err := casts.Retype(ctx, tx, owner.Name, sent.Name, "text", false); err != nil {
 				return err
 			}
 			padded.Type, padded.Keep, column.TypeOID = column.Type, up.MayDiffer(), pgtype.TextOID
@@ -62,6 +61,18 @@ func (p *Padding) Add(ctx context.Context, tx pgx.Tx, casts *plan.Casts, r Relat
 		}
 	}
 	return nil
+}
+
+// ownerOf returns the table on which a column of t is added or altered: the top of
+// its partitioned table, or the highest parent that it inherits the column from.
+func ownerOf(t *catalog.Table, column string) *catalog.Table {
+	owner := t.Lineage()[len(t.Lineage())-1]
+	for above := owner.Parent; above != nil; above = above.Parent {
+		if above.Column(column) != nil {
+			owner = above
+		}
+	}
+	return owner
 }
 
 // fits reports whether a column is sure to take the values that are sent.
@@ -86,6 +97,26 @@ func (p *Padding) Sink(ctx context.Context, tx pgx.Tx, name catalog.Name) (*cata
 	if missing {
 		statement = "CREATE SCHEMA " + ident(name.Schema) + "; " + statement
 	}
+	return p.sink(ctx, tx, name, statement)
+}
+
+// Catch gives a partitioned table a place for the rows of partitions that it no
+// longer has. The worker finds a row's partition before a trigger could drop it.
+func (p *Padding) Catch(ctx context.Context, tx pgx.Tx, root *catalog.Table) error {
+	for _, t := range root.Tree() {
+		if t.PartitionKey == "" || strings.HasPrefix(t.PartitionKey, "HASH") ||
+			slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return child.Bound == "DEFAULT" }) {
+			continue
+		}
+		name := catalog.Name{Schema: t.Schema, Table: fmt.Sprint("shapedrop_bygone_", t.OID)}
+		if _, err := p.sink(ctx, tx, name, fmt.Sprintf("CREATE TABLE %s PARTITION OF %s DEFAULT", name, t.Name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Padding) sink(ctx context.Context, tx pgx.Tx, name catalog.Name, statement string) (*catalog.Table, error) {
 	if _, err := tx.Exec(ctx, statement); err != nil {
 		return nil, err
 	}
@@ -114,9 +145,12 @@ func (p *Padding) Remove(ctx context.Context, tx pgx.Tx, casts *plan.Casts) erro
 		}
 	}
 	var statements []string
-	for _, column := range p.Columns {
-		if t := local.Table(column.Table); t != nil {
-			statements = append(statements, fmt.Sprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s", t.Name, ident(column.Column)))
+	// Parents come first, since a child cannot drop what it also inherits.
+	for _, t := range local.Tables {
+		for _, column := range p.Columns {
+			if column.Table == t.OID {
+				statements = append(statements, fmt.Sprintf("ALTER TABLE %s DROP COLUMN IF EXISTS %s", t.Name, ident(column.Column)))
+			}
 		}
 	}
 	for _, oid := range p.Sinks {

@@ -22,7 +22,8 @@ WITH RECURSIVE schemas AS (
     JOIN pg_class c ON c.oid = a.attrelid AND c.relkind IN ('r', 'p')
     JOIN schemas n ON n.oid = c.relnamespace
     JOIN pg_type t ON t.oid = a.atttypid
-    WHERE a.attnum > 0 AND NOT a.attisdropped
+    -- Lower OIDs are built in.
+    WHERE a.attrelid >= 16384 AND a.attnum > 0 AND NOT a.attisdropped
     GROUP BY a.attrelid
 ), keys AS (
     SELECT i.indrelid, i.indisprimary, i.indisreplident, i.indimmediate, c.relname,
@@ -31,7 +32,7 @@ WITH RECURSIVE schemas AS (
                  JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.num
                  WHERE k.place <= i.indnkeyatts ORDER BY k.place) AS names
     FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-    WHERE i.indisprimary OR i.indisreplident
+    WHERE i.indrelid >= 16384 AND (i.indisprimary OR i.indisreplident)
 ), filters AS (
     -- The columns that row filters read. Spelling a filter would wait for its table's
     -- lock, so they are picked from the stored tree. Postgres 14 has no prqual.
@@ -46,7 +47,7 @@ WITH RECURSIVE schemas AS (
     SELECT *, 0::oid, 0, ''::name, -1 FROM (
         SELECT unnest(types) FROM columns
         UNION SELECT t.oid FROM pg_type t JOIN schemas n ON n.oid = t.typnamespace
-              WHERE t.typtype IN ('d', 'e', 'm', 'r') OR (SELECT relkind = 'c' FROM pg_class WHERE oid = t.typrelid)) roots
+              WHERE t.oid >= 16384 AND (t.typtype IN ('d', 'e', 'm', 'r') OR t.typrelid IN (SELECT oid FROM pg_class WHERE relkind = 'c'))) roots
     UNION
     SELECT part.* FROM types, LATERAL (SELECT * FROM pg_type WHERE oid = types.oid OFFSET 0) t, LATERAL (
         SELECT t.typbasetype, t.oid, 0, ''::name, t.typtypmod WHERE t.typtype = 'd'
