@@ -22,13 +22,14 @@ func subscriberFlags() []cli.Flag {
 	return []cli.Flag{
 		subscriberFlag(),
 		boolFlag("repair", "carry schema changes to the subscribers, and re-copy rows where needed"),
-		boolFlag("allow-drop", "let --repair drop the tables and columns that the publisher dropped"),
+		boolFlag("allow-drop", "let --repair drop the tables, columns and constraints that the publisher dropped"),
+		boolFlag("accept-limits", "take what now limits writes to published tables, such as a missing replica identity, as meant"),
 	}
 }
 
 func addSubscribers(s *session) error {
 	options := subscriber.Options{
-		Repair: s.flags.Bool("repair"), AllowDrop: s.flags.Bool("allow-drop"),
+		Repair: s.flags.Bool("repair"), AllowDrop: s.flags.Bool("allow-drop"), AcceptLimits: s.flags.Bool("accept-limits"),
 		Timeout: s.flags.Duration("confirm-timeout"), MaxPause: s.flags.Duration("max-pause"), VersionTable: s.flags.String("table"),
 	}
 	endpoints, err := subscriberEndpoints(s.flags)

@@ -13,6 +13,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // startOver is the way out of any change that cannot be made in place.
@@ -179,7 +180,7 @@ func (t *turn) guard(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.C
 			continue
 		}
 		up := s.upstream.Named(table.Name)
-		if err := t.admit(ctx, tx, table, up.OID); err != nil {
+		if err := t.admit(ctx, tx, table, t.upstream(), up.OID); err != nil {
 			return err
 		}
 		for _, column := range up.Sent() {
@@ -200,8 +201,8 @@ func (t *turn) guard(ctx context.Context, tx pgx.Tx, s *survey, local *catalog.C
 }
 
 // admit refuses a table that could not be copied, before anything relies on
-// that. upstream is its OID there, or 0 if it cannot be seen yet.
-func (t *turn) admit(ctx context.Context, tx pgx.Tx, table *catalog.Table, upstream uint32) error {
+// that. oid is its OID as seen through upstream, or 0 if it cannot be seen yet.
+func (t *turn) admit(ctx context.Context, tx pgx.Tx, table *catalog.Table, upstream sql.DB, oid uint32) error {
 	var shared, policed, triggered, forbidden, circular bool
 	var slots []string
 	err := tx.QueryRow(ctx, `
@@ -213,12 +214,14 @@ func (t *turn) admit(ctx context.Context, tx pgx.Tx, table *catalog.Table, upstr
 		slots = slices.DeleteFunc(slots, func(slot string) bool { return slices.Contains(below.slots, slot) })
 	}
 	if err == nil {
-		err = t.upstream().QueryRow(ctx, `
+		err = catalog.Look(ctx, upstream, func(db sql.DB) error {
+			return db.QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = $1::oid AND (row_security_active(oid) OR
 			               NOT has_table_privilege(oid, 'SELECT') OR NOT has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE'))),
 			       EXISTS (SELECT FROM pg_catalog.pg_subscription_rel r JOIN pg_catalog.pg_subscription s ON s.oid = r.srsubid
 			               WHERE r.srrelid = $1::oid AND s.subslotname = ANY ($2::name[]))`,
-			upstream, slots).Scan(&forbidden, &circular)
+				oid, slots).Scan(&forbidden, &circular)
+		})
 	}
 	reason := ""
 	switch {

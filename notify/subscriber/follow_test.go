@@ -123,10 +123,10 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 			ends:      ends{both: heirs + `; CREATE TABLE t2 (LIKE t INCLUDING ALL)`, publisher: `INSERT INTO t1 VALUES (1)`, publish: "TABLE t, t2"},
 			migration: `ALTER TABLE t1 NO INHERIT t; ALTER TABLE t2 INHERIT t`, later: `INSERT INTO t2 VALUES (2)`},
 		{name: "a family written to in a bygone shape",
-			ends:      ends{both: heirs, publisher: twoRows + `; INSERT INTO t1 VALUES (3, 3)`},
+			ends: ends{both: heirs, publisher: twoRows + `; INSERT INTO t1 VALUES (3, 3)`},
 			migration: `ALTER TABLE t ADD a int; UPDATE t1 SET a = 1; UPDATE t SET a = 2; ALTER TABLE t RENAME a TO b;
 				ALTER TABLE t ALTER v TYPE date USING date 'epoch' + v`,
-			query:     `TABLE t ORDER BY id`},
+			query: `TABLE t ORDER BY id`},
 		{name: "partitions written to and then gone", ends: ends{both: byList, publish: throughRoot},
 			migration: `CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (1, 1), (2, 2); DROP TABLE t1, t2`},
 		{name: "a publication made again with no write", ends: ends{both: keyed, publisher: twoRows},
@@ -161,6 +161,7 @@ func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
 			{`ALTER TABLE t DROP CONSTRAINT ok`, `DROP CONSTRAINT IF EXISTS "ok"; (or pass --allow-drop)`},
 			{`ALTER TABLE t REPLICA IDENTITY USING INDEX tu; DROP INDEX tu`, "has no replica identity, since the index"},
 			{`ALTER TABLE t REPLICA IDENTITY NOTHING`, "has no replica identity"},
+			{`ALTER TABLE t ALTER v TYPE int USING -v, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`, "BYPASSRLS"},
 		}},
 		"keyless": {ends{both: keyless}, dropping, []refusal{
 			{`ALTER TABLE t ADD meta json`, `type json in column "meta" has no equality`},
@@ -234,11 +235,15 @@ func TestANewTableNeedsItsGrant(t *testing.T) {
 	r.requireNeverStuck()
 }
 
-// These limit what may be written, and leave the copy right. The run that brings
-// one about does not exit 0.
-func TestANewLimitIsNotConfirmed(t *testing.T) {
+// These limit what may be written, and leave the copy right.
+func TestANewLimitIsNotConfirmedUntilItIsAccepted(t *testing.T) {
 	t.Parallel()
-	r := ends{both: keyed}.start(t)
+	r := ends{both: keyed + `; CREATE TABLE log (at int) PARTITION BY LIST (at); CREATE TABLE log_1 PARTITION OF log DEFAULT`,
+		publish: "TABLE t, log"}.start(t)
+	// That one was there before, and a new partition makes it no worse.
+	o, _ := r.deploy(dropping, `CREATE TABLE log_2 PARTITION OF log FOR VALUES IN (2)`)
+	require.Empty(t, o.unconfirmed)
+	require.Len(t, r.group(looking).Targets()[0].(notify.Examiner).Examine(t.Context()), 2)
 	for migration, want := range map[string]string{
 		`CREATE TABLE n (id int); ALTER PUBLICATION pub ADD TABLE n`: `"public"."n" has no replica identity`,
 		`CREATE TABLE heir () INHERITS (t)`:                          `ALTER PUBLICATION "pub" ADD TABLE "public"."heir"`,
@@ -246,13 +251,17 @@ func TestANewLimitIsNotConfirmed(t *testing.T) {
 		o, refused := r.deploy(dropping, migration)
 		require.NoError(t, refused)
 		require.Contains(t, o.String(), want)
+		require.Contains(t, r.confirm(dropping).String(), want)
+		r.requireSettled(Options{AcceptLimits: true})
+		r.requireSettled(looking)
 	}
-	o, _ := r.deploy(dropping, `ALTER TABLE n ADD v int`)
-	require.Empty(t, o.unconfirmed)
+	require.Empty(t, r.group(looking).Targets()[0].(notify.Examiner).Examine(t.Context()))
+}
 
-	// A marker remembers that the identity was lost, from one run to the next.
+func TestALostIdentityIsNotTakenAsMeant(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed}.start(t)
 	r.exec(`ALTER TABLE t REPLICA IDENTITY NOTHING`)
-	require.Contains(t, r.confirm(dropping).String(), `F key t: "public"."t" has no replica identity`)
 	require.Contains(t, r.confirm(dropping).String(), `F key t: "public"."t" has no replica identity`)
 }
 

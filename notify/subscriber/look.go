@@ -113,6 +113,14 @@ func (v *view) findObstacles(ctx context.Context) (err error) {
 	return err
 }
 
+// weighObstacles also finds out which of them are meant.
+func (v *view) weighObstacles(ctx context.Context) error {
+	if err := v.findObstacles(ctx); err != nil {
+		return err
+	}
+	return v.acceptLimits(ctx)
+}
+
 // fence finds out whether the node has passed all that is committed upstream, and
 // whether it will get past what comes next.
 func (v *view) fence(ctx context.Context) error {
@@ -126,7 +134,7 @@ func (v *view) fence(ctx context.Context) error {
 	}
 	_, v.behind = v.catchUp(ctx, v.survey.subscriptions, patience)
 	if behind := (*link.BehindError)(nil); v.behind == nil || errors.As(v.behind, &behind) {
-		return v.findObstacles(ctx)
+		return v.weighObstacles(ctx)
 	}
 	return v.behind
 }
@@ -171,7 +179,7 @@ func (v *view) judge(ctx context.Context, marker notify.Marker, cs *comparisons)
 	carriers := v.carriers(marker)
 	for _, o := range v.obstacles {
 		if slices.Contains(carriers, o.Table) && o.unconfirms() && (o.Cause != reach.Shape || len(v.Steps) == 0) {
-			return notify.Result{Note: o.Error(), Stuck: true}, nil
+			return notify.Result{Note: o.What + ": " + o.problem().Fix, Stuck: true}, nil
 		}
 	}
 	if v.behind != nil {

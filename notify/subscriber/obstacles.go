@@ -17,28 +17,38 @@ import (
 // An obstacle keeps a table's next change from reaching its copy. Package reach
 // finds them, and this file decides what each means for a run:
 //
-//	severity  there before the run  new in the run
-//	Stops     unconfirmed           refused before the commit, or else unconfirmed
-//	Limits    a warning             unconfirmed; a lost replica identity is refused
-//	Hampers   for doctor only       for doctor only
+//	severity  a run is unconfirmed   a migration that brings it about is refused
+//	Stops     yes                    yes
+//	Limits    unless it is accepted  if a subscribed table loses its replica identity
+//	Hampers   no                     no
 //
 // A repair removes one that has a Mend, if it was the publisher that changed.
 type obstacle struct {
 	reach.Obstacle
-	// fresh means that it was not there at first, and matched that the publisher has
-	// been seen to have the same thing as the subscriber.
+	// fresh means that it was not there at this process's first look, and matched
+	// that the publisher has been seen to have the same thing as the subscriber.
 	fresh, matched bool
-	// marked holds the IDs of the owed markers that are for its very cause.
-	marked []string
+	// marked means that an owed marker is for its very cause.
+	marked bool
+	// accepted is set by view.acceptLimits.
+	accepted bool
 }
 
 // unconfirms reports whether it keeps a run from exit 0.
 func (o obstacle) unconfirms() bool {
-	return o.Severity == reach.Stops || o.Severity == reach.Limits && (o.fresh || len(o.marked) > 0)
+	return o.Severity == reach.Stops || o.Severity == reach.Limits && !o.accepted
+}
+
+// problem returns it as it is reported.
+func (o obstacle) problem() notify.Problem {
+	if o.Severity == reach.Limits {
+		return notify.Problem{What: o.What, Fix: o.Fix + " (or, if that is meant, run shapedrop confirm --accept-limits)"}
+	}
+	return notify.Problem{What: o.What, Fix: o.Fix}
 }
 
 func (o obstacle) mendable(options Options) bool {
-	return o.Mend != "" && (o.matched || len(o.marked) > 0) && (!o.Drops || options.AllowDrop)
+	return o.Mend != "" && (o.matched || o.marked) && (!o.Drops || options.AllowDrop)
 }
 
 // obstacles looks at the subscriber through db, whose catalog is local.
@@ -79,16 +89,13 @@ func (n *node) obstacles(ctx context.Context, s *survey, db sql.DB, local *catal
 	return obstacles, nil
 }
 
-// causes returns the owed markers that show an obstacle to come from a migration,
+// causes reports whether an owed marker shows an obstacle to come from a migration,
 // although that ran before this process did.
-func (s *survey) causes(o reach.Obstacle) (ids []string) {
+func (s *survey) causes(o reach.Obstacle) bool {
 	kinds := map[reach.Cause][]notify.Kind{reach.NoIdentity: {notify.Key, notify.Dropped}, reach.Inheritance: {notify.Children}}
-	for _, marker := range s.recent {
-		if slices.Contains(kinds[o.Cause], marker.Kind) && slices.Contains(s.carriers(marker), o.Table) {
-			ids = append(ids, marker.ID)
-		}
-	}
-	return ids
+	return slices.ContainsFunc(s.recent, func(marker notify.Marker) bool {
+		return slices.Contains(kinds[o.Cause], marker.Kind) && slices.Contains(s.carriers(marker), o.Table)
+	})
 }
 
 // readers returns the roles that the subscriptions log in as. Only a superuser may

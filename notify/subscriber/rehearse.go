@@ -76,12 +76,13 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 		}
 	}
 	for _, name := range d.StaleTables() {
-		var upstream uint32
-		if t.parent == nil {
-			upstream = s.source.Named(name).OID
+		// The migration itself may have put the table out of our reach.
+		upstream, oid := s.sourceDB, s.source.Named(name).OID
+		if t.parent != nil {
+			upstream, oid = t.upstream(), 0
 		}
 		if table := local.Named(name); table != nil {
-			if err := t.admit(ctx, tx, table, upstream); err != nil {
+			if err := t.admit(ctx, tx, table, upstream, oid); err != nil {
 				return err
 			}
 		}

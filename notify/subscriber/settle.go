@@ -1,6 +1,7 @@
 package subscriber
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,17 +16,22 @@ import (
 const maxProblems = 3
 
 // Prepare implements notify.Preparer. A repair that starts from a subscriber in
-// good order has only one migration to carry. Either way, the obstacles that are
-// there already are not blamed on the migrations.
+// good order has only one migration to carry. And a new target's limits are noted
+// before any migration can add to them.
 func (n *node) Prepare(ctx context.Context) error {
 	if n.group.options.Repair {
-		return n.repair(ctx)
+		if err := n.repair(ctx); err != nil {
+			return err
+		}
+	}
+	if noted, err := n.notes().Get(ctx, limitsNote, new(map[string]bool)); noted || err != nil {
+		return cmp.Or(err, n.place(ctx))
 	}
 	v, err := n.view(ctx, nil)
 	if err != nil {
 		return err
 	}
-	return v.findObstacles(ctx)
+	return v.weighObstacles(ctx)
 }
 
 // Settle implements notify.Settler. No marker announces a new table, a new enum
@@ -49,9 +55,6 @@ func (n *node) Settle(ctx context.Context) error {
 			text = append(text, problem.What+": "+problem.Fix)
 		}
 		return errors.New(strings.Join(text, "\nand "))
-	}
-	if limits := v.problems(func(o obstacle) bool { return o.Severity == reach.Limits }); len(limits) > 0 {
-		notify.Progress(ctx, fmt.Sprintf("%s: warning, 1 of %d that shapedrop doctor lists: %s", n.name, len(limits), limits[0].What))
 	}
 	if err := n.awaitReady(ctx, v.survey.subscriptions); err != nil {
 		return err
@@ -106,7 +109,7 @@ func (v *view) problems(counts func(obstacle) bool) []notify.Problem {
 	for _, o := range v.obstacles {
 		// Steps that are still to be run say better what the shape lacks.
 		if counts(o) && (o.Cause != reach.Shape || len(v.Steps) == 0) {
-			problems = append(problems, notify.Problem{What: o.What, Fix: o.Fix})
+			problems = append(problems, o.problem())
 		}
 	}
 	if halted(v.behind) {
@@ -132,7 +135,10 @@ func (n *node) examine(ctx context.Context) ([]notify.Problem, error) {
 	if err := v.findObstacles(ctx); err != nil {
 		return nil, err
 	}
-	problems := v.problems(func(obstacle) bool { return true })
+	// With nothing installed there is no note, and no limit has been accepted.
+	var accepted map[string]bool
+	_, _ = n.notes().Get(ctx, limitsNote, &accepted)
+	problems := v.problems(func(o obstacle) bool { return o.Severity != reach.Limits || !accepted[o.Key] })
 	for _, s := range v.survey.subscriptions {
 		// No fence is written: the publisher may be open to us for reading only.
 		status, err := n.link().Status(ctx, s)

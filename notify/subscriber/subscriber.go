@@ -37,6 +37,9 @@ type Options struct {
 	Repair bool
 	// AllowDrop lets a repair drop what the publisher has dropped.
 	AllowDrop bool
+	// AcceptLimits takes what now limits the writes to a published table, such as
+	// its having no replica identity, as meant from now on.
+	AcceptLimits bool
 	// Timeout limits each wait for a lock, or for a subscriber to catch up. It
 	// does not limit a copy. The default is 90 seconds.
 	Timeout time.Duration

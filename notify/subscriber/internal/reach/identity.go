@@ -15,8 +15,13 @@ func (c *checker) publisherIdentity(up *catalog.Table) {
 	}
 	for _, leaf := range up.Leaves() {
 		if why, fix := identityFault(up, leaf); why != "" {
+			// Where the root has none either, each new partition is the same obstacle.
+			blamed := leaf
+			if root := leaf.Lineage()[len(leaf.Lineage())-1]; logged(root) == nil {
+				blamed = root
+			}
 			c.add(up, Obstacle{
-				Key: key("identity", leaf.OID, ""), Severity: Limits, Cause: NoIdentity, Fix: fix,
+				Key: key("identity", blamed.OID, ""), Severity: Limits, Cause: NoIdentity, Fix: fix,
 				What: fmt.Sprintf("%s %s, so the publisher refuses every UPDATE and DELETE of it", leaf.Name, why),
 			})
 		}
