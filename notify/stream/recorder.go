@@ -74,6 +74,9 @@ func (r *Recorder) read(ctx context.Context, s *Stream) error {
 // their LSNs in the ledger, and lets the slot go. An error means only that some
 // markers have no LSN.
 func (r *Recorder) Finish(ctx context.Context) error {
+	// The marker table may be locked. This leaves as long for it as for the slot.
+	ctx, cancel := context.WithTimeout(ctx, 2*catchUpTimeout)
+	defer cancel()
 	awaited, err := r.ledger.Unlocated(ctx, r.after)
 	if err != nil {
 		return err

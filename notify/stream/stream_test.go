@@ -175,6 +175,16 @@ func TestRecorderGivesMarkersTheirLSN(t *testing.T) {
 	db.Await("SELECT (" + slots + ") = 0")
 }
 
+func TestRecorderGivesUpOnALockedMarkerTable(t *testing.T) {
+	db := install(t, testutil.NewDB(t))
+	recorder, err := Record(t.Context(), configOf(t, db.URL), notify.Ledger{DB: db.Pool}, patient)
+	require.NoError(t, err)
+	defer recorder.Close()
+	db.Begin("LOCK shapedrop.markers")
+
+	require.ErrorIs(t, recorder.Finish(t.Context()), context.DeadlineExceeded)
+}
+
 // A slot carries a commit that still waits for its synchronous standby, and that
 // no session can see. A copy purged then would refetch the old rows.
 func TestTailWaitsUntilAMarkerIsVisible(t *testing.T) {
