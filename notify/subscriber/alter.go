@@ -80,7 +80,7 @@ func (t *turn) alter(ctx context.Context, s *survey) error {
 func (t *turn) note(ctx context.Context, tx pgx.Tx, d draft, local *catalog.Catalog) error {
 	t.journal.Unfinished = true
 	maps.Copy(t.journal.Known, d.Known)
-	for _, name := range d.StaleTables() {
+	for _, name := range slices.Concat(d.StaleTables(), t.unconstrained) {
 		t.doubt(local.Named(name))
 	}
 	// While we work, the guard of an interrupted resync discards changes too.

@@ -218,6 +218,9 @@ func (b *barrier) stop(ctx context.Context, t *turn, s *survey, m *migration, ex
 	} else if err != nil && !halted(err) && !transient(err) {
 		return refusal(t.node, err)
 	}
+	if t.unconstrained, err = m.unconstrained(ctx, b.publisher, s.source); err != nil {
+		return err
+	}
 	if err := t.pause(ctx); err != nil {
 		return refusal(t.node, err)
 	}
@@ -243,7 +246,7 @@ func (b *barrier) after(ctx context.Context, _ *pgx.Conn, _ []notify.Marker, fai
 	if failure != nil {
 		for _, top := range b.held {
 			for _, t := range top.all() {
-				t.inStep = nil
+				t.inStep, t.unconstrained = nil, nil
 			}
 		}
 	}

@@ -44,8 +44,7 @@ func (cs *comparisons) of(ctx context.Context, name catalog.Name, kind notify.Ki
 		c.Comparison, c.err = cs.Compare(ctx, name.Schema, name.Table)
 		cs.done[name] = c
 	}
-	// Rows that the copy may keep are not in question, unless rows were changed.
-	if c.KeepsExtra != "" && slices.Contains([]notify.Kind{notify.Columns, notify.Renamed, notify.Key}, kind) {
+	if c.KeepsExtra != "" && removesNoRows(kind) {
 		c.Deleted = 0
 	}
 	switch {
@@ -62,6 +61,12 @@ func (cs *comparisons) of(ctx context.Context, name catalog.Name, kind notify.Ki
 	default:
 		return notify.Result{Evidence: evidenceCompared}, false, nil
 	}
+}
+
+// removesNoRows reports whether a kind of change cannot be why a copy has rows that
+// its table does not.
+func removesNoRows(kind notify.Kind) bool {
+	return kind == notify.Columns || kind == notify.Renamed || kind == notify.Key
 }
 
 // carriers returns the published tables that now hold the rows of a marked table

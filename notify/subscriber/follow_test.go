@@ -2,8 +2,10 @@ package subscriber
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -116,6 +118,12 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 		{name: "a foreign key dropped",
 			ends:      ends{both: keyed + `; CREATE TABLE o (id int PRIMARY KEY CONSTRAINT fk REFERENCES t)`, publisher: twoRows, publish: "TABLE t, o"},
 			migration: `ALTER TABLE o DROP CONSTRAINT fk`, later: `TRUNCATE t`},
+		{name: "a constraint lifted for a while", ends: ends{both: keyed + `; ALTER TABLE t ADD CONSTRAINT u UNIQUE (v)`, publisher: twoRows},
+			migration: `ALTER TABLE t DROP CONSTRAINT u; UPDATE t SET v = v + 1; ALTER TABLE t ADD CONSTRAINT u UNIQUE (v)`},
+		{name: "a NOT NULL that old rows break", ends: ends{version: 18, both: keyed, publisher: `INSERT INTO t VALUES (1)`},
+			migration: `ALTER TABLE t ADD NOT NULL v NOT VALID`},
+		{name: "a publication's options set as they were", ends: ends{both: keyed, publisher: twoRows},
+			migration: `ALTER PUBLICATION pub SET (publish_via_partition_root = false); UPDATE t SET v = 0`},
 		{name: "a new inheriting child", ends: ends{both: heirs},
 			migration: `CREATE TABLE t2 (own text, PRIMARY KEY (id)) INHERITS (t1); ALTER PUBLICATION pub ADD TABLE t2`,
 			later:     `INSERT INTO t2 VALUES (1, 1, 'x')`},
@@ -180,7 +188,8 @@ func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
 			{fmt.Sprintf(remade, `UPDATE t SET v = 0`), "made again"},
 			{fmt.Sprintf(remade, `TRUNCATE t`), "made again"},
 			{fmt.Sprintf(remade, `CREATE TABLE brief AS SELECT 1; DROP TABLE brief`), "made again"},
-			{`ALTER PUBLICATION pub RENAME TO other; UPDATE t SET v = 0; ALTER PUBLICATION other RENAME TO pub`, "made again"},
+			{`ALTER PUBLICATION pub RENAME TO other; UPDATE t SET v = 0; ALTER PUBLICATION other RENAME TO pub;
+				ALTER PUBLICATION pub SET (publish_via_partition_root)`, "made again"},
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -205,13 +214,47 @@ func TestAPublicationIsGuardedOutsideGoosesTransaction(t *testing.T) {
 	const statements = "DROP PUBLICATION pub;\n%s\nINSERT INTO t VALUES (1);\nCREATE PUBLICATION pub FOR TABLE t;"
 	for _, file := range []string{
 		"-- +goose NO TRANSACTION\n-- +goose Up\n" + fmt.Sprintf(statements, ""),
-		"-- +goose Up\n" + fmt.Sprintf(statements, "COMMIT;"),
+		"-- +goose Up\n" + fmt.Sprintf(statements, "/* done */ COMMIT;"),
 	} {
 		require.ErrorContains(t, runFile(t.Context(), r.group(looking), file), `reads publication "pub"`)
 	}
 	require.NoError(t, runFile(t.Context(), r.group(looking), "-- +goose NO TRANSACTION\n-- +goose Up\nALTER PUBLICATION spare ADD TABLE t;"))
 	r.U.Exec(twoRows)
 	r.requireSame(`TABLE t ORDER BY id`)
+}
+
+func TestColumnListsMustAgreeAtEachWrite(t *testing.T) {
+	t.Parallel()
+	r := ends{version: 15, both: keyed, publisher: twoRows}.start(t)
+	r.U.Exec(`ALTER PUBLICATION spare ADD TABLE t`)
+	const file = "-- +goose Up\nALTER PUBLICATION pub SET TABLE t (id);\n%s\nALTER PUBLICATION spare SET TABLE t (id);"
+	require.ErrorContains(t, runFile(t.Context(), r.group(looking), fmt.Sprintf(file, "DELETE FROM t;")), "for a while its subscription reads")
+	require.NoError(t, runFile(t.Context(), r.group(looking), fmt.Sprintf(file, "")))
+}
+
+func TestATableThatIsSubscribedByHandIsCompared(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed}.start(t)
+	r.requireSettled(looking)
+	r.exec(newTable)
+	r.F.Exec(`CREATE TABLE n (id int PRIMARY KEY)`)
+	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + r.subscription() + ` REFRESH PUBLICATION WITH (copy_data = false)`)
+	for range 2 {
+		require.Contains(t, r.confirm(looking).String(), `is new to the subscription, and the rows of "public"."n" differ (2 missing`)
+	}
+	r.requireSettled(repairing)
+	r.requireSame(`TABLE n ORDER BY 1`)
+}
+
+func TestAnotherTablesLockHoldsUpNoMigration(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed + `; CREATE TABLE o (id int PRIMARY KEY CHECK (id > 0))`, publish: "TABLE t, o"}.start(t)
+	defer r.U.Begin(`LOCK o`)()
+	defer r.F.Begin(`LOCK o`)()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	require.NoError(t, runHooked(ctx, r.group(repairing), `ALTER TABLE t ADD w int DEFAULT 1`))
+	require.Empty(t, r.F.Rows(`SELECT w FROM t`))
 }
 
 func TestANewTableNeedsItsGrant(t *testing.T) {
@@ -275,6 +318,19 @@ func TestTheSubscribersOwnConstraintIsNeverDropped(t *testing.T) {
 	require.Equal(t, "1", r.F.Value(`SELECT count(*) FROM pg_constraint WHERE conname = 'mine'`))
 	r.follow(o)
 	r.requireSettled(looking)
+}
+
+func TestAConstraintThatOnlyFollowedFromThePublishersIsNeverDropped(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed, publisher: `ALTER TABLE t ADD CONSTRAINT theirs UNIQUE (v)`, subscriber: `CREATE UNIQUE INDEX mine ON t (v, abs(v))`}.start(t)
+	_, refused := r.deploy(dropping, `ALTER TABLE t DROP CONSTRAINT theirs`)
+	require.ErrorContains(t, refused, `constraint "mine"`)
+
+	r.exec(`ALTER TABLE t DROP CONSTRAINT theirs`)
+	require.Contains(t, r.confirm(dropping).String(), "--accept-limits")
+	r.requireSettled(Options{AcceptLimits: true})
+	r.requireSettled(dropping)
+	require.Equal(t, "mine", r.F.Value(`SELECT to_regclass('mine')`))
 }
 
 func TestAConstraintIsDroppedAllDownAChain(t *testing.T) {

@@ -87,8 +87,28 @@ func TestATableWithTwoFeedersKeepsTheOthersRows(t *testing.T) {
 
 	r.F.Exec(`UPDATE items SET v = 0 WHERE id = 1`)
 	require.NoError(t, r.up(repairing, `ALTER TABLE items ADD x int DEFAULT 5`))
-	require.Contains(t, r.confirm(repairing).String(), "--repair could not: resync \"public\".\"items\": it has other writers")
+	require.Contains(t, r.confirm(repairing).String(), "--repair could not, since that deletes rows")
 	require.Equal(t, "41", r.F.Value(`SELECT count(*) FROM items`))
+}
+
+func TestAChangeOfColumnsDeletesNoRowUnasked(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed, publisher: twoRows}.start(t)
+	r.F.Exec(`INSERT INTO t VALUES (3, 3)`)
+	o, _ := r.deploy(repairing, `ALTER TABLE t ADD w int DEFAULT 1`)
+	require.Contains(t, o.String(), "(or pass --repair --allow-drop), which deletes the extra ones")
+	require.Equal(t, "3", r.F.Value(`SELECT count(*) FROM t`))
+	r.requireSettled(dropping)
+	r.requireSame(`TABLE t ORDER BY 1`)
+}
+
+func TestACopyThatIsSentNoTruncateKeepsItsRows(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed, publisher: twoRows, publish: `TABLE t WITH (publish = 'insert, update, delete')`}.start(t)
+	r.U.Exec(`TRUNCATE t`)
+	o, _ := r.deploy(dropping, `ALTER TABLE t ADD w int DEFAULT 1`)
+	require.Empty(t, o.unconfirmed)
+	require.Equal(t, "2", r.F.Value(`SELECT count(*) FROM t`))
 }
 
 func TestARepairDoesNotTakeItsOwnGuardsForLeftovers(t *testing.T) {

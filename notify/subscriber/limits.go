@@ -25,10 +25,11 @@ func (v *view) acceptLimits(ctx context.Context) error {
 	}
 	meant := maps.Clone(stored)
 	for i, o := range v.obstacles {
-		if o.Severity == reach.Limits && (v.group.options.AcceptLimits || !noted && !o.fresh && !o.marked) {
+		if o.acceptable() && v.group.options.AcceptLimits || o.Severity == reach.Limits && !noted && !o.fresh && !o.marked {
 			meant[o.Key] = v.group.options.AcceptLimits
 		}
-		_, v.obstacles[i].accepted = meant[o.Key]
+		byPerson, found := meant[o.Key]
+		v.obstacles[i].accepted = found && o.Severity == reach.Limits || byPerson && o.acceptable()
 	}
 	if noted && maps.Equal(meant, stored) {
 		return nil

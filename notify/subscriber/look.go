@@ -94,6 +94,7 @@ func (n *node) view(ctx context.Context, extra []notify.Marker) (_ *view, err er
 	if v.survey, err = n.survey(ctx, n.group.publisher); err != nil {
 		return nil, err
 	}
+	v.patient = true
 	owed := map[string]bool{}
 	for _, marker := range v.markers {
 		owed[marker.ID] = true
@@ -113,9 +114,12 @@ func (v *view) findObstacles(ctx context.Context) (err error) {
 	return err
 }
 
-// weighObstacles also finds out which of them are meant.
+// weighObstacles also finds out which of them are meant, and notes how a new target stands.
 func (v *view) weighObstacles(ctx context.Context) error {
 	if err := v.findObstacles(ctx); err != nil {
+		return err
+	}
+	if _, err := v.followed(ctx, v.local); err != nil {
 		return err
 	}
 	return v.acceptLimits(ctx)

@@ -88,6 +88,42 @@ func (m *migration) inStep(source *catalog.Catalog) map[string]bool {
 	return ids
 }
 
+// unconstrained returns the published tables that it wrote to, and of which it has
+// dropped a constraint or a unique index and made it again. Rows in between may have
+// broken the subscriber's.
+func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source *catalog.Catalog) ([]catalog.Name, error) {
+	tables := slices.DeleteFunc(slices.Clone(m.altered), func(oid uint32) bool {
+		return !source.Table(oid).Carried() || !m.wroteTo(source.Table(oid))
+	})
+	if len(tables) == 0 {
+		return nil, nil
+	}
+	type rule struct {
+		Table, OID uint32
+		Name       string
+	}
+	var rules [2][]rule
+	for i, db := range []sql.DB{committed, m.db} {
+		rows, _ := db.Query(ctx, `
+			SELECT conrelid, oid, conname::text FROM pg_catalog.pg_constraint WHERE conrelid = ANY ($1::oid[]) AND contype IN ('c', 'x')
+			UNION ALL SELECT indrelid, indexrelid, relname::text FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
+			          WHERE indrelid = ANY ($1::oid[]) AND indisunique`, tables)
+		var err error
+		if rules[i], err = pgx.CollectRows(rows, pgx.RowToStructByPos[rule]); err != nil {
+			return nil, fmt.Errorf("see which constraints the migration made again: %w", err)
+		}
+	}
+	var names []catalog.Name
+	for _, now := range rules[1] {
+		if slices.ContainsFunc(rules[0], func(was rule) bool { return was.Table == now.Table && was.Name == now.Name && was.OID != now.OID }) {
+			for _, carrier := range source.Table(now.Table).Carriers() {
+				names = append(names, carrier.Name)
+			}
+		}
+	}
+	return names, nil
+}
+
 // lock keeps writers out of the marked tables. Renaming a schema or an enum label
 // does not, and their rows would slip in between the fence and the commit.
 func (m *migration) lock(ctx context.Context, source *catalog.Catalog) error {

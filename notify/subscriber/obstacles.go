@@ -18,7 +18,8 @@ import (
 // finds them, and this file decides what each means for a run:
 //
 //	severity  a run is unconfirmed   a migration that brings it about is refused
-//	Stops     yes                    yes
+//	Stops     unless it is a         yes
+//	          constraint, accepted
 //	Limits    unless it is accepted  if a subscribed table loses its replica identity
 //	Hampers   no                     no
 //
@@ -35,13 +36,14 @@ type obstacle struct {
 }
 
 // unconfirms reports whether it keeps a run from exit 0.
-func (o obstacle) unconfirms() bool {
-	return o.Severity == reach.Stops || o.Severity == reach.Limits && !o.accepted
-}
+func (o obstacle) unconfirms() bool { return o.Severity != reach.Hampers && !o.accepted }
+
+// acceptable reports whether a person may say that it is meant.
+func (o obstacle) acceptable() bool { return o.Severity == reach.Limits || o.Cause == reach.Stricter }
 
 // problem returns it as it is reported.
 func (o obstacle) problem() notify.Problem {
-	if o.Severity == reach.Limits {
+	if o.acceptable() {
 		return notify.Problem{What: o.What, Fix: o.Fix + " (or, if that is meant, run shapedrop confirm --accept-limits)"}
 	}
 	return notify.Problem{What: o.What, Fix: o.Fix}
@@ -55,7 +57,7 @@ func (o obstacle) mendable(options Options) bool {
 func (n *node) obstacles(ctx context.Context, s *survey, db sql.DB, local *catalog.Catalog) ([]obstacle, error) {
 	ends := reach.Ends{
 		Source: reach.End{Catalog: s.source, DB: s.sourceDB}, Upstream: reach.End{Catalog: s.upstream, DB: s.upstreamDB},
-		Local: reach.End{Catalog: local, DB: db},
+		Local: reach.End{Catalog: local, DB: db}, Hurried: !s.patient,
 	}
 	var err error
 	if !s.foreseen {

@@ -24,8 +24,11 @@ type slotGuard struct {
 	*Group
 	// readings are nil until the first migration.
 	readings []reading
-	// suspect means that a statement since the last look spoke of a publication.
-	suspect bool
+	// suspect means that a statement of this transaction spoke of a publication, and
+	// renamed that it spoke of renaming one.
+	suspect, renamed bool
+	// passing is how a statement of this transaction left a slot unable to decode.
+	passing error
 }
 
 // A reading is the publications of one subscription. If its subscriber is out of
@@ -36,14 +39,17 @@ type reading struct {
 	guessed      bool
 }
 
-// These only decide where to look ahead of a commit that is not goose's own.
+// These only decide where to look more closely.
 var (
-	altersPublication = regexp.MustCompile(`(?i)\b(ALTER|DROP)\s+PUBLICATION\b`)
-	commits           = regexp.MustCompile(`(?i)^\s*(COMMIT|END)\b`)
+	altersPublication  = regexp.MustCompile(`(?i)\b(ALTER|DROP)\s+PUBLICATION\b`)
+	renamesPublication = regexp.MustCompile(`(?is)\bPUBLICATION\b[^;]*\bRENAME\b`)
+	commits            = regexp.MustCompile(`(?is)^(\s|--[^\n]*\n|/\*.*?\*/)*(COMMIT|END)\b`)
 )
 
+func (g *slotGuard) reset() { g.suspect, g.renamed, g.passing = false, false, nil }
+
 func (g *slotGuard) before(ctx context.Context) error {
-	if g.suspect = false; g.readings != nil {
+	if g.reset(); g.readings != nil {
 		return nil
 	}
 	g.readings = []reading{}
@@ -65,20 +71,37 @@ func (g *slotGuard) before(ctx context.Context) error {
 	return nil
 }
 
-// statement covers a file's own COMMIT, and statements outside any transaction.
+// statement covers a file's own COMMIT, statements outside any transaction, and
+// states that a later statement puts right.
 func (g *slotGuard) statement(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) error {
 	alters := altersPublication.MatchString(statement.SQL)
+	g.renamed = g.renamed || renamesPublication.MatchString(statement.SQL)
 	var err error
 	switch status := conn.PgConn().TxStatus(); {
 	case status == 'I' && alters:
 		err = g.try(ctx, conn, statement.SQL)
 	case status == 'T' && g.suspect && commits.MatchString(statement.SQL):
-		g.suspect, err = false, g.refuse(ctx, conn)
+		err = g.refuse(ctx, conn)
+		g.reset()
 	}
-	if g.suspect = g.suspect || alters; err != nil {
+	if err != nil {
 		return err
 	}
-	return run()
+	if err := run(); err != nil || !alters || conn.PgConn().TxStatus() != 'T' {
+		return err
+	}
+	g.suspect = true
+	return catalog.Look(ctx, conn, func(db sql.DB) error {
+		for _, r := range g.readings {
+			why, err := conflictingLists(ctx, db, r)
+			if err != nil {
+				return err
+			} else if why != "" {
+				g.passing = refusal(r.node, errors.New("for a while "+why+", and move the writes to a migration of their own"))
+			}
+		}
+		return nil
+	})
 }
 
 // try runs a statement that would commit at once, and rolls it back. The extended
@@ -119,19 +142,25 @@ func (g *slotGuard) refuse(ctx context.Context, conn *pgx.Conn) error {
 				return refusal(r.node, errors.New(why))
 			}
 		}
-		return nil
+		if g.passing == nil {
+			return nil
+		}
+		if wrote, err := g.wrote(ctx, db); err != nil || !wrote {
+			return err
+		}
+		return g.passing
 	})
 }
 
 // publication is a row of pg_publication.
-type publication struct{ oid, version, contents string }
+type publication struct{ oid, version string }
 
 func readPublications(ctx context.Context, db sql.DB) (map[string]publication, error) {
 	found := map[string]publication{}
 	var name string
 	var p publication
-	rows, _ := db.Query(ctx, `SELECT pubname::text, oid::text, xmin::text, p::text FROM pg_catalog.pg_publication p`)
-	if _, err := pgx.ForEachRow(rows, []any{&name, &p.oid, &p.version, &p.contents}, func() error { found[name] = p; return nil }); err != nil {
+	rows, _ := db.Query(ctx, `SELECT pubname::text, oid::text, xmin::text FROM pg_catalog.pg_publication`)
+	if _, err := pgx.ForEachRow(rows, []any{&name, &p.oid, &p.version}, func() error { found[name] = p; return nil }); err != nil {
 		return nil, fmt.Errorf("read the publications: %w", err)
 	}
 	return found, nil
@@ -152,8 +181,8 @@ func (g *slotGuard) breaks(ctx context.Context, db sql.DB, r reading, committed,
 			return fmt.Sprintf("%s publication %s, and its slot would never get past a write made while that is gone: "+
 				"first take it out of the subscription with ALTER SUBSCRIPTION … SET PUBLICATION, or change it with ALTER PUBLICATION",
 				reads, pgx.Identifier{name}.Sanitize()), nil
-		// The row is another publication's, or has been renamed and renamed back.
-		case is.oid != was.oid || is.contents == was.contents:
+		// The row is another publication's, or may have been renamed and renamed back.
+		case is.oid != was.oid || g.renamed:
 			if wrote, err := g.wrote(ctx, db); wrote || err != nil {
 				return fmt.Sprintf("%s publication %s, which is dropped or renamed and then made again beside writes, and its slot would "+
 					"never get past one made in between: use ALTER PUBLICATION … SET, or move the writes to a migration of their own",
@@ -161,10 +190,7 @@ func (g *slotGuard) breaks(ctx context.Context, db sql.DB, r reading, committed,
 			}
 		}
 	}
-	if r.guessed || len(r.publications) < 2 {
-		return "", nil
-	}
-	return conflictingLists(ctx, db, r.publications)
+	return conflictingLists(ctx, db, r)
 }
 
 // wrote reports whether the transaction has put any row of a user's in the stream.
@@ -200,7 +226,10 @@ func (g *slotGuard) wrote(ctx context.Context, db sql.DB) (wrote bool, err error
 }
 
 // conflictingLists looks at the tables that the transaction has altered or published.
-func conflictingLists(ctx context.Context, db sql.DB, publications []string) (string, error) {
+func conflictingLists(ctx context.Context, db sql.DB, r reading) (string, error) {
+	if r.guessed || len(r.publications) < 2 {
+		return "", nil
+	}
 	var table string
 	var names []string
 	// Through jsonb, since Postgres 14 has no column lists. Before 18 a generated
@@ -215,7 +244,7 @@ func conflictingLists(ctx context.Context, db sql.DB, publications []string) (st
 		GROUP BY c.oid
 		HAVING count(DISTINCT ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND to_jsonb(t) -> 'attnames' ? attname
 		                            AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000) ORDER BY 1)) > 1
-		LIMIT 1`, publications).Scan(&table, &names)
+		LIMIT 1`, r.publications).Scan(&table, &names)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return "", nil
 	}

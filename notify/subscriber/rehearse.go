@@ -75,7 +75,7 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 			return o.Obstacle
 		}
 	}
-	for _, name := range d.StaleTables() {
+	for _, name := range slices.Concat(d.StaleTables(), t.unconstrained) {
 		// The migration itself may have put the table out of our reach.
 		upstream, oid := s.sourceDB, s.source.Named(name).OID
 		if t.parent != nil {

@@ -1,6 +1,7 @@
 package subscriber
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,19 +79,28 @@ func (t *turn) mendRows(ctx context.Context, s *survey, d draft, touched []catal
 		}
 	}
 	for _, name := range touched {
-		if _, done := cs.done[name]; done {
-			continue
-		}
-		// No change is known to have altered its rows, so it may keep its extra ones.
-		result, err := t.makeEqual(ctx, cs, []catalog.Name{name}, notify.Columns)
-		if err == nil && result.Evidence == "" && !s.upstream.Named(name).Partial {
-			err = errors.New(result.Note)
-		}
-		if err != nil {
-			return err
+		if _, done := cs.done[name]; !done {
+			if err := t.mendTable(ctx, cs, s, name); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return t.welcome(ctx, s, d.local, func(name catalog.Name) error { return t.mendTable(ctx, cs, s, name) })
+}
+
+// mendTable is for a table that no change is known to have taken rows from.
+func (t *turn) mendTable(ctx context.Context, cs *comparisons, s *survey, name catalog.Name) error {
+	result, err := t.makeEqual(ctx, cs, []catalog.Name{name}, notify.Columns)
+	return cmp.Or(err, unequal(result, s.upstream.Named(name), cs))
+}
+
+// unequal returns the failure of an unmarked table to compare equal, unless it has
+// every row and is meant to differ otherwise.
+func unequal(result notify.Result, up *catalog.Table, cs *comparisons) error {
+	if c := cs.done[up.Name]; result.Evidence != "" || up.Partial && c.err == nil && c.Inserted == 0 {
+		return nil
+	}
+	return errors.New(result.Note)
 }
 
 // makeEqual returns evidence only for rows that it has seen equal, also after a
@@ -99,6 +109,16 @@ func (t *turn) makeEqual(ctx context.Context, cs *comparisons, names []catalog.N
 	evidence := evidenceCompared
 	for _, name := range names {
 		result, differs, err := cs.of(ctx, name, kind)
+		if c := cs.done[name]; differs && removesNoRows(kind) && c.Deleted > c.Inserted {
+			// The migration is not why they are there, so they may be the subscriber's own.
+			if c.KeepsExtra != "" {
+				result.Note += "; --repair could not, since that deletes rows, and " + c.KeepsExtra
+				return result, nil
+			} else if !t.group.options.AllowDrop {
+				result.Note += " (or pass --repair --allow-drop), which deletes the extra ones"
+				return result, nil
+			}
+		}
 		if differs {
 			if err := t.copyRows(ctx, name); ctx.Err() != nil || transient(err) {
 				return result, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 )
@@ -16,8 +17,8 @@ import (
 const maxProblems = 3
 
 // Prepare implements notify.Preparer. A repair that starts from a subscriber in
-// good order has only one migration to carry. And a new target's limits are noted
-// before any migration can add to them.
+// good order has only one migration to carry. And a new target's tables and limits
+// are noted before any migration can add to them.
 func (n *node) Prepare(ctx context.Context) error {
 	if n.group.options.Repair {
 		if err := n.repair(ctx); err != nil {
@@ -57,6 +58,18 @@ func (n *node) Settle(ctx context.Context) error {
 		return errors.New(strings.Join(text, "\nand "))
 	}
 	if err := n.awaitReady(ctx, v.survey.subscriptions); err != nil {
+		return err
+	}
+	for _, table := range v.local.Tables {
+		table.Copying = false
+	}
+	cs := n.comparisons()
+	defer cs.Close(ctx)
+	err = n.welcome(ctx, v.survey, v.local, func(name catalog.Name) error {
+		result, _, err := cs.of(ctx, name, notify.Columns)
+		return cmp.Or(err, unequal(result, v.survey.upstream.Named(name), cs))
+	})
+	if err != nil {
 		return err
 	}
 	if !n.group.options.Repair || !v.journal.Stored() && n.parent == nil {
@@ -138,7 +151,7 @@ func (n *node) examine(ctx context.Context) ([]notify.Problem, error) {
 	// With nothing installed there is no note, and no limit has been accepted.
 	var accepted map[string]bool
 	_, _ = n.notes().Get(ctx, limitsNote, &accepted)
-	problems := v.problems(func(o obstacle) bool { return o.Severity != reach.Limits || !accepted[o.Key] })
+	problems := v.problems(func(o obstacle) bool { return !o.acceptable() || !accepted[o.Key] })
 	for _, s := range v.survey.subscriptions {
 		// No fence is written: the publisher may be open to us for reading only.
 		status, err := n.link().Status(ctx, s)

@@ -21,6 +21,8 @@ type survey struct {
 	source, upstream *catalog.Catalog
 	// sourceDB and upstreamDB are what those were read through.
 	sourceDB, upstreamDB sql.DB
+	// patient means that nothing waits for us, so a look may wait for a lock.
+	patient bool
 	// foreseen means that upstream is a forwarder as it will be once it has followed.
 	foreseen bool
 	// publications are those of the publisher that the node's chain reads.

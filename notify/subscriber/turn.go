@@ -37,6 +37,8 @@ type turn struct {
 	passed pglogrepl.LSN
 	// inStep is set at a barrier. See survey.inStep.
 	inStep map[string]bool
+	// unconstrained is set at a barrier too. See migration.unconstrained.
+	unconstrained []catalog.Name
 	// err is why the node could not be repaired.
 	err error
 }

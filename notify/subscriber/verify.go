@@ -20,9 +20,16 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	if err != nil {
 		return nil, err
 	}
-	tables, err := n.toVerify(ctx, subscriptions, catalog.Name{Schema: options.Schema, Table: options.Table})
-	if err != nil || len(tables) == 0 {
+	tables, abandoned, err := n.toVerify(ctx, subscriptions, catalog.Name{Schema: options.Schema, Table: options.Table})
+	if err != nil {
 		return nil, err
+	}
+	var copies []notify.Copy
+	for _, name := range abandoned {
+		copies = append(copies, n.describe(name, resync.Comparison{}, errAbandoned, nil))
+	}
+	if len(tables) == 0 {
+		return copies, nil
 	}
 	// Waiting once here keeps each table from waiting in vain.
 	behind := map[uint32]error{}
@@ -31,7 +38,6 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	}
 	comparer := n.comparer()
 	defer comparer.Close(ctx)
-	var copies []notify.Copy
 	for i, t := range tables {
 		if options.Progress != nil {
 			comparer.Options.Progress = func(at resync.Progress) {
@@ -51,25 +57,36 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	return copies, nil
 }
 
-// toVerify returns the published tables that carry the rows of one, or all of them.
-func (n *node) toVerify(ctx context.Context, subscriptions []link.Subscription, only catalog.Name) ([]*catalog.Table, error) {
+var errAbandoned = errors.New("it is in the subscription but is not published, so its copy has stopped following: " +
+	"publish it again, or refresh the subscription")
+
+// toVerify returns the published tables that carry the rows of one and of its
+// children, or all of them. abandoned are the copies of tables that are no longer sent.
+func (n *node) toVerify(ctx context.Context, subscriptions []link.Subscription, only catalog.Name,
+) (tables []*catalog.Table, abandoned []catalog.Name, _ error) {
 	upstream, err := catalog.Published(ctx, n.upstream(), subscriptions)
 	if err != nil {
-		return nil, err
-	}
-	if only != (catalog.Name{}) {
-		if t := upstream.Named(only); t != nil {
-			return t.Carriers(), nil
-		}
-		return nil, nil
+		return nil, nil, err
 	}
 	local, err := catalog.Subscribed(ctx, n.db, subscriptions)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	all, wanted := only == catalog.Name{}, map[catalog.Name]bool{only: true}
+	if named := upstream.Named(only); named != nil {
+		for _, t := range slices.Concat(named.Tree(), named.Carriers()) {
+			wanted[t.Name] = true
+		}
+	}
+	for _, t := range local.Tables {
+		if (all || wanted[t.Name]) && t.Streamed && t.Schema != ourSchema && !upstream.Named(t.Name).Carried() {
+			abandoned = append(abandoned, t.Name)
+		}
 	}
 	return slices.DeleteFunc(slices.Clone(upstream.Tables), func(t *catalog.Table) bool {
-		return !t.Streamed || t.Schema == ourSchema || n.group.options.isVersionTable(t.Name) && !streamed(local, t.Name)
-	}), nil
+		ours := t.Schema == ourSchema || n.group.options.isVersionTable(t.Name) && !streamed(local, t.Name)
+		return !t.Streamed || !wanted[t.Name] && (!all || ours)
+	}), abandoned, nil
 }
 
 // describe calls a copy equal only if it was also seen to follow.
@@ -78,6 +95,9 @@ func (n *node) describe(name catalog.Name, c resync.Comparison, failure, behind 
 	if failure != nil {
 		described.Note = failure.Error()
 		return described
+	}
+	if c.Converted {
+		described.Note = "a column has another type on the subscriber, and was compared after conversion to that"
 	}
 	if c.KeepsExtra != "" && c.Deleted > 0 {
 		described.Note = fmt.Sprintf("%d rows that the publisher lacks are not counted, since %s", c.Deleted, c.KeepsExtra)

@@ -50,3 +50,12 @@ func TestVerifyLetsAnArchiveKeepItsRows(t *testing.T) {
 	r.F.Exec(`UPDATE items SET v = 0 WHERE id = 1`)
 	require.Equal(t, []string{"F items differs 1 " + kept}, r.verify(notify.VerifyOptions{}))
 }
+
+func TestVerifyMissesNoCopy(t *testing.T) {
+	t.Parallel()
+	r := ends{both: heirs, publisher: `INSERT INTO t1 VALUES (1)`}.start(t)
+	r.F.Exec(`DELETE FROM t1`)
+	require.Equal(t, []string{"F t equal 0 ", "F t1 differs 1 "}, r.verify(notify.VerifyOptions{Schema: "public", Table: "t"}))
+	r.U.Exec(`ALTER PUBLICATION pub DROP TABLE t1`)
+	require.Equal(t, []string{"F t1 unreadable 0 " + errAbandoned.Error(), "F t equal 0 "}, r.verify(notify.VerifyOptions{}))
+}

@@ -55,8 +55,8 @@ type Table struct {
 	// Copying means that a subscriber's initial copy of it is not over.
 	Copying bool `json:"-"`
 	// Partial means that some of inserts, updates and deletes are not published,
-	// and Keyed that updates or deletes are.
-	Partial, Keyed bool `json:"-"`
+	// Keyed that updates or deletes are, and Truncates that TRUNCATE is.
+	Partial, Keyed, Truncates bool `json:"-"`
 }
 
 // Column is one column of a Table.

@@ -9,7 +9,9 @@ WITH RECURSIVE schemas AS (
                'type', format_type(a.atttypid, a.atttypmod),
                'type_oid', a.atttypid::int8,
                'typmod', a.atttypmod,
-               'not_null', a.attnotnull,
+               -- From Postgres 18, old rows may hold NULLs under a NOT NULL that is NOT VALID.
+               'not_null', a.attnotnull AND (a.attrelid, a.attnum) NOT IN (
+                   SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated AND conrelid <> 0),
                'inherited', a.attinhcount > 0,
                'generated', a.attgenerated <> '',
                'withheld', a.attgenerated <> '',

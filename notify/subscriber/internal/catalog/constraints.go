@@ -13,25 +13,41 @@ import (
 type Constraint struct {
 	TableOID uint32 `json:"table"`
 	Name     string `json:"name"`
-	// Kind is pg_constraint.contype: "c", "f" or "x"; or "u" for any unique index, and
-	// "g" for a generated column.
-	Kind string `json:"kind"`
+	Kind     string `json:"kind"`
 	// Definition is the condition of a check or of a partial index, the whole of an
 	// exclusion constraint, or a generated column's expression.
 	Definition string `json:"definition"`
-	// Refers is the table that a foreign key refers to.
-	Refers Name `json:"refers"`
-	// Keys are the columns and expressions of a unique index, as SQL.
+	// From is the table that a Referrer belongs to.
+	From Name `json:"from"`
+	// Keys are the columns and expressions of a unique index or a Referrer, as SQL.
 	Keys []string `json:"keys"`
+	// Calls is a hash of the users' functions that it calls.
+	Calls string `json:"calls"`
 	// Columns are those that it reads.
 	Columns          []string `json:"columns"`
 	Deferrable       bool     `json:"deferrable"`
 	NullsNotDistinct bool     `json:"nulls_not_distinct"`
+	// Nondeterministic means that a key's collation takes unlike strings as equal.
+	Nondeterministic bool `json:"nondeterministic"`
+	// NotValid means that only new rows are known to obey it.
+	NotValid bool `json:"not_valid"`
 	// Index means that it is a unique index that no constraint owns.
 	Index bool `json:"index"`
 	// Inherited means that it comes and goes with a parent's.
 	Inherited bool `json:"inherited"`
 }
+
+// The kinds of Constraint.
+const (
+	Check     = "c"
+	Exclusion = "x"
+	// Unique is any unique index.
+	Unique = "u"
+	// Generated is the expression of a generated column.
+	Generated = "g"
+	// Referrer is a foreign key that refers to the table.
+	Referrer = "f"
+)
 
 //go:embed constraints.sql
 var constraintsQuery string
@@ -55,4 +71,14 @@ func Constraints(ctx context.Context, db sql.DB, tables []uint32) (map[uint32][]
 		byTable[c.TableOID] = append(byTable[c.TableOID], c)
 	}
 	return byTable, nil
+}
+
+// Busy returns the tables that Constraints would have to wait for just now.
+func Busy(ctx context.Context, db sql.DB) (tables []uint32, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT ARRAY(SELECT relation FROM pg_catalog.pg_locks
+		             WHERE mode = 'AccessExclusiveLock' AND locktype = 'relation' AND pid IS DISTINCT FROM pg_catalog.pg_backend_pid()
+		               AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())
+		             EXCEPT SELECT relation FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid() AND granted)`).Scan(&tables)
+	return tables, err
 }

@@ -1,25 +1,33 @@
--- The constraints, unique indexes and generated columns of the tables in $1.
-WITH found AS (
-    SELECT k.conrelid AS rel, k.conname AS name, json_build_object(
-               'table', k.conrelid::int8,
-               'name', k.conname,
+-- The constraints, unique indexes and generated columns of the tables in $1, and the
+-- foreign keys that refer to them.
+WITH found (rel, name, object, item) AS (
+    SELECT k.conrelid, k.conname, ARRAY['pg_constraint'::regclass::oid, k.oid], jsonb_build_object(
                'kind', k.contype,
-               'definition', CASE k.contype
-                   WHEN 'c' THEN pg_get_expr(k.conbin, k.conrelid)
-                   WHEN 'x' THEN pg_get_constraintdef(k.oid) END,
-               'refers', (SELECT json_build_object('schema', n.nspname, 'table', c.relname)
-                          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = k.confrelid),
+               'definition', CASE k.contype WHEN 'c' THEN pg_get_expr(k.conbin, k.conrelid) ELSE pg_get_constraintdef(k.oid) END,
                'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey)),
                'deferrable', k.condeferrable,
-               'inherited', k.coninhcount > 0 OR k.conparentid <> 0) AS item
+               'not_valid', NOT k.convalidated,
+               'inherited', k.coninhcount > 0 OR k.conparentid <> 0)
     FROM pg_constraint k
-    WHERE k.conrelid = ANY ($1::oid[]) AND k.contype IN ('c', 'f', 'x')
+    WHERE k.conrelid = ANY ($1::oid[]) AND k.contype IN ('c', 'x')
       -- Postgres 18 can keep a constraint that it does not enforce.
       AND to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false'
     UNION ALL
-    SELECT i.indrelid, c.relname, json_build_object(
-               'table', i.indrelid::int8,
-               'name', c.relname,
+    -- A key that involves a partitioned table is declared once, and copied to each partition.
+    SELECT above.rel, k.conname, NULL, jsonb_build_object(
+               'kind', 'f',
+               'from', jsonb_build_object('schema', n.nspname, 'table', c.relname),
+               'keys', ARRAY(SELECT quote_ident(attname) FROM pg_attribute
+                             WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey) ORDER BY attname),
+               'inherited', above.rel <> k.confrelid)
+    FROM pg_constraint k
+    JOIN pg_class c ON c.oid = k.conrelid
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN LATERAL (SELECT k.confrelid UNION SELECT confrelid FROM pg_constraint WHERE conparentid = k.oid AND conrelid = k.conrelid)
+        above (rel) ON above.rel = ANY ($1::oid[])
+    WHERE k.contype = 'f' AND k.conparentid = 0
+    UNION ALL
+    SELECT i.indrelid, c.relname, ARRAY['pg_class'::regclass::oid, c.oid], jsonb_build_object(
                'kind', 'u',
                'definition', pg_get_expr(i.indpred, i.indrelid),
                'keys', ARRAY(SELECT coalesce(quote_ident(a.attname), pg_get_indexdef(i.indexrelid, place, false))
@@ -29,6 +37,7 @@ WITH found AS (
                                 WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey[0:i.indnkeyatts - 1])),
                'deferrable', NOT i.indimmediate,
                'nulls_not_distinct', to_jsonb(i) -> 'indnullsnotdistinct',
+               'nondeterministic', i.indcollation::oid[] && ARRAY(SELECT oid FROM pg_collation WHERE NOT collisdeterministic),
                'index', NOT EXISTS (SELECT FROM pg_constraint
                                     WHERE conrelid = i.indrelid AND conindid = i.indexrelid AND contype IN ('p', 'u')),
                'inherited', c.relispartition)
@@ -36,13 +45,21 @@ WITH found AS (
     -- An index is enforced from the moment that it is ready, valid or not.
     WHERE i.indrelid = ANY ($1::oid[]) AND i.indisunique AND i.indisready AND NOT i.indisexclusion
     UNION ALL
-    SELECT a.attrelid, a.attname, json_build_object(
-               'table', a.attrelid::int8,
-               'name', a.attname,
+    SELECT a.attrelid, a.attname, ARRAY['pg_attrdef'::regclass::oid, d.oid], jsonb_build_object(
                'kind', 'g',
                'definition', pg_get_expr(d.adbin, d.adrelid),
                'inherited', a.attinhcount > 0)
     FROM pg_attrdef d JOIN pg_attribute a ON a.attrelid = d.adrelid AND a.attnum = d.adnum
     WHERE d.adrelid = ANY ($1::oid[]) AND a.attgenerated <> ''
 )
-SELECT coalesce(json_agg(item ORDER BY rel, name), '[]') FROM found
+SELECT coalesce(jsonb_agg(item || jsonb_build_object('table', rel::int8, 'name', name, 'calls', (
+           -- Built-in functions leave no dependency. Postgres 14 puts that of a generated
+           -- column's expression on the column.
+           SELECT encode(sha256(convert_to(string_agg(DISTINCT concat(p.proname, p.prosrc, pg_get_function_sqlbody(p.oid)), ''), 'UTF8')), 'hex')
+           FROM (SELECT refclassid, refobjid FROM pg_depend WHERE classid = object[1] AND objid = object[2]
+                 UNION SELECT refclassid, refobjid FROM pg_depend
+                       WHERE item ->> 'kind' = 'g' AND classid = 'pg_class'::regclass AND objid = rel
+                         AND objsubid = (SELECT attnum FROM pg_attribute WHERE attrelid = rel AND attname = name)) d
+           JOIN pg_proc p ON p.oid = d.refobjid
+           WHERE d.refclassid = 'pg_proc'::regclass AND p.probin IS NULL)) ORDER BY rel, name), '[]')
+FROM found

@@ -22,7 +22,7 @@ func Published(ctx context.Context, publisher sql.DB, subscriptions []link.Subsc
 		for _, published := range tables {
 			if t := c.Table(published.OID); t != nil && !t.Streamed {
 				t.Streamed, t.Partial = true, !published.Insert || !published.Update || !published.Delete
-				t.Via, t.Keyed = s, published.Update || published.Delete
+				t.Via, t.Keyed, t.Truncates = s, published.Update || published.Delete, published.Truncate
 				t.send(func(name string) bool { return slices.Contains(published.Columns, name) })
 			}
 		}

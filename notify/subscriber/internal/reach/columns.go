@@ -13,7 +13,11 @@ import (
 // columns finds the columns of a copy that cannot take every value that is sent.
 func (c *checker) columns(ctx context.Context) error {
 	for _, p := range c.copies() {
-		for _, sent := range p.up.Sent() {
+		for _, sent := range p.up.Columns {
+			// What both ends generate has to fit as well.
+			if local := p.local.Column(sent.Name); sent.Withheld && (!sent.Generated || local == nil || !local.Generated) {
+				continue
+			}
 			if err := c.column(ctx, p, sent); err != nil {
 				return err
 			}
@@ -45,7 +49,7 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error
 			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s %s;", alter, ident(sent.Name), sent.Type)})
 		return nil
 	}
-	if local.Generated {
+	if local.Generated && !sent.Withheld {
 		c.add(p.up, Obstacle{Key: key("generated", p.local.OID, local.Num), What: where + " is sent, but generated on the subscriber",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, ident(sent.Name))})
 	}
@@ -98,7 +102,7 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 	case from.Kind == catalog.Composite && to.Kind == catalog.Composite && !sameFields(from, to):
 		v.add(v.up, Obstacle{Key: key("fields", to.OID, ""), Cause: Shape,
 			What: fmt.Sprintf("type %s, in %s, has other attributes on the subscriber", to.Name, v.where),
-			Fix:  fmt.Sprintf("with ALTER TYPE there, give it those of the publisher's %s, in the same order", from.Name)})
+			Fix:  fmt.Sprintf("give it those of the publisher's %s there, in the same order", from.Name)})
 	case from.Kind == to.Kind && len(from.Parts) > 0:
 		for i, part := range from.Parts {
 			into := to.Parts[i]
@@ -110,8 +114,8 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 				return err
 			}
 		}
-	case narrower(written, copied) || isText(from) && !isText(to) || to.Kind == catalog.Enum:
-		other.Severity, other.What = Limits, other.What+", and not every value fits"
+	case !takes(to, copied, from, written):
+		other.Severity, other.What = Limits, other.What+", and not every value may fit"
 		v.add(v.up, other)
 	}
 	return nil
@@ -120,15 +124,16 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 // domains holds the subscriber's domain constraints against the publisher's.
 func (v value) domains(ctx context.Context, base catalog.Part, written, copied []*catalog.Type, notNull bool) error {
 	var promised []string
+	names := map[string]bool{}
 	for _, domain := range written {
 		notNull = notNull || domain.NotNull
 		for _, check := range domain.Checks {
-			promised = append(promised, check.Definition)
+			promised, names[check.Name] = append(promised, check.Definition), true
 		}
 	}
 	for _, domain := range copied {
 		stricter := func(name, what, drop string) Obstacle {
-			return Obstacle{Key: key("domain", domain.OID, name), Mend: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
+			return Obstacle{Key: key("domain", domain.OID, name), Cause: Stricter, Mend: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
 				What: fmt.Sprintf("%s of domain %s, in %s, refuses values on the subscriber that the publisher allows", what, domain.Name, v.where)}
 		}
 		if domain.NotNull {
@@ -142,7 +147,10 @@ func (v value) domains(ctx context.Context, base catalog.Part, written, copied [
 					return err
 				}
 			}
-			v.judge(v.up, stricter(check.Name, "constraint "+ident(check.Name), "DROP CONSTRAINT "+ident(check.Name)), implied)
+			// One that merely follows from the publisher's is the subscriber's own.
+			if !implied || names[check.Name] || slices.Contains(promised, check.Definition) {
+				v.judge(v.up, stricter(check.Name, "constraint "+ident(check.Name), "DROP CONSTRAINT "+ident(check.Name)), implied)
+			}
 		}
 	}
 	return nil
@@ -160,29 +168,37 @@ func isText(t *catalog.Type) bool {
 	return t.Kind == catalog.Enum || slices.Contains([]uint32{pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID}, t.OID)
 }
 
-// narrower reports whether a built-in type is known to refuse or round some of
-// another's values.
-func narrower(from, to catalog.Part) bool {
-	for _, widening := range [][]uint32{
-		{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID},
-		{pgtype.Float4OID, pgtype.Float8OID},
-	} {
-		if at := slices.Index(widening, to.TypeOID); at >= 0 && at < slices.Index(widening, from.TypeOID) {
-			return true
-		}
-	}
+// widenings lists built-in types, each of which takes the values of those before it.
+var widenings = [][]uint32{
+	{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID},
+	{pgtype.Int2OID, pgtype.Int4OID, pgtype.Float8OID},
+	{pgtype.Float4OID, pgtype.Float8OID, pgtype.NumericOID},
+	{pgtype.DateOID, pgtype.TimestampOID},
+	{pgtype.JSONBOID, pgtype.JSONOID, pgtype.JSONBOID},
+}
+
+// takes reports whether a type with no parts is known to take every value of another.
+func takes(to *catalog.Type, copied catalog.Part, from *catalog.Type, written catalog.Part) bool {
+	same := to.Name == from.Name || isText(to) && isText(from)
 	switch {
-	case to.Typmod < 0 || from.TypeOID != to.TypeOID && from.TypeOID != pgtype.TextOID:
+	case to.Kind == catalog.Enum:
 		return false
-	case from.Typmod < 0:
+	case copied.Typmod < 0:
+		return same || isText(to) || slices.ContainsFunc(widenings, func(types []uint32) bool {
+			at := slices.Index(types, from.OID)
+			return at >= 0 && slices.Contains(types[at:], to.OID)
+		})
+	case !same:
+		return false
+	case written.Typmod < 0:
 		// Six digits is all that a time has.
-		return to.Typmod != 6 || to.TypeOID == pgtype.VarcharOID
-	case to.TypeOID == pgtype.NumericOID:
+		return copied.Typmod == 6 && !isText(to)
+	case to.OID == pgtype.NumericOID:
 		// The modifier is 4 more than a precision and a scale of 16 bits each.
 		scale := func(typmod int32) int32 { return (typmod - 4) & 0xffff }
 		whole := func(typmod int32) int32 { return (typmod-4)>>16 - scale(typmod) }
-		return scale(to.Typmod) < scale(from.Typmod) || whole(to.Typmod) < whole(from.Typmod)
+		return scale(copied.Typmod) >= scale(written.Typmod) && whole(copied.Typmod) >= whole(written.Typmod)
 	default:
-		return to.Typmod < from.Typmod
+		return copied.Typmod >= written.Typmod
 	}
 }

@@ -35,7 +35,9 @@ func (c *checker) constraints(ctx context.Context) error {
 				if source == nil || constraint.Inherited && t != p.local {
 					continue
 				}
-				if err := c.constraint(ctx, p, t, constraint, source, promised[source.OID]); err != nil {
+				r := rule{checker: c, pair: p, table: t, source: source, Constraint: constraint}
+				r.promised = slices.DeleteFunc(slices.Clone(promised[source.OID]), func(up catalog.Constraint) bool { return up.Kind != r.Kind })
+				if err := r.check(ctx); err != nil {
 					return err
 				}
 			}
@@ -61,93 +63,147 @@ func (c *checker) sourceOf(p pair, t *catalog.Table) *catalog.Table {
 	return c.Source.Named(p.up.Name)
 }
 
-func (c *checker) constraint(ctx context.Context, p pair, t *catalog.Table, local catalog.Constraint,
-	source *catalog.Table, promised []catalog.Constraint,
-) (err error) {
-	if local.Kind == "g" {
-		return c.generated(ctx, p, t, local, source, promised)
+// A rule is one constraint of a table on the subscriber, beside those of its kind
+// that the table's source has.
+type rule struct {
+	*checker
+	pair
+	catalog.Constraint
+	table, source *catalog.Table
+	promised      []catalog.Constraint
+}
+
+func (r rule) check(ctx context.Context) error {
+	if r.Kind == catalog.Referrer {
+		r.referrer()
+		return nil
 	}
 	// The worker runs no trigger of a deferrable constraint. And whether a column of
 	// the subscriber's own satisfies one is up to its default.
-	if local.Deferrable && local.Kind != "f" || slices.ContainsFunc(local.Columns, func(name string) bool {
-		return p.up.Column(name) == nil || p.up.Column(name).Withheld && !p.up.Column(name).Generated
-	}) {
+	if r.Deferrable || slices.ContainsFunc(r.Columns, func(name string) bool { return r.up.Column(name) == nil }) {
 		return nil
 	}
-	o := Obstacle{
-		Key:  key("constraint", t.OID, local.Name),
-		What: fmt.Sprintf("constraint %s of %s refuses rows on the subscriber that the publisher allows", ident(local.Name), t.Name),
-		Mend: fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", t.Name, ident(local.Name)), Drops: true,
-	}
-	implied := slices.ContainsFunc(promised, func(up catalog.Constraint) bool { return implies(up, local) })
-	switch {
-	case implied:
-	case local.Kind == "c":
-		if implied, err = c.Source.proves(ctx, source, local.Definition); err != nil {
-			return err
-		}
-	case local.Kind == "f":
-		// The worker checks no foreign key, but one does stand in the way of a TRUNCATE.
-		if !c.Upstream.Named(local.Refers).Carried() {
+	if r.Kind == catalog.Generated {
+		// No comparison of rows would show another value, since it is not sent.
+		r.promised = slices.DeleteFunc(r.promised, func(up catalog.Constraint) bool { return up.Name != r.Name })
+		if len(r.promised) == 0 {
 			return nil
 		}
-		o.Severity = Limits
-		o.What = fmt.Sprintf("foreign key %s of %s is on the subscriber only, where it stops a TRUNCATE of %s", ident(local.Name), t.Name, local.Refers)
-	case slices.ContainsFunc(promised, func(up catalog.Constraint) bool { up.Deferrable = false; return implies(up, local) }):
-		o.What = fmt.Sprintf("constraint %s of %s is deferrable on the publisher only, so rows that trade values collide on the subscriber",
-			ident(local.Name), t.Name)
 	}
-	if local.Index {
-		o.Mend = "DROP INDEX IF EXISTS " + catalog.Name{Schema: t.Schema, Table: local.Name}.String()
+	implied, understood, err := r.implied(ctx)
+	if err != nil {
+		return err
 	}
-	if local.Inherited {
-		o.Mend, o.Fix = "", "drop it from the parent table on the subscriber"
+	twin := slices.IndexFunc(r.promised, func(up catalog.Constraint) bool {
+		return up.Name == r.Name || up.Definition == r.Definition && slices.Equal(up.Keys, r.Keys)
+	})
+	unsent := slices.IndexFunc(r.Columns, func(name string) bool { return r.up.Column(name).Withheld && !r.up.Column(name).Generated })
+
+	what := fmt.Sprintf("constraint %s of %s", ident(r.Name), r.table.Name)
+	if r.Kind == catalog.Generated {
+		what = fmt.Sprintf("generated column %s of %s", ident(r.Name), r.table.Name)
 	}
-	c.judge(p.up, o, implied)
+	o := Obstacle{Key: key("constraint "+r.Kind, r.table.OID, r.Name), Cause: Stricter, Fix: r.drop()}
+	switch {
+	case unsent >= 0 && r.Kind == catalog.Check:
+		o.Severity, o.What = Limits, fmt.Sprintf("%s reads column %s, which is not sent", what, ident(r.Columns[unsent]))
+	case unsent >= 0:
+		return nil
+	case implied && twin >= 0 && r.promised[twin].Calls != r.Calls:
+		o.Key += " " + r.promised[twin].Calls
+		o.Severity, o.What = Limits, what+" calls a function that is defined otherwise on the subscriber"
+		o.Fix = "define it there as on the publisher"
+	case implied:
+		// Another, that merely follows from the publisher's, is the subscriber's own.
+		if twin >= 0 {
+			r.Matched = append(r.Matched, o.Key)
+		}
+		return nil
+	case !understood:
+		o.Severity, o.What = Limits, what+" on the subscriber uses a type or function that the publisher lacks, so it could not be judged"
+	case r.Kind == catalog.Generated:
+		o.What = what + " is generated by another expression on the subscriber"
+		o.Fix = "give it the publisher's there: from Postgres 17 with SET EXPRESSION, and before that by adding it anew"
+	default:
+		o.What = what + " refuses rows on the subscriber that the publisher allows"
+		if twin >= 0 && r.promised[twin].Deferrable {
+			o.What = what + " is deferrable on the publisher only, so rows that trade values collide on the subscriber"
+		}
+		if !r.Inherited {
+			o.Mend, o.Drops = r.dropSQL(), true
+		}
+	}
+	r.add(r.up, o)
 	return nil
 }
 
-// generated finds a column that each end works out for itself, in its own way. It
-// is not sent, so no comparison of rows would show that.
-func (c *checker) generated(ctx context.Context, p pair, t *catalog.Table, local catalog.Constraint,
-	source *catalog.Table, promised []catalog.Constraint,
-) error {
-	i := slices.IndexFunc(promised, func(up catalog.Constraint) bool { return up.Kind == "g" && up.Name == local.Name })
-	if i < 0 || promised[i].Definition == local.Definition {
-		return nil
+func (r rule) dropSQL() string {
+	if r.Index {
+		return "DROP INDEX IF EXISTS " + catalog.Name{Schema: r.table.Schema, Table: r.Name}.String()
 	}
-	same, err := c.Source.computesAlike(ctx, source, promised[i].Definition, local.Definition)
-	if err == nil && !same {
-		c.add(p.up, Obstacle{
-			Key:  key("expression", t.OID, t.Column(local.Name).Num),
-			What: fmt.Sprintf("column %s of %s is generated by another expression on the subscriber", ident(local.Name), t.Name),
-			Fix:  "give it the publisher's there: from Postgres 17 with SET EXPRESSION, and before that by adding it anew",
-		})
-	}
-	return err
+	return fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", r.table.Name, ident(r.Name))
 }
 
-// judge reports o unless the publisher's own constraints rule it out.
-func (c *checker) judge(up *catalog.Table, o Obstacle, implied bool) {
-	if implied {
-		c.Matched = append(c.Matched, o.Key)
-	} else {
-		c.add(up, o)
+func (r rule) drop() string {
+	switch {
+	case r.Kind == catalog.Generated:
+		return "give it the publisher's expression"
+	case r.Inherited:
+		return "drop it from the parent table on the subscriber"
 	}
+	return onSubscriber(r.dropSQL())
+}
+
+// implied reports whether the source's constraints ensure the rule, trying the
+// cheapest test first. understood means that the source could make sense of it.
+func (r rule) implied(ctx context.Context) (implied, understood bool, err error) {
+	if slices.ContainsFunc(r.promised, func(up catalog.Constraint) bool { return implies(up, r.Constraint) }) {
+		return true, true, nil
+	}
+	if r.Kind == catalog.Exclusion {
+		return false, true, nil
+	}
+	simple, err := r.Source.simplify(ctx, r.source, append([]catalog.Constraint{r.Constraint}, r.promised...))
+	if simple == nil {
+		return false, false, err
+	}
+	implied = slices.ContainsFunc(simple[1:], func(up catalog.Constraint) bool { return implies(up, simple[0]) })
+	if !implied && r.Kind == catalog.Check {
+		implied, err = r.Source.proves(ctx, r.source, r.Definition, r.promised)
+	}
+	return implied, true, err
 }
 
 // implies reports whether rows that satisfy up are sure to satisfy local, going by
 // their definitions alone.
 func implies(up, local catalog.Constraint) bool {
-	switch {
-	case up.Kind != local.Kind:
-		return false
-	case up.Kind == "f":
-		return up.Refers == local.Refers
-	case up.Kind != "u":
-		return up.Definition == local.Definition && !up.Deferrable
+	if up.Deferrable || up.Kind != catalog.Unique {
+		return !up.Deferrable && up.Definition == local.Definition
 	}
 	// What is unique by some columns is unique by more, and in any part of the table.
-	return !up.Deferrable && (up.Definition == "" || up.Definition == local.Definition) && (up.NullsNotDistinct || !local.NullsNotDistinct) &&
+	return (up.Definition == "" || up.Definition == local.Definition) &&
+		(up.NullsNotDistinct || !local.NullsNotDistinct) && (up.Nondeterministic || !local.Nondeterministic) &&
 		!slices.ContainsFunc(up.Keys, func(k string) bool { return !slices.Contains(local.Keys, k) })
+}
+
+// referrer judges a foreign key that refers to the copy. The worker checks none, but
+// cannot truncate the copy unless it is told to truncate the referring table too.
+func (r rule) referrer() {
+	shared := slices.ContainsFunc(r.promised, func(up catalog.Constraint) bool { return up.From == r.From })
+	o := Obstacle{
+		Key: key("referrer", r.table.OID, r.Name), Severity: Limits,
+		What: fmt.Sprintf("foreign key %s of %s would stop a TRUNCATE of %s on the subscriber", ident(r.Name), r.From, r.table.Name),
+		Mend: fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", r.From, ident(r.Name)), Drops: true,
+	}
+	if slices.ContainsFunc(r.promised, func(up catalog.Constraint) bool { return up.From == r.From && slices.Equal(up.Keys, r.Keys) }) {
+		r.Matched = append(r.Matched, o.Key)
+	}
+	switch {
+	case !r.up.Truncates || r.From == r.table.Name || shared && r.Upstream.Named(r.From).Carried():
+		return
+	case shared:
+		// It is as on the publisher, so a repair leaves it.
+		o.Key, o.Fix, o.Mend = o.Key+" unpublished", "publish that table too, or "+onSubscriber(o.Mend), ""
+	}
+	r.add(r.up, o)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 	"github.com/shapedrop/shapedrop/sql"
@@ -56,50 +57,97 @@ func (c *checker) publishedParents(end End, t *catalog.Table) []catalog.Name {
 	return names
 }
 
-// partitions finds the publisher's partitions whose rows may have no place in a
-// copy that is split by the same key, but at other bounds.
+// partitions finds the publisher's rows that may have no place in a partitioned copy.
 func (c *checker) partitions(ctx context.Context) error {
 	for _, p := range c.copies() {
 		source := c.Source.Named(p.up.Name)
-		if source == nil || source.PartitionKey == "" || source.PartitionKey != p.local.PartitionKey {
+		if source == nil || takesAll(p.local) || c.labels(p, source) {
 			continue
 		}
-		bounds := map[string]bool{}
-		for _, child := range p.local.Children {
-			bounds[child.Bound] = true
+		// The highest partitions that take any row which reaches them.
+		places := slices.DeleteFunc(p.local.Tree()[1:], func(t *catalog.Table) bool { return !takesAll(t) || takesAll(t.Parent) })
+		paths := map[string]bool{}
+		for _, t := range places {
+			paths[path(p.local, t)] = true
 		}
-		var places string
-		for _, child := range source.Children {
-			if bounds[child.Bound] || bounds["DEFAULT"] {
+		var condition string
+		for _, leaf := range source.Leaves() {
+			if slices.ContainsFunc(leaf.Lineage(), func(t *catalog.Table) bool { return paths[path(source, t)] }) {
 				continue
 			}
 			var err error
-			if places == "" {
-				if places, err = c.places(ctx, p.local); err != nil {
+			if condition == "" {
+				if condition, err = c.anyOf(ctx, places); err != nil {
 					return err
 				}
 			}
-			placed, err := c.Source.proves(ctx, child, places)
+			placed, err := c.Source.proves(ctx, leaf, condition, nil)
 			if err != nil {
 				return err
 			}
+			// Split by another key, each new partition is the same obstacle.
+			if source.PartitionKey != p.local.PartitionKey {
+				leaf = source
+			}
 			if !placed {
-				c.add(p.up, Obstacle{
-					Key: key("partition", child.OID, ""), Severity: Limits,
-					What: fmt.Sprintf("no one partition of the copy of %s takes all the rows of %s", p.up.Name, child.Name),
-					Fix:  fmt.Sprintf("on the subscriber, see that it has partitions %s, or a DEFAULT one", child.Bound),
-				})
+				c.add(p.up, unplaced(p, key("partition", leaf.OID, ""), "all the rows of "+leaf.String()))
 			}
 		}
 	}
 	return nil
 }
 
-// places returns the condition that a row meets if one of t's partitions takes it.
-func (c *checker) places(ctx context.Context, t *catalog.Table) (condition string, err error) {
+func unplaced(p pair, key, rows string) Obstacle {
+	return Obstacle{
+		Key: key, Severity: Limits, What: fmt.Sprintf("no one partition of the copy of %s takes %s", p.up.Name, rows),
+		Fix: "give the copy a partition for them, or a DEFAULT one",
+	}
+}
+
+// takesAll reports whether t has a place for any row that reaches it.
+func takesAll(t *catalog.Table) bool {
+	open := strings.HasPrefix(t.PartitionKey, "HASH") && len(t.Children) > 0 ||
+		slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return child.Bound == "DEFAULT" })
+	return t.PartitionKey == "" || open && !slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return !takesAll(child) })
+}
+
+// path spells the keys and bounds that lead from root down to t.
+func path(root, t *catalog.Table) (path string) {
+	for ; t != root && t.Parent != nil; t = t.Parent {
+		path = t.Parent.PartitionKey + " " + t.Bound + " " + path
+	}
+	return path
+}
+
+// labels judges a copy that only the subscriber splits by an enum, and reports
+// whether it is one.
+func (c *checker) labels(p pair, source *catalog.Table) bool {
+	at := slices.IndexFunc(source.Columns, func(column catalog.Column) bool {
+		return p.local.PartitionKey == "LIST ("+column.Name+")" || p.local.PartitionKey == "LIST ("+ident(column.Name)+")"
+	})
+	if at < 0 || source.PartitionKey == p.local.PartitionKey || slices.ContainsFunc(p.local.Children, func(t *catalog.Table) bool { return !takesAll(t) }) {
+		return false
+	}
+	base, _ := c.Source.Unwrap(source.Columns[at].Part)
+	labels := c.Source.Type(base.TypeOID).Labels
+	for _, label := range labels {
+		literal := "'" + strings.ReplaceAll(label.Name, "'", "''") + "'"
+		if !slices.ContainsFunc(p.local.Children, func(t *catalog.Table) bool { return strings.Contains(t.Bound, literal) }) {
+			c.add(p.up, unplaced(p, key("partition", source.OID, label.OID), "rows with label "+literal))
+		}
+	}
+	return len(labels) > 0
+}
+
+// anyOf returns the condition that a row meets if one of the partitions takes it.
+func (c *checker) anyOf(ctx context.Context, partitions []*catalog.Table) (condition string, err error) {
+	var oids []uint32
+	for _, t := range partitions {
+		oids = append(oids, t.OID)
+	}
 	err = catalog.Look(ctx, c.Local.DB, func(db sql.DB) error {
-		return db.QueryRow(ctx, `SELECT coalesce(string_agg('(' || pg_get_partition_constraintdef(inhrelid) || ')', ' OR '), 'false')
-			FROM pg_inherits WHERE inhparent = $1::oid`, t.OID).Scan(&condition)
+		return db.QueryRow(ctx, `SELECT coalesce(string_agg('(' || pg_get_partition_constraintdef(oid) || ')', ' OR '), 'false')
+			FROM unnest($1::oid[]) oid`, oids).Scan(&condition)
 	})
 	return condition, err
 }

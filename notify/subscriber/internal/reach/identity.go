@@ -135,12 +135,14 @@ func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 		switch {
 		case column.Generated:
 		case up == nil || up.Withheld:
-			if column.Defaulted {
-				o.What = fmt.Sprintf("the copy of %s has no key, and fills in column %s by itself, so no row of it matches "+
-					"the publisher's and updates and deletes are lost", p.up.Name, ident(column.Name))
-				o.Fix = "give both tables a primary key, or drop that column of the copy"
-				c.add(p.up, o)
+			// The worker looks for a NULL in it.
+			o.What = fmt.Sprintf("the copy of %s has no key, and column %s is not sent, so updates and deletes are lost for "+
+				"any row that has a value in it", p.up.Name, ident(column.Name))
+			o.Fix = "give both tables a primary key, or drop that column of the copy"
+			if !column.Defaulted {
+				o.Severity = Limits
 			}
+			c.add(p.up, o)
 		default:
 			if t := c.Local.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == "b" && !t.Indexable }); t != nil {
 				o.What = fmt.Sprintf("the copy of %s has no key, so under REPLICA IDENTITY FULL the worker compares whole rows, "+

@@ -18,17 +18,28 @@ import (
 // and restore, and one can follow from another. Postgres's planner can tell: it
 // plans no scan for a query that a table's constraints contradict.
 
-// proves reports whether every row that t allows satisfies a check's condition.
-func (e End) proves(ctx context.Context, t *catalog.Table, condition string) (bool, error) {
+// proves reports whether every new row of t satisfies a condition. checks are t's
+// own, of which the planner leaves out those that are NOT VALID.
+func (e End) proves(ctx context.Context, t *catalog.Table, condition string, checks []catalog.Constraint) (bool, error) {
 	from := t.String()
 	if t.PartitionKey == "" {
 		from = "ONLY " + from
 	}
-	return e.findsNothing(ctx, fmt.Sprintf("SELECT FROM %s WHERE NOT (%s)", from, condition))
+	query := fmt.Sprintf("SELECT FROM %s WHERE NOT (%s)", from, condition)
+	for _, check := range checks {
+		if check.NotValid {
+			// A NULL passes a check without making it true.
+			query += " AND ((" + check.Definition + ")"
+			for _, name := range check.Columns {
+				query += " OR " + ident(name) + " IS NULL"
+			}
+			query += ")"
+		}
+	}
+	return e.findsNothing(ctx, query)
 }
 
-// provesOfValue does the same for a domain, whose conditions speak of VALUE. A NULL
-// passes the promised ones without making them true.
+// provesOfValue does the same for a domain, whose conditions speak of VALUE.
 func (e End) provesOfValue(ctx context.Context, base string, promised []string, condition string) (bool, error) {
 	return e.findsNothing(ctx, fmt.Sprintf(`SELECT FROM jsonb_to_record('{}') t (value %s) WHERE NOT (%s) AND (value IS NULL OR (%s))`,
 		base, condition, strings.Join(append([]string{"true"}, promised...), ") AND (")))
@@ -39,10 +50,37 @@ func (e End) findsNothing(ctx context.Context, query string) (bool, error) {
 	return p.Filter == "false", err
 }
 
-// computesAlike reports whether two expressions on t's columns simplify to the same.
-func (e End) computesAlike(ctx context.Context, t *catalog.Table, a, b string) (bool, error) {
-	p, err := e.explain(ctx, fmt.Sprintf("SELECT %s, %s FROM ONLY %s WHERE false", a, b, t.Name))
-	return len(p.Output) == 2 && p.Output[0] == p.Output[1], err
+// simplify returns constraints with their expressions as the planner spells them
+// for t, or nil if it cannot make sense of one.
+func (e End) simplify(ctx context.Context, t *catalog.Table, constraints []catalog.Constraint) ([]catalog.Constraint, error) {
+	constraints = slices.Clone(constraints)
+	var expressions []*string
+	for i := range constraints {
+		c := &constraints[i]
+		if c.Keys = slices.Clone(c.Keys); c.Definition != "" {
+			expressions = append(expressions, &c.Definition)
+		}
+		for k := range c.Keys {
+			expressions = append(expressions, &c.Keys[k])
+		}
+	}
+	var list []string
+	for _, expression := range expressions {
+		list = append(list, *expression)
+	}
+	// Columns of no table, so that it takes no right to one.
+	var columns []string
+	for _, column := range t.Columns {
+		columns = append(columns, ident(column.Name)+" "+column.Type)
+	}
+	p, err := e.explain(ctx, fmt.Sprintf("SELECT %s FROM jsonb_to_record('{}') t (%s)", strings.Join(list, ", "), strings.Join(columns, ", ")))
+	if len(p.Output) != len(expressions) {
+		return nil, err
+	}
+	for i, expression := range expressions {
+		*expression = p.Output[i]
+	}
+	return constraints, nil
 }
 
 // A plan is the top node of one.

@@ -35,6 +35,9 @@ type Ends struct {
 	// Readers holds the role that each subscription logs in to Upstream as, by the
 	// subscription's OID, where that is known.
 	Readers map[uint32]string
+	// Hurried passes over the tables that someone else has locked, for a caller that
+	// is keeping writers or a worker waiting.
+	Hurried bool
 }
 
 // Severity says how sure an obstacle is to do harm.
@@ -77,6 +80,9 @@ const (
 	NoIdentity
 	// Inheritance is a child that has other parents on the subscriber.
 	Inheritance
+	// Stricter is a constraint on the subscriber. Its owner may know that no write
+	// will break it.
+	Stricter
 	// Rights is a right that a subscription lacks, at either end.
 	Rights
 )
@@ -105,8 +111,12 @@ type checker struct {
 // Each DB may be in a transaction, and then that transaction's changes count.
 func Check(ctx context.Context, ends Ends, skip func(catalog.Name) bool) (Report, error) {
 	c := &checker{Ends: ends, found: map[string]bool{}}
+	busy, err := ends.busy(ctx)
+	if err != nil {
+		return Report{}, fmt.Errorf("see which tables are locked: %w", err)
+	}
 	for _, up := range ends.Upstream.Tables {
-		if up.Streamed && !skip(up.Name) {
+		if up.Streamed && !skip(up.Name) && !busy[up.Name] {
 			c.pairs = append(c.pairs, pair{up, ends.Local.Named(up.Name)})
 		}
 	}
@@ -126,6 +136,26 @@ func Check(ctx context.Context, ends Ends, skip func(catalog.Name) bool) (Report
 	return c.Report, nil
 }
 
+// busy returns the tables to pass over, with those above them.
+func (ends Ends) busy(ctx context.Context) (map[catalog.Name]bool, error) {
+	busy := map[catalog.Name]bool{}
+	if !ends.Hurried {
+		return busy, nil
+	}
+	for _, end := range []End{ends.Source, ends.Local} {
+		oids, err := catalog.Busy(ctx, end.DB)
+		if err != nil {
+			return nil, err
+		}
+		for _, oid := range oids {
+			for t := end.Table(oid); t != nil; t = t.Parent {
+				busy[t.Name] = true
+			}
+		}
+	}
+	return busy, nil
+}
+
 // copies returns the pairs that have a copy.
 func (c *checker) copies() []pair {
 	return slices.DeleteFunc(slices.Clone(c.pairs), func(p pair) bool { return p.local == nil })
@@ -134,13 +164,24 @@ func (c *checker) copies() []pair {
 // add reports an obstacle, once for each table. With a Mend, that is its Fix.
 func (c *checker) add(up *catalog.Table, o Obstacle) {
 	if o.Table = up.Name; o.Fix == "" {
-		o.Fix = "on the subscriber, run: " + o.Mend + ";"
+		o.Fix = onSubscriber(o.Mend)
 	}
 	if key := o.Key + " " + up.String(); !c.found[key] {
 		c.found[key] = true
 		c.Obstacles = append(c.Obstacles, o)
 	}
 }
+
+// judge reports o, unless the subscriber is as the publisher is.
+func (c *checker) judge(up *catalog.Table, o Obstacle, alike bool) {
+	if alike {
+		c.Matched = append(c.Matched, o.Key)
+	} else {
+		c.add(up, o)
+	}
+}
+
+func onSubscriber(statement string) string { return "on the subscriber, run: " + statement + ";" }
 
 // key joins what identifies an obstacle: a rule, an OID, and a name or number.
 func key(rule string, oid uint32, detail any) string { return fmt.Sprint(rule, " ", oid, " ", detail) }

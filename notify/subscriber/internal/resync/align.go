@@ -1,6 +1,7 @@
 package resync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,7 +50,7 @@ func (j *job) align(ctx context.Context) error {
 		if err := j.release(ctx); err != nil {
 			return fmt.Errorf("a connection was lost, and no row was changed: run resync again: %w", err)
 		}
-		if time.Now().After(j.deadline) {
+		if time.Now().After(j.deadline) && j.pauses() {
 			return fmt.Errorf("could not line the subscriber up within a pause of %s: try at a quieter time, "+
 				"or allow a longer pause: %w", limit, err)
 		}
@@ -60,10 +61,13 @@ func (j *job) align(ctx context.Context) error {
 }
 
 // pauses reports whether the writers are to be paused. A dry run does without if
-// it lacks the right, or if the subscriber would not pass a fence anyway.
+// it cannot, or if the subscriber would not pass a fence anyway.
 func (j *job) pauses() bool {
-	return !j.DryRun || !j.counts.Approximate && j.plan.unlockable() == nil
+	return !j.DryRun || !j.counts.Approximate && j.unpausable() == nil
 }
+
+// unpausable returns why the writers cannot be paused, or nil.
+func (j *job) unpausable() error { return cmp.Or(j.plan.unlockable(), j.lockedOut) }
 
 // reserve takes the locks that stop no writer, and reads the plan again now that
 // it cannot change. They keep out DDL and vacuum, which could otherwise make us
@@ -99,6 +103,9 @@ func (j *job) reserve(ctx context.Context) error {
 	pauses := j.pauses()
 	if pauses {
 		if err := j.gate.run(ctx, patience, j.plan.lockSources("SHARE UPDATE EXCLUSIVE")); err != nil {
+			if hasCode(err, lockNotAvailable) {
+				j.lockedOut = errors.New("a vacuum, an index build or a schema change holds a lock that this needs: try again once it is over")
+			}
 			return err
 		}
 	}

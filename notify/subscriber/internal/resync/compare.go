@@ -16,6 +16,8 @@ type Comparison struct {
 	Samples []Sample
 	// Partial means that some kind of change is not published.
 	Partial bool
+	// Converted means that the rows were compared in the subscriber's own types.
+	Converted bool
 	// KeepsExtra says why the copy may rightly hold rows that the publisher does
 	// not, if it may.
 	KeepsExtra string
@@ -79,7 +81,10 @@ func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
 		c.KeepsExtra = fmt.Sprintf("subscription %s also feeds it", others[0].Ident())
 	} else if slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Delete }) {
 		c.KeepsExtra = "deletes are not published"
+	} else if slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Truncate }) {
+		c.KeepsExtra = "TRUNCATE is not published"
 	}
+	c.Converted = !j.plan.alike() && len(j.plan.differing()) > 0
 	return c, nil
 }
 
@@ -114,7 +119,7 @@ func (j *job) count(ctx context.Context) error {
 // tallies reports whether differences are counted from hashes alone.
 func (j *job) tallies() bool { return j.readOnly && j.plan.alike() }
 
-// bracket stands in for meet where the role may read the table but not lock it.
+// bracket stands in for meet where the table can be read but not locked.
 // The subscriber's snapshot then lies somewhere between two of the publisher's.
 func (j *job) bracket(ctx context.Context) error {
 	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
@@ -136,7 +141,7 @@ func (j *job) bracket(ctx context.Context) error {
 // refuseMovingRows believes a difference that was found without a pause only if
 // the table was the same in both of the publisher's snapshots.
 func (j *job) refuseMovingRows(ctx context.Context) error {
-	if j.plan.unlockable() == nil || j.counts.Approximate {
+	if j.unpausable() == nil || j.counts.Approximate {
 		return nil
 	}
 	if err := j.gate.spellCanonically(ctx); err != nil {
@@ -153,7 +158,7 @@ func (j *job) refuseMovingRows(ctx context.Context) error {
 			return err
 		}
 		if len(t.sent.differing(digests[0])) > 0 {
-			return fmt.Errorf("it was written to meanwhile, so its writers have to be paused for a moment, and %w", j.plan.unlockable())
+			return fmt.Errorf("it was written to meanwhile, so its writers have to be paused for a moment, and %w", j.unpausable())
 		}
 	}
 	return nil

@@ -146,6 +146,14 @@ func TestWritersCauseNoFalseDifference(t *testing.T) {
 	require.Equal(t, "+1 ~0 -0", changes(p.compare().Counts))
 }
 
+func TestAComparisonGoesOnBesideAnIndexBuild(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, setup{both: plain, publisher: fill})
+	p.f.Exec(drift)
+	defer p.u.Begin(`LOCK t IN SHARE UPDATE EXCLUSIVE MODE`)()
+	require.Equal(t, "+3 ~2 -1", changes(p.compare().Counts))
+}
+
 func TestAComparisonHoldsNoWriterWhileItReads(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill})

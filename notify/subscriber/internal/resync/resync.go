@@ -79,6 +79,8 @@ type job struct {
 	sampled map[string]int
 	// readOnly means that even a temporary table is to be avoided.
 	readOnly bool
+	// lockedOut is set once another session has kept us from locking the table.
+	lockedOut error
 	// touched means that the subscriber may hold a guard or a suspension.
 	touched bool
 }
