@@ -125,3 +125,16 @@ func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
 	db.Exec("DROP TRIGGER stall ON shapedrop.markers")
 	require.Equal(t, []string{"public.a dropped", "public.b dropped", "public.d dropped", "public.items dropped"}, capture(t, db))
 }
+
+// A capture raises and catches errors of its own, to let go of a table's lock.
+func TestExitOnErrorEndsNoSessionInACapture(t *testing.T) {
+	for _, ending := range []string{"", "SELECT shapedrop.capture()"} {
+		db := triggered(t, `CREATE TABLE whole (id int) PARTITION BY LIST (id); CREATE TABLE part (id int); INSERT INTO part VALUES (1)`)
+		conn := strict(t, db)
+		if ending != "" {
+			run(t, conn, "SET shapedrop.quiet = on")
+		}
+		run(t, conn, "SET exit_on_error = on; ALTER TABLE whole ATTACH PARTITION part DEFAULT; "+ending)
+		require.Equal(t, []string{"public.whole children"}, db.Markers())
+	}
+}

@@ -141,7 +141,7 @@ END $$;
 -- and it takes a superuser to replace them.
 CREATE OR REPLACE FUNCTION shapedrop.capture_transaction(source text, scope oid[] DEFAULT NULL)
 RETURNS SETOF shapedrop.markers
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' SET exit_on_error = off AS $$
 DECLARE
     markers shapedrop.markers[];
     skipped integer;
@@ -174,7 +174,7 @@ END $$;
 
 -- Marks all that differs from the baseline, and returns how many markers it wrote.
 CREATE OR REPLACE FUNCTION shapedrop.capture() RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' SET exit_on_error = off AS $$
 BEGIN
     RETURN cardinality((shapedrop.capture_all(
         'capture', shapedrop.current_migration(), insist => pg_current_xact_id_if_assigned() IS NOT NULL)).markers);

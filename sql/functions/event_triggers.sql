@@ -7,7 +7,7 @@ DROP FUNCTION IF EXISTS shapedrop.on_ddl() CASCADE;
 -- Runs with the rights of whoever ran the DDL, and never lets an error out. It
 -- therefore calls nothing of the schema owner's but the capture.
 CREATE FUNCTION shapedrop.on_ddl() RETURNS event_trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET exit_on_error = off AS $$
 DECLARE
     rewrites jsonb;
     scope oid[];
