@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-
-	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // progressEvery is the number of rows between two reports.
@@ -87,17 +85,9 @@ func (j *job) copyTable(ctx context.Context, t *table, copied *int64) error {
 	return nil
 }
 
-// binary reports whether the faster format is sure to give the same values as
-// text: both sides have the same types, and those mean the same on any server.
+// binary reports whether the faster format is sure to give the same values as text.
 func (t *table) binary() bool {
-	portable := []uint32{
-		pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.NumericOID,
-		pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.ByteaOID, pgtype.UUIDOID,
-		pgtype.DateOID, pgtype.TimeOID, pgtype.TimestampOID, pgtype.TimestamptzOID, pgtype.JSONOID, pgtype.JSONBOID,
-	}
-	return slices.EqualFunc(t.published(), t.sourceTypes, func(c column, source uint32) bool {
-		return c.Type == source && slices.Contains(portable, source)
-	})
+	return !slices.ContainsFunc(t.Columns, func(name string) bool { return t.sender(name) == "" })
 }
 
 // meter reports progress. Postgres sends a row a message, and so a Write.

@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"math/big"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -71,9 +74,44 @@ func (j *job) sides(t *table) (source, target side) {
 	return source, target
 }
 
-// hashOf is SQL for a hash of the columns' text, which is what the stream carries.
+// senders holds the types whose binary form means the same on any server, and the
+// function that gives it. That form takes half the time of their text to make.
+var senders = map[uint32]string{
+	pgtype.BoolOID: "boolsend", pgtype.Int2OID: "int2send", pgtype.Int4OID: "int4send", pgtype.Int8OID: "int8send",
+	pgtype.NumericOID: "numeric_send", pgtype.UUIDOID: "uuid_send", pgtype.ByteaOID: "byteasend",
+	pgtype.TextOID: "textsend", pgtype.VarcharOID: "varcharsend", pgtype.BPCharOID: "bpcharsend",
+	pgtype.DateOID: "date_send", pgtype.TimeOID: "time_send", pgtype.TimestampOID: "timestamp_send",
+	pgtype.TimestamptzOID: "timestamptz_send", pgtype.JSONOID: "json_send", pgtype.JSONBOID: "jsonb_send",
+}
+
+// sender returns that function for a published column, if both sides have its type.
+func (t *table) sender(name string) string {
+	if source := t.sourceTypes[slices.Index(t.Columns, name)]; source == t.column(name).Type {
+		return senders[source]
+	}
+	return ""
+}
+
+// hashOf is SQL for a hash of the columns as the stream would carry them. A type's
+// own hash function will not do: numeric's ignores the sign.
+//
+// An array's hash is a weighted sum of its elements', in which two rows could trade
+// a value unseen. So it is only the seed of the outer hash.
 func (t *table) hashOf(columns []string) string {
-	return fmt.Sprintf(`hashtextextended(ROW(%s)::text COLLATE "C", %d)`, idents(columns), t.seed)
+	var binary, text []string
+	for _, name := range columns {
+		if send := t.sender(name); send != "" {
+			binary = append(binary, send+"("+ident(name)+")")
+		} else {
+			text = append(text, name)
+		}
+	}
+	rest := "''"
+	if len(text) > 0 {
+		rest = "ROW(" + idents(text) + ")::text"
+	}
+	return fmt.Sprintf(`hashtextextended(%s COLLATE "C", hash_array_extended(ARRAY[%s]::bytea[], %d) # %[3]d)`,
+		rest, strings.Join(binary, ", "), t.seed)
 }
 
 // inDifferingRanges is SQL for whether a row may differ, under canonical settings.
