@@ -3,6 +3,7 @@ package commands
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"strings"
@@ -60,12 +61,16 @@ func unsetEmpty() {
 	}
 }
 
-// godotenv expands only the names that the file has defined. So each name that
-// the file mentions is first defined as a stand-in, which is replaced afterwards.
-// godotenv leaves the :-default} of ${NAME:-default} behind the stand-in.
+// godotenv knows nothing of the environment, so references are kept from it. It is
+// made to turn the $ of each into a NUL, which it does only outside single quotes.
+const dollar = "${SHAPEDROP_DOLLAR}"
+
 var (
-	reference = regexp.MustCompile(`\$\{?([A-Z0-9_]+)`)
-	standIn   = regexp.MustCompile(`\x00(\w+)\x00(:-([^}]*)\})?`)
+	referenceStart = regexp.MustCompile(`\\?\$\{?[A-Z0-9_]`)
+	// reference matches one with no other inside: $A, ${A}, ${A:-default} or ${A:?complaint}.
+	reference = regexp.MustCompile(`\x00(?:([A-Z0-9_]+)|\{([A-Z0-9_]+)(?::?([-?])([^\x00}]*))?\})`)
+	// gap stands for a reference that had nothing to give, until it is known to be used.
+	gap = regexp.MustCompile(`\x01(\w*)\x01`)
 )
 
 // load returns no error, since the parser's quotes the file, secrets and all.
@@ -74,38 +79,47 @@ func (f envFile) load(data []byte) (ok bool) {
 	if err != nil {
 		return false
 	}
-	defined, err := godotenv.Unmarshal(text)
+	text = referenceStart.ReplaceAllStringFunc(text, func(start string) string {
+		if start[0] == '\\' {
+			return start
+		}
+		return dollar + start[1:]
+	})
+	lines, err := godotenv.Unmarshal("SHAPEDROP_DOLLAR='\x00'\n" + text)
 	if err != nil {
 		return false
 	}
-	var standIns strings.Builder
-	for _, match := range reference.FindAllStringSubmatch(text, -1) {
-		fmt.Fprintf(&standIns, "%s='\x00%[1]s\x00'\n", match[1])
-	}
-	values, err := godotenv.Unmarshal(standIns.String() + text)
-	if err != nil {
-		return false
-	}
-	for name := range defined {
+	delete(lines, "SHAPEDROP_DOLLAR")
+	values := map[string]string{}
+	for name := range lines {
 		if _, set := os.LookupEnv(name); !set {
-			values[name], f.set[name] = expand(values[name])
+			values[name] = expand(lines, name)
 		}
 	}
-	for name := range f.set {
-		_ = os.Setenv(name, values[name])
+	for name, value := range values {
+		if f.set[name] = ""; gap.MatchString(value) {
+			f.set[name] = gap.FindStringSubmatch(value)[1]
+		}
+		_ = os.Setenv(name, gap.ReplaceAllString(value, ""))
 	}
 	return true
 }
 
-// expand replaces the stand-ins in a value, and names one that has nothing to give.
-func expand(value string) (expanded, missing string) {
-	expanded = standIn.ReplaceAllStringFunc(value, func(match string) string {
-		parts := standIn.FindStringSubmatch(match)
-		value, hasDefault := os.Getenv(parts[1]), parts[2] != ""
-		if value == "" && !hasDefault {
-			missing = parts[1]
-		}
-		return cmp.Or(value, parts[3])
-	})
-	return expanded, missing
+// expand returns the value of a file's line. A reference is to the environment, or
+// else to another line.
+func expand(lines map[string]string, name string) string {
+	value, others := strings.ReplaceAll(lines[name], dollar, "$"), maps.Clone(lines)
+	delete(others, name)
+	for reference.MatchString(value) {
+		value = reference.ReplaceAllStringFunc(value, func(match string) string {
+			parts := reference.FindStringSubmatch(match)
+			name, fallback := parts[1]+parts[2], parts[4]
+			if parts[3] != "-" {
+				fallback = "\x01" + name + "\x01"
+			}
+			return cmp.Or(os.Getenv(name), expand(others, name), fallback)
+		})
+	}
+	// What is left is a form of ${…} that is not understood.
+	return strings.ReplaceAll(value, "\x00", "\x01UNKNOWN\x01")
 }
