@@ -7,8 +7,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime/debug"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -118,14 +118,19 @@ func newApp(version string) *cli.App {
 	for _, command := range app.Commands {
 		command.HideHelpCommand = true
 		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error {
-			if strings.HasSuffix(err.Error(), "parse error") {
-				err = fmt.Errorf("%w (a number is whole, and a duration has a unit, as in 90s or 720h)", err)
+			if match := badValue.FindStringSubmatch(err.Error()); match != nil {
+				err = fmt.Errorf("--%s, or its variable, has a value that does not parse (a number is whole, a switch is true or false, "+
+					"and a duration has a unit, as in 90s or 720h)", match[1])
 			}
 			return usagef("%v: see shapedrop %s --help", err, command.Name)
 		}
 	}
 	return app
 }
+
+// badValue finds the flag's name in a parser's error, which quotes the value. That
+// may be a secret that was meant for the flag before.
+var badValue = regexp.MustCompile(`^(?:invalid (?:boolean )?value|could not parse) ".*" .*?for (?:flag -?|-)([\w-]+): `)
 
 // The headings of the list of commands, which shows them in this order.
 const (

@@ -37,6 +37,7 @@ func Parse(flag, address string) (*pgxpool.Config, error) {
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "shapedrop")
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 10*time.Second)
 	sql.CancelOnServer(conn, 2*time.Second)
+	withholdParameters(conn)
 	return config, nil
 }
 

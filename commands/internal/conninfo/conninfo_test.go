@@ -38,12 +38,13 @@ func TestAMistypedStringIsRefusedAndNotQuoted(t *testing.T) {
 
 func TestOddNamesAreKept(t *testing.T) {
 	for address, want := range map[string]string{
-		"postgres://me%40server:p%40ss@db/a%3Db":               "me@server db a=b",
-		"postgres://db/shop?user=me@server&password=a@b":       "me@server db shop",
-		"postgres://IAM%3Ame:pw@[::1]/caf%C3%A9%20&%20bar":     "IAM:me ::1 café & bar",
-		"postgres://app:a?b#c=d@db_1.internal/shop?app.a=b@c":  "app db_1.internal shop",
-		"postgres://app@/shop?host=/cloudsql/project:zone:db":  "app /cloudsql/project:zone:db shop",
-		"host=/tmp/ws@2 user=me@server dbname='a=b' password=": "me@server /tmp/ws@2 a=b",
+		"postgres://me%40server:p%40ss@db/a%3Db":                                  "me@server db a=b",
+		"postgres://db/shop?user=me@server&password=a@b":                          "me@server db shop",
+		"postgres://IAM%3Ame:pw@[::1]/caf%C3%A9%20&%20bar":                        "IAM:me ::1 café & bar",
+		"postgres://app:a?b#c=d@db_1.internal/shop?app.a=b@c":                     "app db_1.internal shop",
+		"postgres://app@/shop?host=/cloudsql/project:zone:db":                     "app /cloudsql/project:zone:db shop",
+		"host=db user='svc:deploy' dbname=shop application_name=ci:deploy@runner": "svc:deploy db shop",
+		"host=/tmp/ws@2 user=me@server dbname='a=b' password=":                    "me@server /tmp/ws@2 a=b",
 	} {
 		config, err := conninfo.Parse("--db", address)
 		require.NoError(t, err, address)
@@ -93,6 +94,25 @@ func workMem(t *testing.T, address string) (value string) {
 	defer conn.Close(t.Context())
 	require.NoError(t, conn.QueryRow(t.Context(), "SHOW work_mem").Scan(&value))
 	return value
+}
+
+func TestARefusedParameterIsNotRepeated(t *testing.T) {
+	db := testutil.NewDB(t)
+	for _, rest := range []string{"&x7q=cd", "&options=-c%20work_mem=4MB?password=x7q", "&options=x7q"} {
+		got := workMem(t, db.URL+rest)
+		require.Contains(t, got, "refuses a parameter")
+		require.NotContains(t, got, "x7q")
+	}
+}
+
+func TestProseIsNotTakenForCredentials(t *testing.T) {
+	for text, want := range map[string]bool{
+		"backfill set token = NULL": false, "reset password=NULL for SSO users": false, "requested by:bob@corp.com": false,
+		"/var/build:7@2": false, "see https://example.com/ticket/7": false,
+		"postgres://app:x7q y@db/shop": true, "app:x7q@db/shop": true, "host=db password=x7q": true, "http://db/p?auth=x7q": true,
+	} {
+		require.Equal(t, want, conninfo.HoldsCredentials(text), text)
+	}
 }
 
 func TestAProtectionIsNotDropped(t *testing.T) {

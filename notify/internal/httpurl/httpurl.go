@@ -12,7 +12,7 @@ import (
 var (
 	hostName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
 	// stray finds a query that has lost its question mark, or another URL's credentials.
-	stray = regexp.MustCompile(`(?i)[&;\s][^/]*=|(password|secret|token|key)=|:[^/]*@`)
+	stray = regexp.MustCompile(`(?i)[?&\s][^/]*=|(password|secret|token|auth|api.?key|;key)=|:[^/]*@`)
 )
 
 // Parse refuses a URL so mistyped that a secret may have become its host, which
@@ -26,10 +26,9 @@ func Parse(address string) (*url.URL, error) {
 		return nil, errInvalid
 	}
 	// A password with a bare /, ? or # can pass for a port or a host.
-	rest := parsed.EscapedPath() + parsed.EscapedFragment()
-	if parsed.Path == "" {
-		rest += parsed.RawQuery
-	}
+	// An @ in a parameter's value is taken as meant.
+	firstName, _, _ := strings.Cut(parsed.RawQuery, "=")
+	rest := parsed.EscapedPath() + parsed.EscapedFragment() + firstName
 	if (parsed.User != nil || strings.Contains(parsed.Host, ":")) && strings.Contains(rest, "@") {
 		return nil, errors.New("has an @ after the host: percent-encode the special characters of the password, or write that @ as %40")
 	}
