@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/child"
@@ -76,15 +77,22 @@ func runExec(ctx context.Context, s *session) error {
 // catalogVersion returns a value that any DDL in the database changes, also DDL
 // that needs no marker. A catalog row that is written gets a new xmin.
 func (s *session) catalogVersion(ctx context.Context) (version string, err error) {
-	// The catalogs left out change with no DDL.
-	var query string
-	err = s.pool.QueryRow(ctx, `
-		SELECT string_agg(format('SELECT xmin FROM pg_catalog.%I', relname), ' UNION ALL ') FROM pg_catalog.pg_class
-		WHERE relnamespace = 'pg_catalog'::regnamespace AND relkind = 'r' AND NOT relisshared AND has_table_privilege(oid, 'SELECT')
-		  AND relname !~ '^pg_(statistic(_ext_data)?$|largeobject|subscription_rel)'`).Scan(&query)
-	if err == nil {
-		err = s.pool.QueryRow(ctx, `SELECT concat(count(*), ' ', sum(xmin::text::bigint)) FROM (`+query+`) written`).Scan(&version)
-	}
+	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		// Another role could overload a function on the search_path.
+		if _, err := tx.Exec(ctx, "SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
+			return err
+		}
+		// The catalogs left out change with no DDL.
+		var query string
+		err := tx.QueryRow(ctx, `
+			SELECT string_agg(format('SELECT xmin FROM %I', relname), ' UNION ALL ') FROM pg_class
+			WHERE relnamespace = 'pg_catalog'::regnamespace AND relkind = 'r' AND NOT relisshared AND has_table_privilege(oid, 'SELECT')
+			  AND relname !~ '^pg_(statistic(_ext_data)?$|largeobject|subscription_rel)'`).Scan(&query)
+		if err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, `SELECT concat(count(*), ' ', sum(xmin::text::bigint)) FROM (`+query+`) written`).Scan(&version)
+	})
 	if err != nil {
 		return "", fmt.Errorf("read the catalog: %w", err)
 	}

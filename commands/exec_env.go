@@ -30,7 +30,7 @@ var urlVariables = []string{"DATABASE_URL", "DIRECT_URL", "GOOSE_DBSTRING", "SHA
 const withheldDatabase = "withheld_by_shapedrop"
 
 var (
-	postgresURL = regexp.MustCompile(`^postgres(ql)?://`)
+	postgresURL = regexp.MustCompile(`^(jdbc:)?(postgres(ql)?(\+\w+)?|ecto)://|(^|\s)dbname\s*=`)
 	// anyScheme covers ecto://, jdbc:postgresql:// and postgresql+psycopg://.
 	anyScheme = regexp.MustCompile(`^[\w+:-]+://`)
 )
@@ -71,7 +71,8 @@ func (s *session) urlsToWithhold(ctx context.Context, env map[string]string, fil
 	for name, value := range env {
 		_, inFile := file.set[name]
 		switch usual := slices.Contains(urlVariables, name); {
-		case value == "", !usual && (!inFile || !postgresURL.MatchString(value)):
+		// Prisma's shadow database is meant to be another.
+		case value == "", name == "SHADOW_DATABASE_URL", !usual && (!inFile || !postgresURL.MatchString(value)):
 		case s.isWatched(ctx, value):
 			fileIsOurs = fileIsOurs || inFile
 		case usual:
@@ -138,7 +139,7 @@ func (s *session) isWatched(ctx context.Context, address string) bool {
 	}
 	defer conn.Close(ctx)
 	// A restored copy has the same system identifier, but never the same start.
-	const identity = `SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())`
+	const identity = `SELECT pg_catalog.concat(extract(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ', pg_catalog.current_database())`
 	var theirs, ours string
 	return conn.QueryRow(ctx, identity).Scan(&theirs) == nil && s.pool.QueryRow(ctx, identity).Scan(&ours) == nil && theirs == ours
 }
