@@ -92,6 +92,9 @@ const lockedOutDumpers = `
 	)
 	SELECT pg_catalog.string_agg(pg_catalog.quote_ident(r.rolname), ', ' ORDER BY r.rolname)
 	FROM pg_catalog.pg_roles r
-	WHERE r.rolcanlogin AND pg_catalog.has_database_privilege(r.oid, pg_catalog.current_database(), 'CONNECT')
+	-- pg_dump --role reaches one that a login does not inherit from.
+	WHERE (r.rolcanlogin OR r.oid IN (SELECT m.roleid FROM pg_catalog.pg_auth_members m JOIN pg_catalog.pg_roles login ON login.oid = m.member
+	                                  WHERE login.rolcanlogin AND NOT pg_catalog.pg_has_role(login.oid, m.roleid, 'USAGE')))
+	  AND pg_catalog.has_database_privilege(r.oid, pg_catalog.current_database(), 'CONNECT')
 	  AND EXISTS (SELECT FROM dumped WHERE ours AND NOT pg_catalog.has_table_privilege(r.oid, dumped.oid, 'SELECT'))
 	  AND NOT EXISTS (SELECT FROM dumped WHERE NOT ours AND NOT pg_catalog.has_table_privilege(r.oid, dumped.oid, 'SELECT'))`

@@ -52,8 +52,8 @@ func runMarkers(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	// Listing takes no more than SELECT, on tables that every version has had.
-	if listable := chosen == "" && status.Version > 0 && status.Version <= sql.Version; !listable && status.Err() != nil {
+	// Every version has had these tables, and listing takes no more than SELECT on them.
+	if known := status.Version > 0 && status.Version <= sql.Version; !known || chosen != "" && !status.Usable {
 		return status.Err()
 	}
 	return work(ctx, s)

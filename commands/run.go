@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 	"github.com/shapedrop/shapedrop/notify/stream"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // maxListed is the most markers from before a run that its report lists. All are
@@ -98,6 +100,12 @@ func (r *run) confirm(ctx context.Context, failure error) error {
 	stop := r.whileWaiting(waiting, "to purge")
 	r.report.Targets = r.confirmer.Confirm(waiting)
 	stop()
+	if errors.Is(failure, sql.ErrCapture) {
+		for i := range r.report.Targets {
+			outcome := &r.report.Targets[i]
+			outcome.Done, outcome.Trouble = false, cmp.Or(outcome.Trouble, "a capture failed, so it may owe a change that is not marked yet")
+		}
+	}
 
 	// The report is owed also after Ctrl-C.
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)

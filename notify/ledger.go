@@ -49,12 +49,15 @@ func (l Ledger) uncompiled(ctx context.Context, queries func(pgx.Tx) error) erro
 // Register enters a target, unless it is known. A new one owes every marker
 // that there is, or with fromNow only those still to come.
 func (l Ledger) Register(ctx context.Context, name string, fromNow bool) error {
-	_, err := l.DB.Exec(ctx, `
-		WITH entered AS (
-			INSERT INTO shapedrop.targets (name) VALUES ($1) ON CONFLICT DO NOTHING RETURNING name
-		)
-		INSERT INTO shapedrop.ledger (marker, target, state)
-		SELECT m.id, entered.name, 'waived' FROM entered, shapedrop.markers m WHERE $2::boolean`, name, fromNow)
+	query := `INSERT INTO shapedrop.targets (name) VALUES ($1) ON CONFLICT DO NOTHING RETURNING name`
+	// Otherwise the markers are left alone: if someone has locked them, it is for the
+	// capture to say who.
+	if fromNow {
+		query = `WITH entered AS (` + query + `)
+			INSERT INTO shapedrop.ledger (marker, target, state)
+			SELECT m.id, entered.name, 'waived' FROM entered, shapedrop.markers m`
+	}
+	_, err := l.DB.Exec(ctx, query, name)
 	if err != nil {
 		return fmt.Errorf("register target %s: %w", name, err)
 	}

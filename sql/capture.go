@@ -2,11 +2,15 @@ package sql
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 )
+
+// ErrCapture is wrapped by every error of Capture, after which a change may be unmarked.
+var ErrCapture = errors.New("capture")
 
 // CaptureOptions says on whose behalf a capture runs.
 type CaptureOptions struct {
@@ -51,7 +55,7 @@ func Capture(ctx context.Context, db DB, options CaptureOptions) ([]int64, error
 				err = ctx.Err()
 			}
 		}
-		if err = fmt.Errorf("capture: %w", err); lockedOut(err) || ctx.Err() != nil {
+		if err = fmt.Errorf("%w: %w", ErrCapture, err); lockedOut(err) || ctx.Err() != nil {
 			err = blame(ctx, db, err, blocksCapture)
 		}
 		return written, err

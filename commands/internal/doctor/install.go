@@ -30,10 +30,10 @@ func (d *doctor) install(ctx context.Context, c *Check) error {
 		}
 	case status.Version > sql.Version:
 		c.found(fmt.Sprintf("the schema is version %d, and this program knows only %d", status.Version, sql.Version), "upgrade shapedrop")
-	case status.Version < sql.Version:
-		c.found(fmt.Sprintf("the schema is version %d, and this program needs %d", status.Version, sql.Version), "run shapedrop install")
 	case !status.Published:
 		c.found("publication shapedrop does not carry the markers, so no slot sees them", "run shapedrop install")
+	case status.Version < sql.Version:
+		c.Seen += fmt.Sprintf("; the next install, up or exec upgrades it to %d", sql.Version)
 	case status.OlderEventTriggers:
 		c.Seen += " of an earlier release, which shapedrop install --event-triggers updates when a superuser runs it"
 	}
