@@ -33,6 +33,17 @@ func TestAStrangersWordDoesNotReachAMarker(t *testing.T) {
 	require.Equal(t, db.Markers(), capture(t, db))
 }
 
+func TestStrangersCannotRepeatAMarker(t *testing.T) {
+	db := installed(t, items)
+	other, _ := stranger(t, db)
+	db.Exec("ALTER TABLE items ADD n int")
+	const mark = "SELECT shapedrop.capture_transaction('x', ARRAY['items'::regclass::oid])"
+	for _, commit := range []func(){other.Begin(mark), other.Begin(mark), other.Begin(mark)} {
+		commit()
+	}
+	require.Equal(t, []string{"public.items columns"}, db.Markers())
+}
+
 func TestWhoeverMadeAChangeLabelsIt(t *testing.T) {
 	db := installed(t, items+`CREATE FUNCTION retire() RETURNS void LANGUAGE sql SECURITY DEFINER AS 'DROP TABLE public.items'`)
 	other, _ := stranger(t, db)

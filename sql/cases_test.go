@@ -162,6 +162,7 @@ func TestAReasonNamesOnlyColumnsThatWereTouched(t *testing.T) {
 		{"", "ALTER a TYPE int USING a * 100", named + "a"},
 		{"", "ALTER c TYPE bigint", named + "c"},
 		{"", "ALTER c TYPE int USING c * 100", "new storage, and a column may have changed"},
+		{"", "ALTER id SET STATISTICS 5, ALTER qty TYPE bigint", named + "qty"},
 		{"", "SET UNLOGGED", "persistence"},
 		{"BEGIN; ALTER TABLE items RENAME id TO key; ROLLBACK", "ALTER qty TYPE bigint", named + "qty"},
 	} {

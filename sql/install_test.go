@@ -91,6 +91,13 @@ func TestScriptRunsThroughPsql(t *testing.T) {
 	require.Equal(t, []string{"public.items dropped"}, capture(t, db))
 }
 
+func TestScriptTakesOverALeftoverPublication(t *testing.T) {
+	db := installed(t, "")
+	db.Exec("DROP SCHEMA shapedrop CASCADE")
+	program(t, db, sql.Script(false), "psql", "-X", "-v", "ON_ERROR_STOP=1")
+	require.Equal(t, whole, inspect(t, db))
+}
+
 func TestAllTablesPublicationIsRefused(t *testing.T) {
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")

@@ -11,6 +11,18 @@ import (
 // Only inserts are markers: filling in an LSN or pruning is not news.
 const createPublication = "CREATE PUBLICATION shapedrop FOR TABLE shapedrop.markers WITH (publish = 'insert');\n"
 
+// createOrReusePublication is for a script, which cannot look first. It takes over
+// only a publication that carries nothing.
+const createOrReusePublication = `DO $$ BEGIN
+    IF EXISTS (SELECT FROM pg_publication p WHERE pubname = 'shapedrop' AND NOT puballtables AND NOT EXISTS (
+               SELECT FROM pg_depend WHERE refclassid = 'pg_publication'::regclass AND refobjid = p.oid)) THEN
+        ALTER PUBLICATION shapedrop SET (publish = 'insert');
+        ALTER PUBLICATION shapedrop ADD TABLE shapedrop.markers;
+    ELSE
+` + createPublication + `    END IF;
+END $$;
+`
+
 // namesake is a publication called shapedrop that does not carry the markers.
 type namesake struct {
 	owner string

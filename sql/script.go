@@ -33,12 +33,16 @@ SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 SET LOCAL shapedrop.quiet = on;
 `
+	// Version 1 left foreign tables out of the baseline, where they would pass for new children.
+	adoptForeignTables = `INSERT INTO shapedrop.baseline (relid, description, internals)
+SELECT relid, description, internals FROM shapedrop.describe(ARRAY(SELECT oid FROM pg_class WHERE relkind = 'f'));
+`
 	firstCapture = "SELECT cardinality(markers) AS markers FROM shapedrop.capture_all('install');\n"
 )
 
 // Script returns the SQL of a first install, for someone to review and run.
 func Script(withEventTriggers bool) string {
-	script := "BEGIN ISOLATION LEVEL READ COMMITTED;\n" + preamble + "\n" + upgrade(0) + "\n" + createPublication + firstCapture
+	script := "BEGIN ISOLATION LEVEL READ COMMITTED;\n" + preamble + "\n" + upgrade(0) + "\n" + createOrReusePublication + firstCapture
 	if withEventTriggers {
 		script += "\n" + read(eventTriggersFile)
 	}
@@ -64,7 +68,11 @@ func upgrade(from int) string {
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS 'SELECT %d';
 
 `, Version)
-	return read(names...) + read(functions...) + version + read(grantsFile)
+	script := read(names...) + read(functions...) + version + read(grantsFile)
+	if from == 1 {
+		script += adoptForeignTables
+	}
+	return script
 }
 
 // Neither glob nor read can fail on files that are compiled in.

@@ -128,6 +128,15 @@ func TestUpgradeFindsWhatVersion1Missed(t *testing.T) {
 	require.Equal(t, []string{"public.changed rewritten"}, capture(t, db))
 }
 
+func TestUpgradeTakesNoForeignPartitionForNew(t *testing.T) {
+	db := testutil.NewDB(t)
+	db.Admin.Exec("CREATE FOREIGN DATA WRAPPER archive; CREATE SERVER old FOREIGN DATA WRAPPER archive; GRANT USAGE ON FOREIGN SERVER old TO app")
+	db.Exec("CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE FOREIGN TABLE sales_1 PARTITION OF sales DEFAULT SERVER old")
+	atVersion1(t, db, false)
+	install(t, db, sql.InstallOptions{})
+	require.Empty(t, capture(t, db))
+}
+
 func TestVersion1Uninstalls(t *testing.T) {
 	db := testutil.NewDB(t)
 	atVersion1(t, db, true)

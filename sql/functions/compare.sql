@@ -93,7 +93,8 @@ BEGIN
         IF NOT claimed THEN
             skipped := skipped + 1;
             -- An older snapshot may show what was marked long ago, and show it to every call.
-            CONTINUE WHEN NOT CASE WHEN may_move THEN insist ELSE believed END;
+            -- Nor may a stranger mark again what an open capture has marked.
+            CONTINUE WHEN NOT believed OR may_move AND NOT insist;
             PERFORM shapedrop.leave_stand_in(was.entry, now) WHERE was.entry IS NOT NULL;
         END IF;
         CONTINUE WHEN was.relid = previous.relid AND was.description = previous.description AND was.internals = previous.internals;

@@ -12,8 +12,6 @@ DECLARE
     rewrites jsonb;
     scope oid[];
     wide boolean;
-    -- NULL without a timeout.
-    half_time timestamptz := statement_timestamp() + nullif(current_setting('statement_timeout'), '0')::interval / 2;
     callers text;
 BEGIN
     IF tg_event = 'table_rewrite' THEN
@@ -54,8 +52,8 @@ BEGIN
     END IF;
 
     -- In a function or DO block more commands may follow, and the timeout could
-    -- strike one of those. So captures stop once half of the time is spent.
-    IF clock_timestamp() > half_time THEN
+    -- strike one of those. So captures stop once a tenth of the time is spent.
+    IF clock_timestamp() - statement_timestamp() > nullif(current_setting('statement_timeout'), '0')::interval / 10 THEN
         GET DIAGNOSTICS callers = PG_CONTEXT;
         IF strpos(callers, chr(10)) > 0 THEN
             RAISE EXCEPTION 'statement_timeout is near';
@@ -74,7 +72,9 @@ BEGIN
 EXCEPTION WHEN OTHERS OR query_canceled THEN
     -- statement_timeout is ours to absorb once the command's work is done. Ahead of
     -- a rewrite it is not, and nor is a cancel so early that someone must have asked for it.
-    IF SQLSTATE = '57014' AND (tg_event <> 'table_rewrite' AND clock_timestamp() > half_time) IS NOT TRUE THEN
+    IF SQLSTATE = '57014' AND (tg_event <> 'table_rewrite' AND
+        clock_timestamp() - statement_timestamp() > nullif(current_setting('statement_timeout'), '0')::interval / 2) IS NOT TRUE
+    THEN
         RAISE;
     END IF;
     RAISE WARNING 'shapedrop could not capture this command: %', SQLERRM USING HINT = 'Run shapedrop reconcile.';

@@ -24,7 +24,11 @@ RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum)
+        -- A grant or a statistics target writes a column's row too, so those that are
+        -- new or have another type come first.
+        SELECT coalesce(string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum)
+                            FILTER (WHERE NOT was.description->'columns' @> jsonb_build_array(c - 'name' - 'not_null')),
+                        string_agg(quote_ident(a.attname), ', ' ORDER BY a.attnum))
         FROM jsonb_array_elements(now.description->'columns') c
         JOIN pg_attribute a ON a.attrelid = now.relid AND a.attnum = (c->'num')::smallint,
         LATERAL (SELECT was.internals->'stamps'->>(c->>'num')) old (stamp),
