@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"testing"
 	"time"
 
@@ -21,6 +22,8 @@ type ends struct {
 	both, publisher, subscriber string
 	// publish is what follows FOR in the publication, and defaults to table t.
 	publish string
+	// options are the subscription's.
+	options string
 }
 
 func (e ends) start(t *testing.T) *rig {
@@ -30,7 +33,7 @@ func (e ends) start(t *testing.T) *rig {
 	r.needs(e.version)
 	r.U.Exec(e.both + ";" + e.publisher + "; CREATE PUBLICATION spare; CREATE PUBLICATION pub FOR " + cmp.Or(e.publish, "TABLE t"))
 	r.F.Exec(e.both + ";" + e.subscriber)
-	r.F.Subscribe(r.U, "pub, spare", "")
+	r.F.Subscribe(r.U, "pub, spare", e.options)
 	_, err := sql.Install(t.Context(), r.U.Pool, sql.InstallOptions{})
 	require.NoError(t, err)
 	require.NoError(t, notify.Ledger{DB: r.U.Pool}.Register(t.Context(), "F", false))
@@ -137,6 +140,14 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 			query: `TABLE t ORDER BY id`},
 		{name: "partitions written to and then gone", ends: ends{both: byList, publish: throughRoot},
 			migration: `CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (1, 1), (2, 2); DROP TABLE t1, t2`},
+		{name: "a table published for a while", ends: ends{both: keyed},
+			migration: newTable + `INSERT INTO n VALUES (3); ALTER PUBLICATION pub DROP TABLE n; ALTER TABLE t ADD w int`, later: twoRows},
+		{name: "a bygone column in binary", ends: ends{both: keyed, publisher: twoRows, options: "binary"},
+			migration: `UPDATE t SET v = 0; ALTER TABLE t RENAME v TO w`, query: `TABLE t ORDER BY id`},
+		{name: "a new partition with a limit that its root had", ends: ends{
+			both:       `CREATE TABLE t (id int, v int) PARTITION BY LIST (v); CREATE TABLE t1 PARTITION OF t DEFAULT; ALTER TABLE t1 REPLICA IDENTITY FULL`,
+			subscriber: `ALTER TABLE t ADD own int, ALTER id TYPE smallint`},
+			migration: `CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); ALTER TABLE t2 REPLICA IDENTITY FULL`, later: twoRows},
 		{name: "a publication made again with no write", ends: ends{both: keyed, publisher: twoRows},
 			migration: `DROP PUBLICATION pub; CREATE TABLE n (id int PRIMARY KEY); CREATE PUBLICATION pub FOR TABLE t, n`, later: `UPDATE t SET v = 0`},
 		{name: "a table that was only ever inserted into", ends: ends{both: `CREATE TABLE t (id int, v int)`, publisher: twoRows},
@@ -257,15 +268,33 @@ func TestAnotherTablesLockHoldsUpNoMigration(t *testing.T) {
 	require.Empty(t, r.F.Rows(`SELECT w FROM t`))
 }
 
-func TestANewTableNeedsItsGrant(t *testing.T) {
-	t.Parallel()
-	r := ends{both: keyed}.start(t)
-	// Unlike the usual role of a subscription, this one does not read all data.
+// readAsNobody has the subscription log in as a role that does not read all data.
+func (r *rig) readAsNobody() (role string) {
 	reader := "reader_" + r.U.Name
 	r.U.Admin.Exec(`CREATE ROLE ` + reader + ` LOGIN REPLICATION PASSWORD '` + testutil.Password + `'`)
 	r.F.SubscriptionOwner().Exec(r.F.Admin.Value(`SELECT format('ALTER SUBSCRIPTION %I CONNECTION %L', subname, replace(subconninfo, 'replicator', $2))
 		FROM pg_subscription WHERE subname = $1`, r.subscription(), reader))
 	r.U.Admin.Await(`SELECT EXISTS (SELECT FROM pg_stat_replication WHERE usename = $1)`, reader)
+	return reader
+}
+
+func TestARefreshNeedsGrantsOnOurTablesToo(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "ALL TABLES")
+	reader := r.readAsNobody()
+	r.exec(`CREATE TABLE n (id int PRIMARY KEY); GRANT SELECT ON n TO ` + reader)
+	grant := regexp.MustCompile(`GRANT SELECT ON .* TO \S+`).FindString(r.confirm(repairing).String())
+	require.Contains(t, grant, `"shapedrop"."markers"`)
+	r.requireNeverStuck()
+	r.U.Exec(grant)
+	r.requireSettled(repairing)
+	r.requireAgreement()
+}
+
+func TestANewTableNeedsItsGrant(t *testing.T) {
+	t.Parallel()
+	r := ends{both: keyed}.start(t)
+	reader := r.readAsNobody()
 	grant := `GRANT SELECT ON "public"."n" TO "` + reader + `"`
 
 	_, refused := r.deploy(repairing, newTable+"SELECT")

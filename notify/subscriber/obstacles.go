@@ -65,8 +65,12 @@ func (n *node) obstacles(ctx context.Context, s *survey, db sql.DB, local *catal
 			return nil, err
 		}
 	}
+	// Our own tables are left out of the subscription, until a refresh takes them in too.
+	refreshes := slices.ContainsFunc(s.upstream.Tables, func(t *catalog.Table) bool {
+		return t.Streamed && !streamed(local, t.Name) && n.group.options.callsForRefresh(t.Name)
+	})
 	report, err := reach.Check(ctx, ends, func(name catalog.Name) bool {
-		return name.Schema == ourSchema && !streamed(local, name) || n.group.options.isVersionTable(name) && !n.group.options.Repair
+		return !refreshes && !streamed(local, name) && !n.group.options.callsForRefresh(name)
 	})
 	if err != nil {
 		return nil, err

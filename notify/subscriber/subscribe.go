@@ -15,8 +15,11 @@ import (
 // subscribe adds the new tables to the subscriptions, and waits for every initial
 // copy. It starts none that would fail, or leave rows out.
 func (t *turn) subscribe(ctx context.Context, s *survey, d draft) error {
-	awaited := d.unsubscribed(t.group.options)
-	refreshing := len(awaited) > 0
+	var awaited []catalog.Name
+	refreshing := len(d.unsubscribed(t.group.options)) > 0
+	if refreshing {
+		awaited = slices.Clone(d.Unsubscribed)
+	}
 	for _, table := range d.local.Tables {
 		if table.Copying {
 			awaited = append(awaited, table.Name)

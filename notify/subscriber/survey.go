@@ -134,12 +134,15 @@ func (s *survey) draft(ctx context.Context, local sql.DB, j *journal.Journal, ma
 	return draft{Plan: plan.Make(in), local: in.Local}, nil
 }
 
-// unsubscribed returns the published tables that call for a refresh. Our own are
-// only there to be skipped, and so is goose's unless we are asked to repair.
+// unsubscribed returns the published tables that call for a refresh.
 func (d draft) unsubscribed(options Options) []catalog.Name {
-	return slices.DeleteFunc(slices.Clone(d.Unsubscribed), func(name catalog.Name) bool {
-		return name.Schema == ourSchema || !options.Repair && options.isVersionTable(name)
-	})
+	return slices.DeleteFunc(slices.Clone(d.Unsubscribed), func(name catalog.Name) bool { return !options.callsForRefresh(name) })
+}
+
+// callsForRefresh reports whether a published table has to be subscribed. Our own
+// are only there to be skipped, and so is goose's unless we are asked to repair.
+func (o Options) callsForRefresh(name catalog.Name) bool {
+	return name.Schema != ourSchema && (o.Repair || !o.isVersionTable(name))
 }
 
 // refuseStrangers protects a table that has a published table's name and rows of

@@ -68,7 +68,8 @@ func (s *servers) newPair(t *testing.T, setup setup) *pair {
 	}
 	t.Cleanup(func() { p.release(db) })
 
-	p.source.Exec(emptyDatabase)
+	// A superuser installs for app, whose tables FOR ALL TABLES then publishes too.
+	p.source.Exec(emptyDatabase + "; ALTER DEFAULT PRIVILEGES FOR ROLE app GRANT SELECT ON TABLES TO reader")
 	p.migrator.Exec(setup.publisher)
 	p.source.Exec(setup.publications)
 	p.copy.Exec(emptyDatabase)

@@ -47,7 +47,12 @@ func (p *Padding) Add(ctx context.Context, tx pgx.Tx, casts *plan.Casts, r Relat
 		column, padded := owner.Column(sent.Name), Padded{Table: owner.OID, Column: sent.Name}
 		switch {
 		case column == nil:
-			if _, err := tx.Exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s text", owner.Name, ident(sent.Name))); err != nil {
+			// Each takes any value, in its own format.
+			anything := "text"
+			if local.Via.Binary {
+				anything = "bytea"
+			}
+			if _, err := tx.Exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s %s", owner.Name, ident(sent.Name), anything)); err != nil {
 				return err
 			}
 			owner.Columns = append(owner.Columns, catalog.Column{Part: catalog.Part{Name: sent.Name, TypeOID: pgtype.TextOID}})

@@ -25,7 +25,7 @@ func (c *checker) columns(ctx context.Context) error {
 		for _, local := range p.local.Columns {
 			if up := p.up.Column(local.Name); (up == nil || up.Withheld) && !local.Defaulted && local.NotNull {
 				c.add(p.up, Obstacle{
-					Key: key("unfilled", p.local.OID, local.Num), Cause: Shape,
+					Key: columnKey("unfilled", p.local, local.Name), Cause: Shape,
 					What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", ident(local.Name), p.up.Name),
 					Fix:  "give it a default on the subscriber, or drop its NOT NULL",
 				})
@@ -50,7 +50,7 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error
 		return nil
 	}
 	if local.Generated && !sent.Withheld {
-		c.add(p.up, Obstacle{Key: key("generated", p.local.OID, local.Num), What: where + " is sent, but generated on the subscriber",
+		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), What: where + " is sent, but generated on the subscriber",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, ident(sent.Name))})
 	}
 	// A forwarder may allow what the source does not.
@@ -59,10 +59,10 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error
 		written, end = *source.Column(sent.Name), c.Source
 	}
 	if local.NotNull && !end.refusesNull(written) {
-		c.add(p.up, Obstacle{Key: key("not null", p.local.OID, local.Num), Cause: Shape, What: where + " is NOT NULL on the subscriber only",
+		c.add(p.up, Obstacle{Key: columnKey("not null", p.local, local.Name), Cause: Shape, What: where + " is NOT NULL on the subscriber only",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, ident(sent.Name))})
 	}
-	v := value{checker: c, pair: p, writer: end, where: where, key: key("type", p.local.OID, local.Num)}
+	v := value{checker: c, pair: p, writer: end, where: where, key: columnKey("type", p.local, local.Name)}
 	return v.fits(ctx, written.Part, local.Part, written.NotNull)
 }
 

@@ -130,7 +130,7 @@ func (c *checker) lookup(p pair, sender, copied *catalog.Table) {
 // wholeRows looks at a copy whose rows the worker finds by comparing every column.
 func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 	for _, column := range copied.Columns {
-		o := Obstacle{Key: key("whole row", p.local.OID, column.Num)}
+		o := Obstacle{Key: columnKey("whole row", p.local, column.Name)}
 		up := p.up.Column(column.Name)
 		switch {
 		case column.Generated:

@@ -186,4 +186,11 @@ func onSubscriber(statement string) string { return "on the subscriber, run: " +
 // key joins what identifies an obstacle: a rule, an OID, and a name or number.
 func key(rule string, oid uint32, detail any) string { return fmt.Sprint(rule, " ", oid, " ", detail) }
 
+// columnKey is the key for a column of a copy. Partitions share their root's, so
+// that a new one is no new obstacle.
+func columnKey(rule string, t *catalog.Table, column string) string {
+	root := t.Lineage()[len(t.Lineage())-1]
+	return key(rule, root.OID, root.Column(column).Num)
+}
+
 func ident(name string) string { return pgx.Identifier{name}.Sanitize() }

@@ -3,6 +3,7 @@ package reach
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -50,6 +51,9 @@ func (c *checker) readersOn(ctx context.Context, db sql.DB) error {
 		usage, hidden bool
 		unreadable    []string
 	)
+	// The first copies that lack a grant are mended by one statement.
+	var ungranted []string
+	first := len(c.Obstacles)
 	_, err := pgx.ForEachRow(rows, []any{&at, &role, &usage, &unreadable, &hidden}, func() error {
 		p := c.pairs[at]
 		o := Obstacle{Cause: Rights}
@@ -63,7 +67,11 @@ func (c *checker) readersOn(ctx context.Context, db sql.DB) error {
 		}
 		if !granted {
 			o.Key, o.What = key("grant", p.up.OID, ""), fmt.Sprintf("%s, cannot make an initial copy of %s", who, p.up.Name)
-			o.Fix = fmt.Sprintf("on its publisher, run GRANT SELECT ON %s TO %s", p.up.Name, ident(role))
+			tables := p.up.String()
+			if o.Severity == Stops {
+				ungranted, tables = append(ungranted, tables), allUngranted
+			}
+			o.Fix = fmt.Sprintf("on its publisher, run GRANT SELECT ON %s TO %s", tables, ident(role))
 			if !usage {
 				o.Fix += fmt.Sprintf("; GRANT USAGE ON SCHEMA %s TO %s", ident(p.up.Schema), ident(role))
 			}
@@ -78,8 +86,14 @@ func (c *checker) readersOn(ctx context.Context, db sql.DB) error {
 		}
 		return nil
 	})
+	for i := first; i < len(c.Obstacles); i++ {
+		c.Obstacles[i].Fix = strings.Replace(c.Obstacles[i].Fix, allUngranted, strings.Join(ungranted[:min(len(ungranted), 20)], ", "), 1)
+	}
 	return err
 }
+
+// allUngranted stands for a list of tables until it is complete. No name has a NUL.
+const allUngranted = "\x00"
 
 // workers finds the copies that a subscription's worker may not write to. From
 // Postgres 15 it is held to its role's grants, and stops at row-level security.
