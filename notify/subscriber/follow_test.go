@@ -188,6 +188,7 @@ func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
 		}},
 		"partitioned": {ends{both: `SELECT`, publisher: byList, subscriber: keyless, publish: throughRoot}, dropping, []refusal{
 			{`CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)`, `the replica identity of "public"."t2" is not FULL`},
+			{`ALTER PUBLICATION pub SET (publish_via_partition_root = false)`, "are now sent under another name"},
 		}},
 		"filters and lists": {ends{version: 15, both: keyed}, dropping, []refusal{
 			{`ALTER PUBLICATION pub SET TABLE t WHERE (v > 0)`, `has a row filter on column "v"`},
@@ -217,6 +218,19 @@ func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
 			r.requireNeverStuck()
 		})
 	}
+}
+
+func TestACopyWhoseRowsGoElsewhereIsNotConfirmed(t *testing.T) {
+	t.Parallel()
+	r := ends{publisher: byList + `; INSERT INTO t VALUES (1, 1)`, subscriber: keyless, publish: throughRoot}.start(t)
+	r.exec(`ALTER PUBLICATION pub SET (publish_via_partition_root = false)`)
+	require.Contains(t, r.confirm(dropping).String(), "are now sent under another name")
+	require.Contains(t, r.verify(notify.VerifyOptions{}), "F t unreadable 0 "+errAbandoned.Error())
+	r.F.Exec(`CREATE TABLE t1 (id int, v int)`)
+	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + r.subscription() + ` REFRESH PUBLICATION`)
+	require.Contains(t, r.confirm(dropping).String(), "keeps its old rows")
+	r.F.Exec(`DROP TABLE t`)
+	r.requireSettled(dropping)
 }
 
 func TestAPublicationIsGuardedOutsideGoosesTransaction(t *testing.T) {

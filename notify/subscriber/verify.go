@@ -57,7 +57,7 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	return copies, nil
 }
 
-var errAbandoned = errors.New("it is in the subscription but is not published, so its copy has stopped following: " +
+var errAbandoned = errors.New("it is in the subscription but is not published under its name, so its copy has stopped following: " +
 	"publish it again, or refresh the subscription")
 
 // toVerify returns the published tables that carry the rows of one and of its
@@ -79,7 +79,7 @@ func (n *node) toVerify(ctx context.Context, subscriptions []link.Subscription, 
 		}
 	}
 	for _, t := range local.Tables {
-		if (all || wanted[t.Name]) && t.Streamed && t.Schema != ourSchema && !upstream.Named(t.Name).Carried() {
+		if (all || wanted[t.Name]) && t.Streamed && t.Schema != ourSchema && !upstream.Named(t.Name).Feeds(local, t) {
 			abandoned = append(abandoned, t.Name)
 		}
 	}

@@ -270,3 +270,19 @@ func (t *Table) MayDiffer() bool {
 
 // Carried reports whether t is a table, and its rows are in the stream.
 func (t *Table) Carried() bool { return t != nil && len(t.Carriers()) > 0 }
+
+// Feeds reports whether the rows of t, which is upstream, are sent under a name that
+// leads to its copy in local. A copy that is not partitioned gets none that are sent
+// under the names of partitions, nor has it a place for another table's copy.
+func (t *Table) Feeds(local *Catalog, copied *Table) bool {
+	switch {
+	case !t.Carried():
+		return false
+	case t.Streamed && t.Carriers()[0] == t:
+		return true
+	case !slices.Contains(t.Lineage(), t.Carriers()[0]):
+		return copied.PartitionKey != ""
+	}
+	root := local.Named(t.Carriers()[0].Name)
+	return root == nil || root.PartitionKey != ""
+}

@@ -43,6 +43,9 @@ func (p *planner) tables() map[catalog.Name]*job {
 			p.detach(relID, local)
 		case !up.Carried() && (local.Streamed || local.PartitionKey == "" || up == nil || len(up.Children) > 0):
 			p.unpublished(relID, local, a.now)
+		case local.Streamed && !up.Feeds(p.Local, local):
+			p.block(relID, "the rows of %s are now sent under another name, %s, so its copy has stopped following: partition the copy "+
+				"as the publisher does, or drop it, or see to publish_via_partition_root", a.now, up.Carriers()[0].Name)
 		default:
 			p.copies[a.now], moving = local, append(moving, a)
 			jobs[a.now] = &job{relID: relID, history: p.Histories[relID], up: up, local: local,
@@ -72,7 +75,7 @@ func (p *planner) tables() map[catalog.Name]*job {
 		case a.torn && p.Upstream.Named(a.left) != nil:
 			// The old name is another table's now, and may still have this one's rows.
 			p.doubt(relID, p.Upstream.Named(a.left))
-		case a.gone || a.found || !up.Carried() || p.copies[a.now] == nil:
+		case a.gone || a.found || p.copies[a.now] == nil || !up.Feeds(p.Local, p.copies[a.now]):
 		case jobs[a.now] == nil:
 			// A copy that awaits its refresh is not found by pairing, but needs its columns.
 			jobs[a.now] = &job{relID: relID, history: h, up: up, local: p.copies[a.now]}
@@ -115,7 +118,7 @@ func (p *planner) abandoned(relID uint32) {
 	}
 	for _, name := range h.Names {
 		// Nothing shows that it is still the copy, so it is never dropped for them.
-		if local := p.Local.Named(name); local != nil && !local.Carried() && !p.Upstream.Named(name).Carried() {
+		if local := p.Local.Named(name); local != nil && !local.Carried() && !p.Upstream.Named(name).Feeds(p.Local, local) {
 			p.Copies[relID] = true
 			p.note(relID, "%s is no longer in the subscription, and keeps its old rows: on the subscriber, "+
 				"run DROP TABLE %[1]s, or rename it", name)
