@@ -109,7 +109,7 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, casts *plan.Casts, s *survey,
 				"them under two keys: drop the table there to have it created and copied anew, then run shapedrop confirm --repair", r.Name)
 		}
 		// A table that a marker older than the target has moved is left alone.
-		if r.Matches(up) && (table != nil || up.Carried()) || slices.ContainsFunc(s.old, func(m notify.Marker) bool { return m.RelID == r.OID }) {
+		if r.Matches(up) && (table != nil || up.Carried() && !r.Used) || slices.ContainsFunc(s.old, func(m notify.Marker) bool { return m.RelID == r.OID }) {
 			continue
 		}
 		var err error

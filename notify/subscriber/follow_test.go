@@ -376,6 +376,19 @@ func TestAConstraintThatOnlyFollowedFromThePublishersIsNeverDropped(t *testing.T
 	require.Equal(t, "mine", r.F.Value(`SELECT to_regclass('mine')`))
 }
 
+func TestATableThatIsFilledAndThenAttachedReachesAFlatCopy(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, events, seedEvents, viaRoot)
+	r.F.Exec(`CREATE TABLE flat (LIKE events INCLUDING ALL); DROP TABLE events; ALTER TABLE flat RENAME TO events`)
+	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + r.subscription() + ` REFRESH PUBLICATION`)
+	r.requireSettled(looking)
+	o, refused := r.deploy(dropping, `CREATE TABLE events_3 (LIKE events INCLUDING ALL); INSERT INTO events_3 VALUES (20, 1);
+		ALTER TABLE events ATTACH PARTITION events_3 FOR VALUES FROM (20) TO (30)`)
+	require.NoError(t, refused)
+	require.Empty(t, o.unconfirmed)
+	r.requireSame(`TABLE events ORDER BY id`)
+}
+
 func TestAConstraintIsDroppedAllDownAChain(t *testing.T) {
 	t.Parallel()
 	r := newChain(t, items+`ALTER TABLE items ADD CONSTRAINT ok CHECK (v > 0);`, seedItems, "TABLE items")

@@ -25,13 +25,16 @@ type Relation struct {
 	// Identity holds the columns by which updates and deletes in this shape name
 	// their rows. It is empty if there are no updates or deletes.
 	Identity []string
+	// Used means that rows are sent under its name. A partition that is published
+	// through its root is described, but not used.
+	Used bool
 }
 
 // message is a Relation as the stream has it.
 type message struct {
 	Data []byte
-	// Keyed means that it describes an update or a delete.
-	Keyed bool
+	// Used means that it describes a row change, and Keyed an update or a delete.
+	Used, Keyed bool
 }
 
 // Read returns each shape in which s has yet to be sent rows. passed is a
@@ -77,7 +80,7 @@ func (m message) decode() (Relation, error) {
 	}
 	r := Relation{
 		Name: catalog.Name{Schema: decoded.Namespace, Table: decoded.RelationName},
-		OID:  decoded.RelationID, Columns: decoded.Columns,
+		OID:  decoded.RelationID, Columns: decoded.Columns, Used: m.Used,
 	}
 	for _, column := range r.Columns {
 		if m.Keyed && column.Flags&1 != 0 {
@@ -87,19 +90,22 @@ func (m message) decode() (Relation, error) {
 	return r, nil
 }
 
-// peekQuery keeps the rows on the server. Relation, update and delete messages
-// all start with a letter and the table's OID, and a relation message describes
-// that table's changes up to the next one.
+// peekQuery keeps the rows on the server. Relation, insert, update and delete
+// messages all start with a letter and the table's OID, and a relation message
+// describes that table's changes up to the next one.
 const peekQuery = `
 	WITH messages AS (
-		SELECT place, substr(data, 2, 4) AS oid, CASE substr(data, 1, 1) WHEN 'R' THEN data END AS shape
+		SELECT place, substr(data, 1, 1) AS kind, substr(data, 2, 4) AS oid, CASE substr(data, 1, 1) WHEN 'R' THEN data END AS shape
 		FROM pg_logical_slot_peek_binary_changes($1::name, NULL, NULL, 'proto_version', '1', 'publication_names', $2::text)
 		     WITH ORDINALITY m (lsn, xid, data, place)
-		WHERE substr(data, 1, 1) IN ('R', 'U', 'D')
-	), followed AS (
-		SELECT shape, lead(shape IS NULL, 1, false) OVER (PARTITION BY oid ORDER BY place) AS keyed FROM messages
+		WHERE substr(data, 1, 1) IN ('R', 'I', 'U', 'D')
+	), numbered AS (
+		SELECT *, count(shape) OVER (PARTITION BY oid ORDER BY place) AS nth FROM messages
+	), shapes AS (
+		SELECT string_agg(shape, '') AS shape, bool_or(kind <> 'R') AS used, bool_or(kind IN ('U', 'D')) AS keyed
+		FROM numbered GROUP BY oid, nth
 	)
-	SELECT shape, bool_or(keyed) FROM followed WHERE shape IS NOT NULL GROUP BY shape ORDER BY shape`
+	SELECT shape, bool_or(used), bool_or(keyed) FROM shapes WHERE shape IS NOT NULL GROUP BY shape ORDER BY shape`
 
 // peek leaves no slot behind: Postgres drops temporary slots on any error.
 func peek(ctx context.Context, tx pgx.Tx, s link.Subscription, passed pglogrepl.LSN) ([]message, error) {
