@@ -49,8 +49,8 @@ func notNegative[T int | time.Duration](name string) func(*cli.Context, T) error
 	}
 }
 
-// typed takes the variable from a flag that deletes something. Left in a .env
-// file, it would turn a listing into a deletion.
+// typed takes the variable from a flag that deletes or waives something. Left in
+// a .env file, it would do so on every run.
 func typed(flag cli.Flag) cli.Flag {
 	field(flag, "EnvVars").SetZero()
 	return flag

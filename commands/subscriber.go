@@ -23,7 +23,7 @@ func subscriberFlags() []cli.Flag {
 		subscriberFlag(),
 		boolFlag("repair", "carry schema changes to the subscribers, and re-copy rows where needed"),
 		boolFlag("allow-drop", "let --repair drop the tables, columns and constraints that the publisher dropped"),
-		boolFlag("accept-limits", "take what now limits writes to published tables, such as a missing replica identity, as meant"),
+		typed(boolFlag("accept-limits", "take what now limits writes to published tables, such as a missing replica identity, as meant")),
 	}
 }
 
