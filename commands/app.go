@@ -119,8 +119,8 @@ func newApp(version string) *cli.App {
 		command.HideHelpCommand = true
 		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error {
 			if match := badValue.FindStringSubmatch(err.Error()); match != nil {
-				err = fmt.Errorf("--%s, or its variable, has a value that does not parse (a number is whole, a switch is true or false, "+
-					"and a duration has a unit, as in 90s or 720h)", match[1])
+				err = fmt.Errorf("%s has a value that does not parse (a number is whole, a switch is true or false, "+
+					"and a duration has a unit, as in 90s or 720h)", cmp.Or(match[1], "--"+match[2]))
 			}
 			return usagef("%v: see shapedrop %s --help", err, command.Name)
 		}
@@ -128,9 +128,10 @@ func newApp(version string) *cli.App {
 	return app
 }
 
-// badValue finds the flag's name in a parser's error, which quotes the value. That
+// badValue finds the variable's or the flag's name in a parser's error, which quotes the value. That
 // may be a secret that was meant for the flag before.
-var badValue = regexp.MustCompile(`^(?:invalid (?:boolean )?value|could not parse) ".*" .*?for (?:flag -?|-)([\w-]+): `)
+var badValue = regexp.MustCompile(`^(?:invalid (?:boolean )?value|could not parse) ".*?" ` +
+	`(?:as \w+ value from environment variable "(\w+)" )?for (?:flag -?|-)([\w-]+): `)
 
 // The headings of the list of commands, which shows them in this order.
 const (
