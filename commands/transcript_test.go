@@ -66,7 +66,8 @@ func playTranscripts(t *testing.T, dir string) {
 			env.Setenv("ADMIN_URL", s.db.Admin.URL)
 			env.Setenv("WEBHOOK", s.receiver.URL)
 			env.Setenv("SHAPEDROP_PG_BINDIR", s.db.Cluster.BinDir())
-			env.Setenv("PATH", env.Getenv("PATH")+string(filepath.ListSeparator)+s.db.Cluster.BinDir())
+			// First, since pg_dump refuses a server that is newer than itself.
+			env.Setenv("PATH", s.db.Cluster.BinDir()+string(filepath.ListSeparator)+env.Getenv("PATH"))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
