@@ -274,7 +274,10 @@ func TestATableThatIsSubscribedByHandIsCompared(t *testing.T) {
 func TestAnotherTablesLockHoldsUpNoMigration(t *testing.T) {
 	t.Parallel()
 	r := ends{both: keyed + `; CREATE TABLE o (id int PRIMARY KEY CHECK (id > 0))`, publish: "TABLE t, o"}.start(t)
-	defer r.U.Begin(`LOCK o`)()
+	// From Postgres 16, listing a publication's tables waits for each one's lock.
+	if r.U.Version() < 16 {
+		defer r.U.Begin(`LOCK o`)()
+	}
 	defer r.F.Begin(`LOCK o`)()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
