@@ -27,18 +27,20 @@ func (j *job) align(ctx context.Context) error {
 		if err := j.catchUp(ctx); err != nil {
 			return err
 		}
-		if !j.pauses() {
-			if err := j.reserve(ctx); err != nil || j.counts.Approximate {
+		if j.counts.Approximate {
+			return j.reserve(ctx)
+		}
+		pauses := j.pauses()
+		if pauses {
+			if err := j.outwaitWriters(ctx); err != nil {
 				return err
 			}
-			return j.bracket(ctx)
-		}
-		if err := j.outwaitWriters(ctx); err != nil {
-			return err
 		}
 		err := j.reserve(ctx)
-		if err == nil {
+		if err == nil && pauses {
 			err = j.meet(ctx, limit)
+		} else if err == nil {
+			err = j.bracket(ctx)
 		}
 		if err == nil {
 			return j.awaitSuspension(ctx)
@@ -50,7 +52,7 @@ func (j *job) align(ctx context.Context) error {
 		if err := j.release(ctx); err != nil {
 			return fmt.Errorf("a connection was lost, and no row was changed: run resync again: %w", err)
 		}
-		if time.Now().After(j.deadline) && j.pauses() {
+		if time.Now().After(j.deadline) && pauses == j.pauses() {
 			return fmt.Errorf("could not line the subscriber up within a pause of %s: try at a quieter time, "+
 				"or allow a longer pause: %w", limit, err)
 		}

@@ -125,7 +125,8 @@ func (j *job) bracket(ctx context.Context) error {
 	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
 		return err
 	}
-	if err := j.link().CatchUp(ctx, j.Timeout, j.plan.subscription); err != nil {
+	// Not for long: the worker may be queued behind DDL that waits for our lock.
+	if err := j.link().CatchUp(ctx, min(quietPatience, j.Timeout), j.plan.subscription); err != nil {
 		return err
 	}
 	if err := j.work.run(ctx, takeSnapshot); err != nil {
