@@ -1,4 +1,3 @@
-// Package testutil gives tests a real Postgres. It is never part of the binary.
 package testutil
 
 import (
@@ -6,8 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,99 +18,83 @@ import (
 // and is no superuser. A role that a test adds needs a password to log in.
 type Cluster struct {
 	*scratch.Server
-	databases atomic.Int64
-}
 
-var shared struct {
-	once    sync.Once
-	cluster *Cluster
-	err     error
-}
-
-// Main runs a package's tests, then stops the cluster that they shared. Call it
-// from TestMain.
-func Main(m *testing.M) {
-	os.Exit(Run(m))
-}
-
-// Run is Main without the exit.
-func Run(m interface{ Run() int }) int {
-	// A developer's own PG* variables are meant for another server.
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PG") {
-			_ = os.Unsetenv(name)
-		}
-	}
-	code := m.Run()
-	removeBinary()
-	if err := stopNodes(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	if shared.cluster != nil {
-		if err := shared.cluster.Stop(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			return 1
-		}
-	}
-	return code
-}
-
-// Shared returns the cluster that a package's tests share, and starts it on
-// first use.
-func Shared(t testing.TB) *Cluster {
-	t.Helper()
-	shared.once.Do(func() { shared.cluster, shared.err = start(nil) })
-	if shared.err != nil {
-		t.Fatal(shared.err)
-	}
-	return shared.cluster
-}
-
-// NewCluster starts a cluster for one test alone.
-func NewCluster(t testing.TB, settings map[string]string) *Cluster {
-	t.Helper()
-	cluster, err := start(settings)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := cluster.Stop(); err != nil {
-			t.Error(err)
-		}
-	})
-	return cluster
-}
-
-func start(overrides map[string]string) (*Cluster, error) {
-	ctx := context.Background()
-	settings := map[string]string{
-		"max_connections":                 "200",
-		"max_replication_slots":           "40",
-		"max_wal_senders":                 "40",
-		"max_worker_processes":            "40",
-		"max_logical_replication_workers": "30",
-		"wal_retrieve_retry_interval":     "100ms",
-	}
-	maps.Copy(settings, overrides)
-	server, err := scratch.Start(ctx, scratch.Options{Settings: settings})
-	if err != nil {
-		return nil, err
-	}
-	cluster := &Cluster{Server: server}
-	if err := cluster.admin(ctx, "CREATE ROLE app LOGIN REPLICATION PASSWORD '"+Password+"'"); err != nil {
-		_ = server.Stop()
-		return nil, err
-	}
-	return cluster, nil
+	mu sync.Mutex
+	// conn is the superuser's, in the database postgres. It is kept, since a new
+	// backend costs more than most statements do.
+	conn *pgx.Conn
 }
 
 // Password is the role app's. It is in every DB.URL, so a test can look for it
 // in output.
 const Password = "s3cret-of-app"
 
-func (c *Cluster) admin(ctx context.Context, statement string) error {
-	conn, err := pgx.Connect(ctx, c.URL("postgres"))
+// createApp gives app the schema public of every new database, too.
+const createApp = "CREATE ROLE app LOGIN REPLICATION PASSWORD '" + Password + "'; ALTER SCHEMA public OWNER TO app"
+
+// databases numbers the databases, so that a test can name a role after one.
+var databases atomic.Int64
+
+// NewCluster starts a cluster for one test alone.
+func NewCluster(t testing.TB, settings map[string]string) *Cluster {
+	t.Helper()
+	cluster, err := start(t, settings)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := cluster.stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return cluster
+}
+
+// start gives a test a copy of the template, with settings that save CPU and
+// waiting. A benchmark gets a new cluster, with Postgres's own defaults for those.
+func start(t testing.TB, overrides map[string]string) (*Cluster, error) {
+	ctx := context.Background()
+	options := scratch.Options{Settings: map[string]string{
+		"max_connections":                 "200",
+		"max_replication_slots":           "40",
+		"max_wal_senders":                 "40",
+		"max_worker_processes":            "40",
+		"max_logical_replication_workers": "30",
+		// Any shorter, and an apply worker that keeps failing takes up a core.
+		"wal_retrieve_retry_interval": "100ms",
+	}}
+	setup := createApp
+	if _, benchmark := t.(*testing.B); !benchmark {
+		template, err := loadTemplate()
+		if err != nil {
+			return nil, err
+		}
+		options.BinDir, options.Init, setup = template.binDir, template.copyTo, ""
+		maps.Copy(options.Settings, map[string]string{
+			"autovacuum":     "off",
+			"jit":            "off",
+			"shared_buffers": "32MB",
+			"wal_init_zero":  "off",
+			// Apply workers commit asynchronously, and only flushed WAL is sent on.
+			"wal_writer_delay": "10ms",
+		})
+	}
+	maps.Copy(options.Settings, overrides)
+	server, err := scratch.Start(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	// Even with nothing to run, this writes template1's relcache file, which saves
+	// the first backend in each new database from building its own.
+	if err := execIn(ctx, server.URL("template1"), setup); err != nil {
+		_ = server.Stop()
+		return nil, err
+	}
+	return &Cluster{Server: server}, nil
+}
+
+func execIn(ctx context.Context, url, statement string) error {
+	conn, err := pgx.Connect(ctx, url)
 	if err != nil {
 		return err
 	}
@@ -122,23 +103,49 @@ func (c *Cluster) admin(ctx context.Context, statement string) error {
 	return err
 }
 
-// NewDB creates an empty database on the shared cluster.
-func NewDB(t testing.TB) *DB {
-	t.Helper()
-	return Shared(t).NewDB(t)
+func (c *Cluster) stop() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn != nil {
+		_ = c.conn.Close(context.Background())
+	}
+	return c.Stop()
+}
+
+// withAdmin lends out c.conn, and reconnects first if a test has broken it.
+func (c *Cluster) withAdmin(ctx context.Context, use func(*pgx.Conn) error) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn == nil || c.conn.Ping(ctx) != nil {
+		if c.conn, err = pgx.Connect(ctx, c.URL("postgres")); err != nil {
+			return err
+		}
+	}
+	return use(c.conn)
+}
+
+func (c *Cluster) admin(ctx context.Context, statement string) error {
+	return c.withAdmin(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, statement)
+		return err
+	})
 }
 
 // NewDB creates an empty database that app owns, and drops it, with its slots
 // and subscriptions, when the test ends.
 func (c *Cluster) NewDB(t testing.TB) *DB {
 	t.Helper()
-	name := fmt.Sprintf("db%d", c.databases.Add(1))
-	if err := c.admin(t.Context(), "CREATE DATABASE "+name+" OWNER app"); err != nil {
+	name := fmt.Sprintf("db%d", databases.Add(1))
+	create := "CREATE DATABASE " + name + " OWNER app"
+	if c.Version(t) >= 15 {
+		// The default writes the whole database to the WAL, for walsenders to read.
+		create += " STRATEGY file_copy"
+	}
+	if err := c.admin(t.Context(), create); err != nil {
 		t.Fatal(err)
 	}
 	admin := Open(t, c.URL(name))
 	t.Cleanup(func() { c.drop(admin, name) })
-	admin.Exec("ALTER SCHEMA public OWNER TO app")
 	return c.asApp(t, name, admin)
 }
 
@@ -155,26 +162,37 @@ func (c *Cluster) asApp(t testing.TB, name string, admin *DB) *DB {
 	return db
 }
 
-// drop frees what a database holds on a shared cluster. It is only thrift, so
-// errors are ignored: the cluster may be down, and is deleted soon.
+// drop frees what a database holds, for the cluster's next test. Errors are
+// ignored: a test may have stopped its own cluster.
 func (c *Cluster) drop(admin *DB, name string) {
 	ctx := context.Background()
-	rows, _ := admin.Pool.Query(ctx, `
-		SELECT format('ALTER SUBSCRIPTION %1$I DISABLE; ALTER SUBSCRIPTION %1$I SET (slot_name = NONE);
-		               DROP SUBSCRIPTION %1$I', subname)
-		FROM pg_subscription WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())`)
-	statements, _ := pgx.CollectRows(rows, pgx.RowTo[string])
-	for _, statement := range statements {
-		_, _ = admin.Pool.Exec(ctx, statement)
-	}
-	_, _ = admin.Pool.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 2000)
-		FROM pg_replication_slots WHERE database = current_database() AND active`)
-	admin.Pool.Close()
-	_ = c.admin(ctx, "DROP DATABASE "+name+" WITH (FORCE)")
+	_ = c.withAdmin(ctx, func(conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, `
+			SELECT format('ALTER SUBSCRIPTION %1$I DISABLE; ALTER SUBSCRIPTION %1$I SET (slot_name = NONE);
+			               DROP SUBSCRIPTION %1$I', subname)
+			FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = $1`, name)
+		statements, _ := pgx.CollectRows(rows, pgx.RowTo[string])
+		for _, statement := range statements {
+			_, _ = admin.Pool.Exec(ctx, statement)
+		}
+		admin.Pool.Close()
+		_, _ = conn.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots WHERE database = $1 AND active`, name)
+		_, err := conn.Exec(ctx, "DROP DATABASE "+name+" WITH (FORCE)")
+		return err
+	})
 }
 
 // Version returns the server's major version.
-func (c *Cluster) Version(t testing.TB) int {
+func (c *Cluster) Version(t testing.TB) (major int) {
 	t.Helper()
-	return Open(t, c.URL("postgres")).Version()
+	err := c.withAdmin(context.Background(), func(conn *pgx.Conn) error {
+		var number int
+		err := conn.QueryRow(context.Background(), "SELECT current_setting('server_version_num')::int").Scan(&number)
+		major = number / 10000
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return major
 }

@@ -121,10 +121,13 @@ func (db *DB) Version() int {
 // test, not to measure speed, so it is well above the program's own timeouts.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for start := time.Now(); !done(); {
+		waited := time.Since(start)
+		if waited > 3*time.Minute {
 			t.Fatalf("gave up waiting for %s", what)
 		}
+		// Asking costs CPU that other tests could use, so a long wait asks less often.
+		time.Sleep(min(10*time.Millisecond+waited/20, 50*time.Millisecond))
 	}
 }
 

@@ -17,7 +17,7 @@ var binary struct {
 	err  error
 }
 
-// Binary builds shapedrop, once for a package's tests, and returns its path.
+// Binary builds shapedrop, unless the build cache has it, and returns its path.
 // SHAPEDROP_TEST_BINARY names one to use instead, such as an earlier release.
 func Binary(t testing.TB) string {
 	t.Helper()
@@ -28,9 +28,11 @@ func Binary(t testing.TB) string {
 		if binary.dir, binary.err = os.MkdirTemp("", "shapedrop-bin-"); binary.err != nil {
 			return
 		}
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", binary.dir, "github.com/shapedrop/shapedrop")
+		// Unlike go build, go run keeps what it links in the build cache, so only
+		// the first package pays for that. Here it "runs" the program with cp.
+		build := exec.Command("go", "run", "-buildvcs=false", "-exec", "cp", "github.com/shapedrop/shapedrop", binary.dir)
 		if out, err := build.CombinedOutput(); err != nil {
-			binary.err = fmt.Errorf("go build: %w\n%s", err, out)
+			binary.err = fmt.Errorf("build shapedrop: %w\n%s", err, out)
 		}
 	})
 	if binary.err != nil {

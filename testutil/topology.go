@@ -2,71 +2,41 @@ package testutil
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"strings"
-	"sync"
 	"testing"
 )
 
 // Topology is four empty databases, each on a cluster of its own, for native
 // replication: publisher U feeds forwarder F, which feeds D, and U also feeds
-// sibling S. The clusters are shared by a package's tests.
+// sibling S. No other test uses those clusters until this one ends.
 type Topology struct {
 	U, F, D, S *DB
 }
 
-// A node is one of a Topology's clusters, started on first use.
-type node struct {
-	once    sync.Once
-	cluster *Cluster
-	err     error
-}
-
-var nodes [4]node
-
 // NewTopology creates the four databases. See Replicate.
 func NewTopology(t testing.TB) Topology {
 	t.Helper()
-	var wg sync.WaitGroup
-	for i := range nodes {
-		wg.Go(nodes[i].start)
-	}
-	wg.Wait()
-	return Topology{U: nodes[0].newDB(t), F: nodes[1].newDB(t), D: nodes[2].newDB(t), S: nodes[3].newDB(t)}
+	dbs := NewNodes(t, 4)
+	return Topology{U: dbs[0], F: dbs[1], D: dbs[2], S: dbs[3]}
 }
 
 // NewPair creates only U and F of a Topology. See DB.Subscribe.
 func NewPair(t testing.TB) (publisher, subscriber *DB) {
 	t.Helper()
-	return nodes[0].newDB(t), nodes[1].newDB(t)
+	dbs := NewNodes(t, 2)
+	return dbs[0], dbs[1]
 }
 
-func (n *node) newDB(t testing.TB) *DB {
+// NewNodes creates only the first n of a Topology's U, F, D and S.
+func NewNodes(t testing.TB, n int) []*DB {
 	t.Helper()
-	if n.start(); n.err != nil {
-		t.Fatal(n.err)
+	dbs := make([]*DB, n)
+	for i := range dbs {
+		dbs[i] = nodePools[i].lease(t, (*Cluster).AllowSubscriptions).NewDB(t)
 	}
-	return n.cluster.NewDB(t)
-}
-
-func (n *node) start() {
-	n.once.Do(func() {
-		if n.cluster, n.err = start(nil); n.err == nil {
-			n.err = n.cluster.AllowSubscriptions(context.Background())
-		}
-	})
-}
-
-func stopNodes() error {
-	var err error
-	for i := range nodes {
-		if cluster := nodes[i].cluster; cluster != nil {
-			err = errors.Join(err, cluster.Stop())
-		}
-	}
-	return err
+	return dbs
 }
 
 // AllowSubscriptions readies a cluster for either end of DB.Subscribe. It adds
@@ -74,7 +44,7 @@ func stopNodes() error {
 // subscriber's operator have without being a superuser.
 func (c *Cluster) AllowSubscriptions(ctx context.Context) error {
 	return c.admin(ctx, `
-		CREATE ROLE replicator LOGIN REPLICATION PASSWORD '`+Password+`' IN ROLE pg_read_all_data;
+		CREATE ROLE replicator LOGIN REPLICATION PASSWORD '`+scramSecret(Password)+`' IN ROLE pg_read_all_data;
 		DO $$ BEGIN
 			IF current_setting('server_version_num')::int >= 150000 THEN
 				EXECUTE 'GRANT SET ON PARAMETER session_replication_role TO app';

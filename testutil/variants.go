@@ -23,9 +23,8 @@ func (db *DB) Standby() *DB {
 	db.t.Helper()
 	server, err := db.Cluster.StartStandby(db.t.Context())
 	require.NoError(db.t, err)
-	db.t.Cleanup(func() { require.NoError(db.t, server.Stop()) })
 	cluster := &Cluster{Server: server}
-	cluster.databases.Store(db.Cluster.databases.Load())
+	db.t.Cleanup(func() { require.NoError(db.t, cluster.stop()) })
 	return cluster.asApp(db.t, db.Name, Open(db.t, cluster.URL(db.Name)))
 }
 

@@ -55,8 +55,8 @@ func newPair(t *testing.T, ddl, seed, tables string) *rig {
 
 // newChain also subscribes D to F.
 func newChain(t *testing.T, ddl, seed, tables string) *rig {
-	topology := testutil.NewTopology(t)
-	r := &rig{t: t, U: topology.U, F: topology.F, D: topology.D, chain: []*testutil.DB{topology.F, topology.D}}
+	dbs := testutil.NewNodes(t, 3)
+	r := &rig{t: t, U: dbs[0], F: dbs[1], D: dbs[2], chain: dbs[1:]}
 	r.start(ddl, seed, tables)
 	return r
 }

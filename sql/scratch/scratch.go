@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -29,6 +30,9 @@ type Options struct {
 	Socket bool
 	// Progress, if set, is told of a slow step such as the download.
 	Progress func(message string)
+	// Init, if set, takes initdb's place. It creates dataDir with a cluster whose
+	// superuser is "postgres", and returns that role's password.
+	Init func(dataDir string) (password string, err error)
 }
 
 // Server is a running throwaway Postgres. Restart and Stop must not be called
@@ -57,7 +61,17 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		"full_page_writes": "off",
 	}}
 	maps.Copy(s.settings, options.Settings)
-	return s.create(ctx, binDir, s.initdb)
+	if options.Init == nil {
+		return s.create(ctx, binDir, s.initdb)
+	}
+	return s.create(ctx, binDir, func(context.Context) (err error) {
+		if s.password, err = options.Init(s.DataDir()); err != nil {
+			return err
+		}
+		return fs.WalkDir(s.home.root.FS(), "data", func(name string, _ fs.DirEntry, err error) error {
+			return errors.Join(err, s.home.account.give(filepath.Join(s.home.dir, name)))
+		})
+	})
 }
 
 // StartStandby starts a physical standby that streams from s, with the same
