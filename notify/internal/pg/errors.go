@@ -1,0 +1,49 @@
+package pg
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// The SQLSTATEs that shapedrop acts on, under Postgres's names for them.
+const (
+	FeatureNotSupported          = "0A000"
+	ProtocolViolation            = "08P01"
+	CharacterNotInRepertoire     = "22021"
+	InvalidParameterValue        = "22023"
+	UniqueViolation              = "23505"
+	ExclusionViolation           = "23P01"
+	ActiveSQLTransaction         = "25001"
+	DeadlockDetected             = "40P01"
+	InsufficientPrivilege        = "42501"
+	SyntaxError                  = "42601"
+	InvalidName                  = "42602"
+	UndefinedObject              = "42704"
+	UndefinedTable               = "42P01"
+	OutOfMemory                  = "53200"
+	TooManyConnections           = "53300"
+	ConfigurationLimitExceeded   = "53400"
+	ObjectNotInPrerequisiteState = "55000"
+	LockNotAvailable             = "55P03"
+	QueryCanceled                = "57014"
+)
+
+// ServerError returns the error from the server that err wraps, or nil.
+func ServerError(err error) *pgconn.PgError {
+	server, _ := errors.AsType[*pgconn.PgError](err)
+	return server
+}
+
+// HasCode reports whether err wraps an error from the server with one of the SQLSTATEs.
+func HasCode(err error, codes ...string) bool {
+	server := ServerError(err)
+	return server != nil && slices.Contains(codes, server.Code)
+}
+
+// IsInvalidName reports whether err is how parse_ident or to_regclass refuses text
+// that is no table's name.
+func IsInvalidName(err error) bool {
+	return HasCode(err, InvalidParameterValue, SyntaxError, InvalidName, FeatureNotSupported)
+}
