@@ -9,8 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/backlog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 	"github.com/shapedrop/shapedrop/sql"
@@ -100,7 +101,7 @@ func (t *turn) doubt(table *catalog.Table) {
 // pad lets the worker get past rows that were written in another shape than the
 // present one. They cannot be trusted to land right, so their tables are stale.
 func (t *turn) pad(ctx context.Context, tx pgx.Tx, casts *plan.Casts, s *survey, local *catalog.Catalog, relations []backlog.Relation) error {
-	sinks := map[catalog.Name]*catalog.Table{}
+	sinks := map[pg.Name]*catalog.Table{}
 	for _, r := range relations {
 		up, table := s.upstream.Named(r.Name), local.Named(r.Name)
 		if streamed(local, r.Name) && streamed(s.upstream, r.Name) && len(r.Identity) > 0 && !identifies(r, table) &&
@@ -135,7 +136,7 @@ func (t *turn) pad(ctx context.Context, tx pgx.Tx, casts *plan.Casts, s *survey,
 	// Rows that travel under a root's name do not say which partition they were in.
 	gone := len(sinks) > 0 || slices.ContainsFunc(s.recent, func(m notify.Marker) bool { return m.Kind == notify.Children })
 	for _, root := range local.Tables {
-		if !gone || root.PartitionKey == "" || !root.Streamed || !streamed(s.upstream, root.Name) ||
+		if !gone || !root.Partitioned || !root.Streamed || !streamed(s.upstream, root.Name) ||
 			!slices.ContainsFunc(relations, func(r backlog.Relation) bool { return r.Name == root.Name }) {
 			continue
 		}
@@ -214,7 +215,7 @@ func (t *turn) admit(ctx context.Context, tx pgx.Tx, table *catalog.Table, upstr
 		slots = slices.DeleteFunc(slots, func(slot string) bool { return slices.Contains(below.slots, slot) })
 	}
 	if err == nil {
-		err = catalog.Look(ctx, upstream, func(db sql.DB) error {
+		err = pg.WithRollback(ctx, upstream, func(db sql.DB) error {
 			return db.QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = $1::oid AND (row_security_active(oid) OR
 			               NOT has_table_privilege(oid, 'SELECT') OR NOT has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE'))),

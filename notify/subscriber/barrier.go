@@ -12,8 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/migrate"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 )
 
 // barrierPatience is how long a migration keeps its locks for a subscriber to
@@ -106,7 +107,7 @@ func (b *barrier) captured(ctx context.Context, conn *pgx.Conn, markers []notify
 		return nil
 	}
 	// The file may have set a role and a search_path, which it gets back.
-	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_barrier; SET LOCAL role TO DEFAULT; "+catalog.Settings); err != nil {
+	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_barrier; SET LOCAL role TO DEFAULT; "+pg.FixedSettings); err != nil {
 		return err
 	}
 	m, err := readMigration(ctx, conn, b.publisher, markers)
@@ -193,7 +194,7 @@ func (b *barrier) obstructs(ctx context.Context, n *node, s *survey, local *cata
 		if err != nil {
 			return false, err
 		}
-		local, err := catalog.Subscribed(ctx, child.db, subscriptions)
+		local, err := catalog.ReadSubscriber(ctx, child.db, subscriptions)
 		if err != nil {
 			return false, err
 		}

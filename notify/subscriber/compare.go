@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
 
@@ -16,7 +16,7 @@ import (
 type comparisons struct {
 	*resync.Comparer
 	node *node
-	done map[catalog.Name]comparison
+	done map[pg.Name]comparison
 }
 
 type comparison struct {
@@ -32,12 +32,12 @@ func (n *node) comparer() *resync.Comparer {
 }
 
 func (n *node) comparisons() *comparisons {
-	return &comparisons{Comparer: n.comparer(), node: n, done: map[catalog.Name]comparison{}}
+	return &comparisons{Comparer: n.comparer(), node: n, done: map[pg.Name]comparison{}}
 }
 
 // of compares one copy, after a change of some kind. differs means that it was seen
 // to differ, so that a resync may help.
-func (cs *comparisons) of(ctx context.Context, name catalog.Name, kind notify.Kind) (_ notify.Result, differs bool, _ error) {
+func (cs *comparisons) of(ctx context.Context, name pg.Name, kind notify.Kind) (_ notify.Result, differs bool, _ error) {
 	c, done := cs.done[name]
 	if !done {
 		notify.Progress(ctx, fmt.Sprintf("%s: comparing the rows of %s", cs.node.name, name))
@@ -71,9 +71,9 @@ func removesNoRows(kind notify.Kind) bool {
 
 // carriers returns the published tables that now hold the rows of a marked table
 // and of the children that the marker names, or that have taken their names.
-func (s *survey) carriers(marker notify.Marker) []catalog.Name {
-	var names []catalog.Name
-	add := func(relID uint32, name catalog.Name) {
+func (s *survey) carriers(marker notify.Marker) []pg.Name {
+	var names []pg.Name
+	add := func(relID uint32, name pg.Name) {
 		if source := s.source.Table(relID); source != nil {
 			name = source.Name
 		}
@@ -83,29 +83,29 @@ func (s *survey) carriers(marker notify.Marker) []catalog.Name {
 			}
 		}
 	}
-	add(marker.RelID, catalog.Name{Schema: marker.Schema, Table: marker.Table})
+	add(marker.RelID, pg.Name{Schema: marker.Schema, Table: marker.Table})
 	// A detail that cannot be read has already failed the plan.
 	change, _ := marker.Change()
 	for _, child := range change.Children {
-		add(child.RelID, catalog.Name{Schema: child.Schema, Table: child.Table})
+		add(child.RelID, pg.Name{Schema: child.Schema, Table: child.Table})
 	}
 	return names
 }
 
 // copiesOf returns the subscribed tables that a marker puts in doubt.
-func (s *survey) copiesOf(marker notify.Marker, d draft) []catalog.Name {
-	return append(slices.DeleteFunc(s.carriers(marker), func(name catalog.Name) bool { return !streamed(d.local, name) }), d.Stale[marker.RelID]...)
+func (s *survey) copiesOf(marker notify.Marker, d draft) []pg.Name {
+	return append(slices.DeleteFunc(s.carriers(marker), func(name pg.Name) bool { return !streamed(d.local, name) }), d.Stale[marker.RelID]...)
 }
 
 // mendCommand returns the command that makes a copy equal.
-func (n *node) mendCommand(name catalog.Name, c resync.Comparison) string {
+func (n *node) mendCommand(name pg.Name, c resync.Comparison) string {
 	if c.Partial {
 		return n.resyncCommand(name) + " --mirror"
 	}
 	return n.resyncCommand(name)
 }
 
-func (n *node) resyncCommand(name catalog.Name) string {
+func (n *node) resyncCommand(name pg.Name) string {
 	command := "shapedrop resync " + shellQuote(name.String())
 	if n.parent != nil {
 		command += " --db " + n.parent.address()

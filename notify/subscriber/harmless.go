@@ -5,7 +5,8 @@ import (
 	"slices"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // harmless reports whether a marker may be confirmed without comparing rows. It is
@@ -41,7 +42,7 @@ func (s *survey) harmless(marker notify.Marker, d draft) bool {
 	for _, now := range after.Columns {
 		i := slices.IndexFunc(before.Columns, func(was notify.Column) bool { return was.Num == now.Num })
 		if i < 0 {
-			if !inStep || !bare(s.source.Table(marker.RelID), d.local.Named(catalog.Name{Schema: before.Schema, Table: before.Name}), now.Name) {
+			if !inStep || !bare(s.source.Table(marker.RelID), d.local.Named(pg.Name{Schema: before.Schema, Table: before.Name}), now.Name) {
 				return false
 			}
 			continue

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
@@ -238,7 +238,7 @@ func (v *view) disagreement(marker notify.Marker, tables []uint32) string {
 		}
 	}
 	steps := slices.DeleteFunc(slices.Clone(v.Steps), func(s plan.Step) bool { return !slices.Contains(tables, s.RelID) })
-	if slices.ContainsFunc(v.carriers(marker), func(name catalog.Name) bool { return slices.Contains(v.Unsubscribed, name) }) {
+	if slices.ContainsFunc(v.carriers(marker), func(name pg.Name) bool { return slices.Contains(v.Unsubscribed, name) }) {
 		steps = append(steps, v.refreshes()...)
 	}
 	if len(steps) == 0 {

@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -91,7 +92,7 @@ func (m *migration) inStep(source *catalog.Catalog) map[string]bool {
 // unconstrained returns the published tables that it wrote to, and of which it has
 // dropped a constraint or a unique index and made it again. Rows in between may have
 // broken the subscriber's.
-func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source *catalog.Catalog) ([]catalog.Name, error) {
+func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source *catalog.Catalog) ([]pg.Name, error) {
 	tables := slices.DeleteFunc(slices.Clone(m.altered), func(oid uint32) bool {
 		return !source.Table(oid).Carried() || !m.wroteTo(source.Table(oid))
 	})
@@ -113,7 +114,7 @@ func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source 
 			return nil, fmt.Errorf("see which constraints the migration made again: %w", err)
 		}
 	}
-	var names []catalog.Name
+	var names []pg.Name
 	for _, now := range rules[1] {
 		if slices.ContainsFunc(rules[0], func(was rule) bool { return was.Table == now.Table && was.Name == now.Name && was.OID != now.OID }) {
 			for _, carrier := range source.Table(now.Table).Carriers() {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -25,7 +25,7 @@ const ourSchema = "shapedrop"
 // The tables are left out of the subscriptions, so their rows are skipped until
 // a refresh.
 func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
-	source, err := catalog.Read(ctx, tx)
+	source, err := catalog.Read(ctx, tx, catalog.Definitions)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
 }
 
 func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source *catalog.Catalog) error {
-	local, err := catalog.Read(ctx, tx)
+	local, err := catalog.Read(ctx, tx, catalog.Definitions)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source
 			return err
 		}
 	}
-	if name := (catalog.Name{Schema: schema, Table: table}); local.Named(name) == nil {
+	if name := (pg.Name{Schema: schema, Table: table}); local.Named(name) == nil {
 		if qualified {
 			if _, err := tx.Exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+pgx.Identifier{schema}.Sanitize()); err != nil {
 				return err
@@ -87,7 +87,7 @@ func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source
 	return err
 }
 
-func (o Options) isVersionTable(name catalog.Name) bool {
+func (o Options) isVersionTable(name pg.Name) bool {
 	return o.VersionTable == name.Table || o.VersionTable == name.Schema+"."+name.Table
 }
 
@@ -144,7 +144,7 @@ func (n *node) getsAllTables(ctx context.Context) (all bool, err error) {
 	return all, err
 }
 
-func publications(subscriptions []link.Subscription) []string {
+func publications(subscriptions []catalog.Subscription) []string {
 	var names []string
 	for _, s := range subscriptions {
 		names = append(names, s.Publications...)

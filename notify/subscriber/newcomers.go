@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // followedNote holds the OIDs of the subscriber's copies that were there when the
@@ -30,7 +31,7 @@ func (n *node) followed(ctx context.Context, local *catalog.Catalog) (map[uint32
 
 // welcome has compare look at each copy that is new to the subscription, once its
 // initial copy is over, and notes those that pass.
-func (n *node) welcome(ctx context.Context, s *survey, local *catalog.Catalog, compare func(catalog.Name) error) (failure error) {
+func (n *node) welcome(ctx context.Context, s *survey, local *catalog.Catalog, compare func(pg.Name) error) (failure error) {
 	before, err := n.followed(ctx, local)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
@@ -98,7 +99,7 @@ func (n *node) seek(ctx context.Context, earlier []*node) error {
 }
 
 // subscriptions returns those through which the publisher's rows reach n.
-func (n *node) subscriptions(ctx context.Context) ([]link.Subscription, error) {
+func (n *node) subscriptions(ctx context.Context) ([]catalog.Subscription, error) {
 	if err := n.place(ctx); err != nil {
 		return nil, err
 	}
@@ -106,7 +107,7 @@ func (n *node) subscriptions(ctx context.Context) ([]link.Subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours := slices.DeleteFunc(all, func(s link.Subscription) bool { return !slices.Contains(n.slots, s.Slot) })
+	ours := slices.DeleteFunc(all, func(s catalog.Subscription) bool { return !slices.Contains(n.slots, s.Slot) })
 	if len(ours) == 0 {
 		return nil, link.ErrNoSubscription
 	}
@@ -121,7 +122,7 @@ func (n *node) children() []*node {
 // catchUp waits until n has applied all that its upstream has committed, and
 // returns that position. It gives up early on a worker that has got as far as it
 // can, with a *link.BehindError that is Failing.
-func (n *node) catchUp(ctx context.Context, subscriptions []link.Subscription, patience time.Duration) (pglogrepl.LSN, error) {
+func (n *node) catchUp(ctx context.Context, subscriptions []catalog.Subscription, patience time.Duration) (pglogrepl.LSN, error) {
 	l, deadline := n.link(), time.Now().Add(patience)
 	fence, err := l.Fence(ctx)
 	if err != nil {
@@ -135,7 +136,7 @@ func (n *node) catchUp(ctx context.Context, subscriptions []link.Subscription, p
 	return fence, nil
 }
 
-func (n *node) await(ctx context.Context, s link.Subscription, fence pglogrepl.LSN, deadline time.Time) error {
+func (n *node) await(ctx context.Context, s catalog.Subscription, fence pglogrepl.LSN, deadline time.Time) error {
 	var first link.Status
 	var restart time.Duration
 	for alive := time.Now(); ; {

@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -69,7 +70,7 @@ func (n *node) obstacles(ctx context.Context, s *survey, db sql.DB, local *catal
 	refreshes := slices.ContainsFunc(s.upstream.Tables, func(t *catalog.Table) bool {
 		return t.Streamed && !streamed(local, t.Name) && n.group.options.callsForRefresh(t.Name)
 	})
-	report, err := reach.Check(ctx, ends, func(name catalog.Name) bool {
+	report, err := reach.Check(ctx, ends, func(name pg.Name) bool {
 		return !refreshes && !streamed(local, name) && !n.group.options.callsForRefresh(name)
 	})
 	if err != nil {
@@ -130,7 +131,7 @@ func (n *node) readers(ctx context.Context, s *survey) (map[uint32]string, error
 func (t *turn) removeObstacles(ctx context.Context, tx pgx.Tx, s *survey, say func(string)) ([]obstacle, *catalog.Catalog, error) {
 	// One mend may bring on another, as a table may have two new parents.
 	for done := map[string]bool{}; ; {
-		local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
+		local, err := catalog.ReadSubscriber(ctx, tx, t.subscriptions)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/migrate"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -91,7 +91,7 @@ func (g *slotGuard) statement(ctx context.Context, conn *pgx.Conn, statement mig
 		return err
 	}
 	g.suspect = true
-	return catalog.Look(ctx, conn, func(db sql.DB) error {
+	return pg.WithRollback(ctx, conn, func(db sql.DB) error {
 		for _, r := range g.readings {
 			why, err := conflictingLists(ctx, db, r)
 			if err != nil {
@@ -129,7 +129,7 @@ func (g *slotGuard) refuse(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	return catalog.Look(ctx, conn, func(db sql.DB) error {
+	return pg.WithRollback(ctx, conn, func(db sql.DB) error {
 		now, err := readPublications(ctx, db)
 		if err != nil {
 			return err
@@ -197,7 +197,7 @@ func (g *slotGuard) breaks(ctx context.Context, db sql.DB, r reading, committed,
 // goose writes its version last, and so do we our markers.
 func (g *slotGuard) wrote(ctx context.Context, db sql.DB) (wrote bool, err error) {
 	var (
-		name            catalog.Name
+		name            pg.Name
 		oid, filenode   uint32
 		written         bool
 		oids, filenodes []uint32

@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 )
 
@@ -25,11 +25,11 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 	}
 	defer tx.Rollback(ctx)
 	// The publisher's locks are held meanwhile, so a long rewrite is cut short.
-	if _, err := tx.Exec(ctx, catalog.Settings+"; SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '3s'"); err != nil {
+	if _, err := tx.Exec(ctx, pg.FixedSettings+"; SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = '3s'"); err != nil {
 		return err
 	}
 	if t.parent != nil {
-		local, err := catalog.Subscribed(ctx, tx, t.subscriptions)
+		local, err := catalog.ReadSubscriber(ctx, tx, t.subscriptions)
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 				"in both forms: move the writes to a migration of their own", name)
 		}
 	}
-	if slices.ContainsFunc(d.Retyped, func(name catalog.Name) bool { return m.wroteTo(s.source.Named(name)) }) {
+	if slices.ContainsFunc(d.Retyped, func(name pg.Name) bool { return m.wroteTo(s.source.Named(name)) }) {
 		if err := t.refuseBinary(); err != nil {
 			return err
 		}
@@ -92,12 +92,12 @@ func (t *turn) rehearse(ctx context.Context, s *survey, m *migration, exact bool
 
 // through returns the publisher as a node behind a forwarder will see it once
 // the forwarder has followed: no more than the tables that the node has now.
-func (s *survey) through(local *catalog.Catalog, subscriptions []link.Subscription) *survey {
+func (s *survey) through(local *catalog.Catalog, subscriptions []catalog.Subscription) *survey {
 	below := *s
 	below.subscriptions, below.upstream, below.foreseen = subscriptions, s.source.Clone(), true
 	held := map[uint32]bool{}
 	for _, marker := range s.recent {
-		held[marker.RelID] = held[marker.RelID] || local.Named(catalog.Name{Schema: marker.Schema, Table: marker.Table}).Carried()
+		held[marker.RelID] = held[marker.RelID] || local.Named(pg.Name{Schema: marker.Schema, Table: marker.Table}).Carried()
 	}
 	for _, t := range below.upstream.Tables {
 		t.Streamed = t.Streamed && (held[t.OID] || local.Named(t.Name).Carried())

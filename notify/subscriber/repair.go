@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 	"github.com/shapedrop/shapedrop/sql"
@@ -169,7 +170,7 @@ func (t *turn) misroutesPartitions(ctx context.Context, s *survey) (bool, error)
 	if !slices.ContainsFunc(s.recent, func(m notify.Marker) bool { return m.Kind == notify.Children }) {
 		return false, nil
 	}
-	version, err := link.Version(ctx, t.upstream())
+	version, err := pg.Version(ctx, t.upstream())
 	return version < 15, err
 }
 
@@ -200,7 +201,7 @@ func (t *turn) reshape(ctx context.Context, s *survey, again bool) (*survey, err
 	return nil, errors.New("the publisher's tables keep changing: run the repair again once they have stopped")
 }
 
-func streamed(c *catalog.Catalog, name catalog.Name) bool {
+func streamed(c *catalog.Catalog, name pg.Name) bool {
 	return c.Named(name) != nil && c.Named(name).Streamed
 }
 
@@ -219,7 +220,7 @@ func (t *turn) finish(ctx context.Context, s *survey) error {
 	if err := t.subscribe(ctx, s, d); err != nil {
 		return err
 	}
-	if d.local, err = catalog.Subscribed(ctx, t.db, t.subscriptions); err != nil {
+	if d.local, err = catalog.ReadSubscriber(ctx, t.db, t.subscriptions); err != nil {
 		return err
 	}
 	if err := t.mendRows(ctx, s, d, touched); err != nil {

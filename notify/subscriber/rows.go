@@ -10,17 +10,18 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
 
 // copyStale resyncs each table that the journal lists, which frees it of its
 // guard, and returns them. A copy that is meant to differ has no guard.
-func (t *turn) copyStale(ctx context.Context, s *survey) (copied []catalog.Name, _ error) {
+func (t *turn) copyStale(ctx context.Context, s *survey) (copied []pg.Name, _ error) {
 	if len(t.journal.Stale) == 0 {
 		return nil, nil
 	}
-	local, err := catalog.Subscribed(ctx, t.db, t.subscriptions)
+	local, err := catalog.ReadSubscriber(ctx, t.db, t.subscriptions)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +43,7 @@ func (t *turn) copyStale(ctx context.Context, s *survey) (copied []catalog.Name,
 	return copied, nil
 }
 
-func (t *turn) copyRows(ctx context.Context, name catalog.Name) error {
+func (t *turn) copyRows(ctx context.Context, name pg.Name) error {
 	if err := resync.Hold(ctx, t.hold); err != nil {
 		return err
 	}
@@ -59,7 +60,7 @@ func (t *turn) copyRows(ctx context.Context, name catalog.Name) error {
 // mendRows compares the copies that the owed markers put in doubt, and resyncs
 // those that differ. It does the same for touched, the tables that the repair has
 // filled or copied, which may have no marker. d is a plan with no steps left.
-func (t *turn) mendRows(ctx context.Context, s *survey, d draft, touched []catalog.Name) error {
+func (t *turn) mendRows(ctx context.Context, s *survey, d draft, touched []pg.Name) error {
 	cs := t.comparisons()
 	defer cs.Close(ctx)
 	for _, marker := range s.recent {
@@ -67,7 +68,7 @@ func (t *turn) mendRows(ctx context.Context, s *survey, d draft, touched []catal
 			continue
 		}
 		names := s.copiesOf(marker, d)
-		if len(names) == 0 || slices.ContainsFunc(names, func(name catalog.Name) bool { return d.local.Named(name).Copying }) {
+		if len(names) == 0 || slices.ContainsFunc(names, func(name pg.Name) bool { return d.local.Named(name).Copying }) {
 			continue
 		}
 		result, err := t.makeEqual(ctx, cs, names, marker.Kind)
@@ -85,12 +86,12 @@ func (t *turn) mendRows(ctx context.Context, s *survey, d draft, touched []catal
 			}
 		}
 	}
-	return t.welcome(ctx, s, d.local, func(name catalog.Name) error { return t.mendTable(ctx, cs, s, name) })
+	return t.welcome(ctx, s, d.local, func(name pg.Name) error { return t.mendTable(ctx, cs, s, name) })
 }
 
 // mendTable is for a table that no change is known to have taken rows from.
-func (t *turn) mendTable(ctx context.Context, cs *comparisons, s *survey, name catalog.Name) error {
-	result, err := t.makeEqual(ctx, cs, []catalog.Name{name}, notify.Columns)
+func (t *turn) mendTable(ctx context.Context, cs *comparisons, s *survey, name pg.Name) error {
+	result, err := t.makeEqual(ctx, cs, []pg.Name{name}, notify.Columns)
 	return cmp.Or(err, unequal(result, s.upstream.Named(name), cs))
 }
 
@@ -105,7 +106,7 @@ func unequal(result notify.Result, up *catalog.Table, cs *comparisons) error {
 
 // makeEqual returns evidence only for rows that it has seen equal, also after a
 // resync: a trigger on the subscriber can undo one.
-func (t *turn) makeEqual(ctx context.Context, cs *comparisons, names []catalog.Name, kind notify.Kind) (notify.Result, error) {
+func (t *turn) makeEqual(ctx context.Context, cs *comparisons, names []pg.Name, kind notify.Kind) (notify.Result, error) {
 	evidence := evidenceCompared
 	for _, name := range names {
 		result, differs, err := cs.of(ctx, name, kind)

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 )
@@ -65,7 +65,7 @@ func (n *node) Settle(ctx context.Context) error {
 	}
 	cs := n.comparisons()
 	defer cs.Close(ctx)
-	err = n.welcome(ctx, v.survey, v.local, func(name catalog.Name) error {
+	err = n.welcome(ctx, v.survey, v.local, func(name pg.Name) error {
 		result, _, err := cs.of(ctx, name, notify.Columns)
 		return cmp.Or(err, unequal(result, v.survey.upstream.Named(name), cs))
 	})

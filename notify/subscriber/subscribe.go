@@ -7,15 +7,15 @@ import (
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 )
 
 // subscribe adds the new tables to the subscriptions, and waits for every initial
 // copy. It starts none that would fail, or leave rows out.
 func (t *turn) subscribe(ctx context.Context, s *survey, d draft) error {
-	var awaited []catalog.Name
+	var awaited []pg.Name
 	refreshing := len(d.unsubscribed(t.group.options)) > 0
 	if refreshing {
 		awaited = slices.Clone(d.Unsubscribed)
@@ -51,12 +51,12 @@ func (t *turn) subscribe(ctx context.Context, s *survey, d draft) error {
 	return t.awaitReady(ctx, t.subscriptions)
 }
 
-func refresh(s link.Subscription) string {
+func refresh(s catalog.Subscription) string {
 	return "ALTER SUBSCRIPTION " + s.Ident() + " REFRESH PUBLICATION"
 }
 
 // awaitReady waits for initial copies, for as long as one is running.
-func (n *node) awaitReady(ctx context.Context, subscriptions []link.Subscription) error {
+func (n *node) awaitReady(ctx context.Context, subscriptions []catalog.Subscription) error {
 	var copiers string
 	for deadline, told := time.Now().Add(n.group.options.Timeout), false; ; told = true {
 		waiting, err := n.unready(ctx, subscriptions)
@@ -89,16 +89,16 @@ func (n *node) awaitReady(ctx context.Context, subscriptions []link.Subscription
 }
 
 // unready returns the tables whose initial copy is not over.
-func (n *node) unready(ctx context.Context, subscriptions []link.Subscription) ([]catalog.Name, error) {
-	var names []catalog.Name
+func (n *node) unready(ctx context.Context, subscriptions []catalog.Subscription) ([]pg.Name, error) {
+	var names []pg.Name
 	for _, s := range subscriptions {
-		tables, err := n.link().Tables(ctx, s)
+		tables, err := s.Tables(ctx, n.db)
 		if err != nil {
 			return nil, err
 		}
 		for _, table := range tables {
 			if !table.Ready {
-				names = append(names, catalog.Name{Schema: table.Schema, Table: table.Name})
+				names = append(names, table.Name)
 			}
 		}
 	}

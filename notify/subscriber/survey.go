@@ -8,16 +8,16 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
 // A survey is the publisher's side of a plan for one node.
 type survey struct {
-	subscriptions    []link.Subscription
+	subscriptions    []catalog.Subscription
 	source, upstream *catalog.Catalog
 	// sourceDB and upstreamDB are what those were read through.
 	sourceDB, upstreamDB sql.DB
@@ -58,13 +58,13 @@ func (n *node) survey(ctx context.Context, source sql.DB) (*survey, error) {
 		if s.markers = slices.Concat(s.old, s.recent); read && len(s.markers) == before {
 			break
 		}
-		if s.source, err = catalog.Published(ctx, source, top); err != nil {
+		if s.source, err = catalog.ReadPublisher(ctx, source, top); err != nil {
 			return nil, err
 		}
 	}
 	if s.upstream = s.source; n.parent != nil {
 		s.upstreamDB = n.parent.db
-		s.upstream, err = catalog.Published(ctx, n.parent.db, s.subscriptions)
+		s.upstream, err = catalog.ReadPublisher(ctx, n.parent.db, s.subscriptions)
 	}
 	return s, err
 }
@@ -125,7 +125,7 @@ func (s *survey) draft(ctx context.Context, local sql.DB, j *journal.Journal, ma
 	if in.Histories, err = plan.Recall(markers, j.Known); err != nil {
 		return draft{}, err
 	}
-	if in.Local, err = catalog.Subscribed(ctx, local, s.subscriptions); err != nil {
+	if in.Local, err = catalog.ReadSubscriber(ctx, local, s.subscriptions); err != nil {
 		return draft{}, err
 	}
 	if err := watchOurs(ctx, local, in); err != nil {
@@ -135,13 +135,13 @@ func (s *survey) draft(ctx context.Context, local sql.DB, j *journal.Journal, ma
 }
 
 // unsubscribed returns the published tables that call for a refresh.
-func (d draft) unsubscribed(options Options) []catalog.Name {
-	return slices.DeleteFunc(slices.Clone(d.Unsubscribed), func(name catalog.Name) bool { return !options.callsForRefresh(name) })
+func (d draft) unsubscribed(options Options) []pg.Name {
+	return slices.DeleteFunc(slices.Clone(d.Unsubscribed), func(name pg.Name) bool { return !options.callsForRefresh(name) })
 }
 
 // callsForRefresh reports whether a published table has to be subscribed. Our own
 // are only there to be skipped, and so is goose's unless we are asked to repair.
-func (o Options) callsForRefresh(name catalog.Name) bool {
+func (o Options) callsForRefresh(name pg.Name) bool {
 	return name.Schema != ourSchema && (o.Repair || !o.isVersionTable(name))
 }
 

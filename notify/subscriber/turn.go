@@ -11,7 +11,8 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
@@ -31,14 +32,14 @@ type turn struct {
 	// hold is a transaction that only holds advisory locks, so that they last
 	// behind a pooler and end with the process.
 	hold          pgx.Tx
-	subscriptions []link.Subscription
+	subscriptions []catalog.Subscription
 	journal       *journal.Journal
 	// passed is a position that the node is known to have passed upstream.
 	passed pglogrepl.LSN
 	// inStep is set at a barrier. See survey.inStep.
 	inStep map[string]bool
 	// unconstrained is set at a barrier too. See migration.unconstrained.
-	unconstrained []catalog.Name
+	unconstrained []pg.Name
 	// err is why the node could not be repaired.
 	err error
 }
@@ -74,7 +75,7 @@ func (t *turn) open(ctx context.Context) (err error) {
 }
 
 // readJournal reads the journal of the oldest subscription, which stands for all.
-func readJournal(ctx context.Context, n *node, subscriptions []link.Subscription) (*journal.Journal, error) {
+func readJournal(ctx context.Context, n *node, subscriptions []catalog.Subscription) (*journal.Journal, error) {
 	oldest := subscriptions[0].OID
 	for _, s := range subscriptions {
 		oldest = min(oldest, s.OID)
@@ -118,7 +119,7 @@ func (t *turn) change(ctx context.Context, f func(tx pgx.Tx) error) error {
 	t.journal = stored
 	err = pgx.BeginTxFunc(ctx, t.db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, fmt.Sprintf("%s; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = %d",
-			catalog.Settings, milliseconds(t.group.options.Timeout)))
+			pg.FixedSettings, milliseconds(t.group.options.Timeout)))
 		if err != nil {
 			return err
 		}
@@ -173,7 +174,7 @@ func (t *turn) pause(ctx context.Context) error {
 	return nil
 }
 
-func (t *turn) mayPause(ctx context.Context, s link.Subscription) error {
+func (t *turn) mayPause(ctx context.Context, s catalog.Subscription) error {
 	switch {
 	case !s.Owned:
 		return fmt.Errorf("a repair has to disable subscription %s for a moment: connect to the subscriber as its owner", s.Ident())
@@ -199,7 +200,7 @@ func (t *turn) mayPause(ctx context.Context, s link.Subscription) error {
 
 // awaitIdleSlot also shows that the slot is this subscriber's. All that matched
 // them was a name, and a stuck worker cannot prove it by passing a fence.
-func (t *turn) awaitIdleSlot(ctx context.Context, s link.Subscription) error {
+func (t *turn) awaitIdleSlot(ctx context.Context, s catalog.Subscription) error {
 	for deadline := time.Now().Add(min(t.group.options.Timeout, tidyTimeout)); ; {
 		var active bool
 		err := t.upstream().QueryRow(ctx, `SELECT active FROM pg_catalog.pg_replication_slots WHERE slot_name = $1::text`,

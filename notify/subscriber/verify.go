@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
 
@@ -20,7 +20,7 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	if err != nil {
 		return nil, err
 	}
-	tables, abandoned, err := n.toVerify(ctx, subscriptions, catalog.Name{Schema: options.Schema, Table: options.Table})
+	tables, abandoned, err := n.toVerify(ctx, subscriptions, pg.Name{Schema: options.Schema, Table: options.Table})
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	// Waiting once here keeps each table from waiting in vain.
 	behind := map[uint32]error{}
 	for _, s := range subscriptions {
-		_, behind[s.OID] = n.catchUp(ctx, []link.Subscription{s}, n.group.options.Timeout)
+		_, behind[s.OID] = n.catchUp(ctx, []catalog.Subscription{s}, n.group.options.Timeout)
 	}
 	comparer := n.comparer()
 	defer comparer.Close(ctx)
@@ -62,17 +62,17 @@ var errAbandoned = errors.New("it is in the subscription but is not published un
 
 // toVerify returns the published tables that carry the rows of one and of its
 // children, or all of them. abandoned are the copies of tables that are no longer sent.
-func (n *node) toVerify(ctx context.Context, subscriptions []link.Subscription, only catalog.Name,
-) (tables []*catalog.Table, abandoned []catalog.Name, _ error) {
-	upstream, err := catalog.Published(ctx, n.upstream(), subscriptions)
+func (n *node) toVerify(ctx context.Context, subscriptions []catalog.Subscription, only pg.Name,
+) (tables []*catalog.Table, abandoned []pg.Name, _ error) {
+	upstream, err := catalog.ReadPublisher(ctx, n.upstream(), subscriptions)
 	if err != nil {
 		return nil, nil, err
 	}
-	local, err := catalog.Subscribed(ctx, n.db, subscriptions)
+	local, err := catalog.ReadSubscriber(ctx, n.db, subscriptions)
 	if err != nil {
 		return nil, nil, err
 	}
-	all, wanted := only == catalog.Name{}, map[catalog.Name]bool{only: true}
+	all, wanted := only == pg.Name{}, map[pg.Name]bool{only: true}
 	if named := upstream.Named(only); named != nil {
 		for _, t := range slices.Concat(named.Tree(), named.Carriers()) {
 			wanted[t.Name] = true
@@ -90,7 +90,7 @@ func (n *node) toVerify(ctx context.Context, subscriptions []link.Subscription, 
 }
 
 // describe calls a copy equal only if it was also seen to follow.
-func (n *node) describe(name catalog.Name, c resync.Comparison, failure, behind error) notify.Copy {
+func (n *node) describe(name pg.Name, c resync.Comparison, failure, behind error) notify.Copy {
 	described := notify.Copy{Target: n.name, Schema: name.Schema, Table: name.Table, State: notify.Unreadable}
 	if failure != nil {
 		described.Note = failure.Error()

@@ -13,13 +13,14 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
 // Relation is one shape of one table.
 type Relation struct {
-	catalog.Name
+	pg.Name
 	OID     uint32
 	Columns []*pglogrepl.RelationMessageColumn
 	// Identity holds the columns by which updates and deletes in this shape name
@@ -42,7 +43,7 @@ type message struct {
 // sent may be included.
 //
 // It decodes a temporary copy of the subscription's slot, so s loses nothing.
-func Read(ctx context.Context, l link.Link, s link.Subscription, passed pglogrepl.LSN) ([]Relation, error) {
+func Read(ctx context.Context, l link.Link, s catalog.Subscription, passed pglogrepl.LSN) ([]Relation, error) {
 	// The slot lags behind the worker. Its origin does not, if we may read that.
 	var origin pglogrepl.LSN
 	err := l.Subscriber.QueryRow(ctx, `SELECT coalesce(pg_replication_origin_progress('pg_' || $1::oid, false), '0/0')::text`,
@@ -79,7 +80,7 @@ func (m message) decode() (Relation, error) {
 		return Relation{}, err
 	}
 	r := Relation{
-		Name: catalog.Name{Schema: decoded.Namespace, Table: decoded.RelationName},
+		Name: pg.Name{Schema: decoded.Namespace, Table: decoded.RelationName},
 		OID:  decoded.RelationID, Columns: decoded.Columns, Used: m.Used,
 	}
 	for _, column := range r.Columns {
@@ -108,7 +109,7 @@ const peekQuery = `
 	SELECT shape, bool_or(used), bool_or(keyed) FROM shapes WHERE shape IS NOT NULL GROUP BY shape ORDER BY shape`
 
 // peek leaves no slot behind: Postgres drops temporary slots on any error.
-func peek(ctx context.Context, tx pgx.Tx, s link.Subscription, passed pglogrepl.LSN) ([]message, error) {
+func peek(ctx context.Context, tx pgx.Tx, s catalog.Subscription, passed pglogrepl.LSN) ([]message, error) {
 	slot := "shapedrop_" + strings.ToLower(rand.Text())
 	if _, err := tx.Exec(ctx, "SET LOCAL statement_timeout = 0"); err != nil {
 		return nil, err

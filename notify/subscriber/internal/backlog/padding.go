@@ -10,7 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 )
 
@@ -93,7 +94,7 @@ func fits(sent *pglogrepl.RelationMessageColumn, local *catalog.Column, up *cata
 }
 
 // Sink creates a table with no columns under name, for Add to fill in.
-func (p *Padding) Sink(ctx context.Context, tx pgx.Tx, name catalog.Name) (*catalog.Table, error) {
+func (p *Padding) Sink(ctx context.Context, tx pgx.Tx, name pg.Name) (*catalog.Table, error) {
 	var missing bool
 	if err := tx.QueryRow(ctx, `SELECT to_regnamespace($1::text) IS NULL`, ident(name.Schema)).Scan(&missing); err != nil {
 		return nil, err
@@ -109,11 +110,11 @@ func (p *Padding) Sink(ctx context.Context, tx pgx.Tx, name catalog.Name) (*cata
 // longer has. The worker finds a row's partition before a trigger could drop it.
 func (p *Padding) Catch(ctx context.Context, tx pgx.Tx, root *catalog.Table) error {
 	for _, t := range root.Tree() {
-		if t.PartitionKey == "" || strings.HasPrefix(t.PartitionKey, "HASH") ||
+		if !t.Partitioned || strings.HasPrefix(t.PartitionKey, "HASH") ||
 			slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return child.Bound == "DEFAULT" }) {
 			continue
 		}
-		name := catalog.Name{Schema: t.Schema, Table: fmt.Sprint("shapedrop_bygone_", t.OID)}
+		name := pg.Name{Schema: t.Schema, Table: fmt.Sprint("shapedrop_bygone_", t.OID)}
 		if _, err := p.sink(ctx, tx, name, fmt.Sprintf("CREATE TABLE %s PARTITION OF %s DEFAULT", name, t.Name)); err != nil {
 			return err
 		}
@@ -121,7 +122,7 @@ func (p *Padding) Catch(ctx context.Context, tx pgx.Tx, root *catalog.Table) err
 	return nil
 }
 
-func (p *Padding) sink(ctx context.Context, tx pgx.Tx, name catalog.Name, statement string) (*catalog.Table, error) {
+func (p *Padding) sink(ctx context.Context, tx pgx.Tx, name pg.Name, statement string) (*catalog.Table, error) {
 	if _, err := tx.Exec(ctx, statement); err != nil {
 		return nil, err
 	}
@@ -138,7 +139,7 @@ func (p *Padding) Remove(ctx context.Context, tx pgx.Tx, casts *plan.Casts) erro
 	if p.Empty() {
 		return nil
 	}
-	local, err := catalog.Read(ctx, tx)
+	local, err := catalog.Read(ctx, tx, catalog.Definitions)
 	if err != nil {
 		return err
 	}

@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // BehindError means that a subscription did not pass a fence.
 type BehindError struct {
-	Subscription Subscription
+	Subscription catalog.Subscription
 	// Status is the worker's when the wait ended.
 	Status Status
 	// Failing means that the worker was seen to fail, or never seen to run.
@@ -46,7 +48,7 @@ func (l Link) Fence(ctx context.Context) (pglogrepl.LSN, error) {
 
 // CatchUp waits until each subscription has applied all that the publisher has
 // committed so far. See Wait.
-func (l Link) CatchUp(ctx context.Context, patience time.Duration, subscriptions ...Subscription) error {
+func (l Link) CatchUp(ctx context.Context, patience time.Duration, subscriptions ...catalog.Subscription) error {
 	fence, err := l.Fence(ctx)
 	if err != nil {
 		return err
@@ -64,7 +66,7 @@ func (l Link) CatchUp(ctx context.Context, patience time.Duration, subscriptions
 // It returns a *BehindError once patience has run out, or at once if s is
 // disabled. Patience is apart from ctx because ending a query's context closes
 // its connection, and the worker's trouble could not be read after that.
-func (l Link) Wait(ctx context.Context, s Subscription, fence pglogrepl.LSN, patience time.Duration) error {
+func (l Link) Wait(ctx context.Context, s catalog.Subscription, fence pglogrepl.LSN, patience time.Duration) error {
 	var pid int32
 	failing := false
 	for start := time.Now(); ; {
@@ -94,7 +96,7 @@ func (l Link) Wait(ctx context.Context, s Subscription, fence pglogrepl.LSN, pat
 // checkSource refuses a position that the publisher has not reached. A worker that
 // reads from another server can also be between our fence and the end of our WAL,
 // so its position counts only while the slot is in use.
-func (l Link) checkSource(ctx context.Context, s Subscription, passed pglogrepl.LSN) (ours bool, err error) {
+func (l Link) checkSource(ctx context.Context, s catalog.Subscription, passed pglogrepl.LSN) (ours bool, err error) {
 	var reached bool
 	err = l.Publisher.QueryRow(ctx, `
 		SELECT $1::pg_lsn <= pg_current_wal_insert_lsn(),

@@ -7,13 +7,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestMain(m *testing.M) { testutil.Main(m) }
 
-func only(t *testing.T, l link.Link) link.Subscription {
+func only(t *testing.T, l link.Link) catalog.Subscription {
 	t.Helper()
 	subscriptions, err := l.Subscriptions(t.Context())
 	require.NoError(t, err)
@@ -29,9 +31,9 @@ func TestOnlyTheDirectPublisherMatches(t *testing.T) {
 	s := only(t, l)
 	require.Equal(t, []string{"pub"}, s.Publications)
 	require.Equal(t, n.F.Version() >= 16, s.Owned)
-	tables, err := l.Tables(t.Context(), s)
+	tables, err := s.Tables(t.Context(), n.F.Pool)
 	require.NoError(t, err)
-	require.Equal(t, []link.Table{{OID: tables[0].OID, Schema: "public", Name: "t", Ready: true}}, tables)
+	require.Equal(t, []catalog.Subscribed{{OID: tables[0].OID, Name: pg.Name{Schema: "public", Table: "t"}, Ready: true}}, tables)
 
 	indirect := link.Link{Publisher: n.U.Pool, Subscriber: n.D.Pool}
 	_, err = indirect.Subscriptions(t.Context())
@@ -97,37 +99,4 @@ func TestFenceAndTrouble(t *testing.T) {
 	require.NoError(t, owner.Enable(ctx, s))
 	require.NoError(t, l.CatchUp(ctx, time.Minute, s))
 	require.Equal(t, u.Checksum("t"), f.Checksum("t"))
-}
-
-func TestPublishedJoinsThePublications(t *testing.T) {
-	u := testutil.NewDB(t)
-	u.Exec(`
-		CREATE TABLE t (id int PRIMARY KEY, a int, b int, g int GENERATED ALWAYS AS (a + 1) STORED);
-		CREATE TABLE p (id int) PARTITION BY LIST (id);
-		CREATE TABLE p1 PARTITION OF p DEFAULT;
-		CREATE PUBLICATION leaves FOR TABLE t, p WITH (publish = 'insert');
-		CREATE PUBLICATION root FOR TABLE p WITH (publish_via_partition_root)`)
-	published := func(publications ...string) []link.Published {
-		tables, err := link.Link{Publisher: u.Pool}.Published(t.Context(), link.Subscription{Publications: publications})
-		require.NoError(t, err)
-		for i := range tables {
-			tables[i].OID = 0
-		}
-		return tables
-	}
-	require.Equal(t, []link.Published{
-		{Schema: "public", Name: "p", Columns: []string{"id"}, Insert: true, Update: true, Delete: true, Truncate: true},
-		{Schema: "public", Name: "t", Columns: []string{"id", "a", "b"}, Insert: true},
-	}, published("leaves", "root"))
-
-	if u.Version() < 15 {
-		return
-	}
-	u.Exec(`
-		CREATE PUBLICATION low FOR TABLE t (id, b) WHERE (id < 5);
-		CREATE PUBLICATION high FOR TABLE t (id, b) WHERE (id > 9)`)
-	both := published("low", "high")[0]
-	require.Equal(t, []string{"id", "b"}, both.Columns)
-	require.Equal(t, "((id < 5)) OR ((id > 9))", both.Filter)
-	require.Empty(t, published("low", "leaves")[1].Filter)
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // AwaitRetry waits for a sign that the failing worker of s reads from this
 // publisher. It passes no fence, so all else that ties it to the slot is a name,
 // and staging and production often share those. But each of its tries uses the slot.
-func (l Link) AwaitRetry(ctx context.Context, s Subscription) error {
+func (l Link) AwaitRetry(ctx context.Context, s catalog.Subscription) error {
 	var interval time.Duration
 	err := l.Subscriber.QueryRow(ctx, `SELECT setting::bigint * 1000000 FROM pg_catalog.pg_settings
 		WHERE name = 'wal_retrieve_retry_interval'`).Scan((*int64)(&interval))

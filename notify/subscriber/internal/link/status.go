@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // Status is what a subscription's apply worker is doing.
@@ -35,7 +37,7 @@ const workerQuery = `
 	WHERE s.oid = $1::oid`
 
 // worker reads the part of a Status that is cheap enough to poll.
-func (l Link) worker(ctx context.Context, s Subscription) (Status, error) {
+func (l Link) worker(ctx context.Context, s catalog.Subscription) (Status, error) {
 	var status Status
 	if err := l.Subscriber.QueryRow(ctx, workerQuery, s.OID).Scan(&status.Enabled, &status.PID, &status.Passed); err != nil {
 		return status, fmt.Errorf("look at the worker of subscription %s: %w", s.Ident(), err)
@@ -44,7 +46,7 @@ func (l Link) worker(ctx context.Context, s Subscription) (Status, error) {
 }
 
 // Status looks at the worker of s.
-func (l Link) Status(ctx context.Context, s Subscription) (Status, error) {
+func (l Link) Status(ctx context.Context, s catalog.Subscription) (Status, error) {
 	status, err := l.worker(ctx, s)
 	if err != nil {
 		return status, err
@@ -66,7 +68,7 @@ func (l Link) Status(ctx context.Context, s Subscription) (Status, error) {
 
 // Trouble says what keeps the worker of s from applying changes, and the next
 // step. It is empty if the worker is running freely.
-func (status Status) Trouble(s Subscription) string {
+func (status Status) Trouble(s catalog.Subscription) string {
 	switch {
 	case !status.Enabled:
 		return fmt.Sprintf("it is disabled: run ALTER SUBSCRIPTION %s ENABLE on the subscriber", s.Ident())
@@ -85,7 +87,7 @@ func (status Status) Trouble(s Subscription) string {
 
 // Disable disables s and waits until its worker has exited, so that nothing is
 // applied afterwards. The role must own the subscription.
-func (l Link) Disable(ctx context.Context, s Subscription) error {
+func (l Link) Disable(ctx context.Context, s catalog.Subscription) error {
 	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" DISABLE"); err != nil {
 		return fmt.Errorf("disable subscription %s: %w", s.Ident(), err)
 	}
@@ -101,7 +103,7 @@ func (l Link) Disable(ctx context.Context, s Subscription) error {
 }
 
 // Enable enables s. Its worker starts a little later.
-func (l Link) Enable(ctx context.Context, s Subscription) error {
+func (l Link) Enable(ctx context.Context, s catalog.Subscription) error {
 	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" ENABLE"); err != nil {
 		return fmt.Errorf("enable subscription %s: %w", s.Ident(), err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // reshape gives one copy its columns and key.
@@ -156,7 +156,7 @@ func (p *planner) loosen(j *job, local *catalog.Column, name string) {
 // tells it. That spares them a copy.
 func (p *planner) addColumn(j *job, column catalog.Column) {
 	p.useType(column.Part, nil)
-	if j.local.Bound != "" && !p.detached[j.local] {
+	if j.local.Partition && !p.detached[j.local] {
 		return
 	}
 	// An inheriting table may get it from its parent first.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // create adds the tables and partitions that the subscriber lacks. No marker
@@ -26,15 +26,15 @@ func (p *planner) create() {
 			}
 		}
 		local := p.copies[up.Name]
-		attach := up.Bound != "" && mirrored[up.Parent]
+		attach := up.Partition && mirrored[up.Parent]
 		switch {
-		case local == nil && (up.Streamed || attach || up.Bound == "" && !p.flattened(up)):
+		case local == nil && (up.Streamed || attach || !up.Partition && !p.flattened(up)):
 			mirrored[up] = true
 			p.createTable(relID, up, attach)
 		case local == nil:
 			continue
 		default:
-			mirrored[up] = up.PartitionKey != "" && p.mirrors(up)
+			mirrored[up] = up.Partitioned && p.mirrors(up)
 			for _, column := range up.Sent() {
 				if copied := local.Column(column.Name); copied != nil {
 					p.useType(column.Part, &copied.Part)
@@ -42,7 +42,7 @@ func (p *planner) create() {
 					p.useType(column.Part, nil)
 				}
 			}
-			if attach && (local.Bound == "" || p.detached[local]) {
+			if attach && (!local.Partition || p.detached[local]) {
 				p.step(relID, "ALTER TABLE %s ATTACH PARTITION %s %s", up.Parent.Name, up.Name, up.Bound)
 			}
 		}
@@ -91,7 +91,7 @@ func (p *planner) flattened(parent *catalog.Table) bool {
 // has or is given too. A query of one of those reads the rows of up as well.
 func (p *planner) parentCopies(up *catalog.Table) []*catalog.Table {
 	return slices.DeleteFunc(p.Upstream.Parents(up), func(parent *catalog.Table) bool {
-		return parent.PartitionKey != "" || !parent.Streamed
+		return parent.Partitioned || !parent.Streamed
 	})
 }
 
@@ -133,7 +133,7 @@ func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 		}
 		definition += " INHERITS (" + strings.Join(names, ", ") + ")"
 	}
-	if up.PartitionKey != "" {
+	if up.Partitioned {
 		definition += " PARTITION BY " + up.PartitionKey
 	}
 	p.step(relID, "CREATE TABLE %s %s", up.Name, definition)

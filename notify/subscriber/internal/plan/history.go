@@ -6,7 +6,8 @@ import (
 	"strconv"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // History is what a subscriber may still call one table and its parts, and why
@@ -14,7 +15,7 @@ import (
 // only knows the present.
 type History struct {
 	// Names are the table's, oldest first. There are none once its copy is gone.
-	Names []catalog.Name `json:"names,omitempty"`
+	Names []pg.Name `json:"names,omitempty"`
 	// Columns and Labels hold names likewise, by column number and label OID.
 	Columns map[int][]string    `json:"columns,omitempty"`
 	Labels  map[uint32][]string `json:"labels,omitempty"`
@@ -44,9 +45,9 @@ func Recall(markers []notify.Marker, known Histories) (Histories, error) {
 		if err != nil {
 			return nil, err
 		}
-		h := histories.open(marker.RelID, catalog.Name{Schema: marker.Schema, Table: marker.Table}, known)
+		h := histories.open(marker.RelID, pg.Name{Schema: marker.Schema, Table: marker.Table}, known)
 		for _, child := range change.Children {
-			histories.open(child.RelID, catalog.Name{Schema: child.Schema, Table: child.Table}, known)
+			histories.open(child.RelID, pg.Name{Schema: child.Schema, Table: child.Table}, known)
 		}
 		if slices.Contains(h.Seen, marker.ID) {
 			continue
@@ -72,7 +73,7 @@ func Recall(markers []notify.Marker, known Histories) (Histories, error) {
 // Watch adds a history that asks for nothing but the table's missing columns.
 func (histories Histories) Watch(t *catalog.Table) { histories.open(t.OID, t.Name, nil) }
 
-func (histories Histories) open(relID uint32, name catalog.Name, known Histories) *History {
+func (histories Histories) open(relID uint32, name pg.Name, known Histories) *History {
 	h, earlier := histories[relID], known[relID]
 	if h == nil {
 		h = &History{Columns: map[int][]string{}, Labels: map[uint32][]string{}, retyped: map[int]bool{}}

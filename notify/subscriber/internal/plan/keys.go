@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // dropKey takes away a key that has changed, ahead of the steps for columns. It
@@ -25,7 +25,7 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 		return names
 	}
 	key := sentKey(j.up)
-	inherited := j.local.Bound != "" && !p.detached[j.local] && (j.local.Parent.Key != nil || inheritsKey(j.up))
+	inherited := j.local.Partition && !p.detached[j.local] && (j.local.Parent.Key != nil || inheritsKey(j.up))
 	// A column can be replaced by another of its name, and take the key with it.
 	replaced := slices.ContainsFunc(j.local.Key, func(name string) bool {
 		_, moves := renamed[name]
@@ -37,7 +37,7 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 	})) {
 		// The old rows are about to go, and need not fit the new key.
 		only := "ONLY "
-		if j.local.PartitionKey != "" {
+		if j.local.Partitioned {
 			only = ""
 		}
 		p.step(j.relID, "TRUNCATE %s%s", only, j.up.Name).Destructive = true
@@ -101,7 +101,7 @@ func primaryKey(up *catalog.Table) string {
 	return "PRIMARY KEY (" + idents(up.Key) + ")"
 }
 
-func inheritsKey(up *catalog.Table) bool { return up.Bound != "" && up.Parent.Key != nil }
+func inheritsKey(up *catalog.Table) bool { return up.Partition && up.Parent.Key != nil }
 
 func sameSet(a, b []string) bool {
 	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // renameLabels returns the labels that local has afterwards.

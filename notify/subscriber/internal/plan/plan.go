@@ -13,7 +13,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Input is what a plan is made from.
@@ -42,7 +43,7 @@ type Step struct {
 
 	// private is run as the rest of SQL, and never shown: a default may be a secret.
 	private string
-	drop    *catalog.Name
+	drop    *pg.Name
 	retype  *retype
 }
 
@@ -61,15 +62,15 @@ type Plan struct {
 	// Stale lists, for each marked table, the subscribed tables whose rows are likely
 	// to be wrong after the steps, so that new changes could collide with them.
 	// That a table is not listed says nothing about its rows.
-	Stale map[uint32][]catalog.Name
+	Stale map[uint32][]pg.Name
 	// Unsubscribed tables are published, and skipped until a refresh. Strangers
 	// are those of them that were already there, and may hold rows.
-	Unsubscribed, Strangers []catalog.Name
+	Unsubscribed, Strangers []pg.Name
 	// Tighten holds SET NOT NULL statements, for when the rows are right.
 	Tighten []string
 	// Rekeyed, Relabelled and Retyped tables can no longer take changes that were
 	// written in their old form.
-	Rekeyed, Relabelled, Retyped []catalog.Name
+	Rekeyed, Relabelled, Retyped []pg.Name
 	// Copies says which marked tables the subscriber has, or should have.
 	Copies map[uint32]bool
 	// Known is the histories as they stand after the steps.
@@ -80,7 +81,7 @@ type planner struct {
 	Input
 	*Plan
 	// copies holds the subscriber's table for each name upstream.
-	copies map[catalog.Name]*catalog.Table
+	copies map[pg.Name]*catalog.Table
 	// dropped and detached hold the copies that the steps drop and detach.
 	dropped, detached map[*catalog.Table]bool
 	// twins pairs each type upstream with the subscriber's, or with nil. used lists
@@ -94,8 +95,8 @@ type planner struct {
 func Make(in Input) *Plan {
 	p := &planner{
 		Input:  in,
-		Plan:   &Plan{Stale: map[uint32][]catalog.Name{}, Copies: map[uint32]bool{}, Known: Histories{}},
-		copies: map[catalog.Name]*catalog.Table{}, twins: map[*catalog.Type]*catalog.Type{},
+		Plan:   &Plan{Stale: map[uint32][]pg.Name{}, Copies: map[uint32]bool{}, Known: Histories{}},
+		copies: map[pg.Name]*catalog.Table{}, twins: map[*catalog.Type]*catalog.Type{},
 		dropped: map[*catalog.Table]bool{}, detached: map[*catalog.Table]bool{}, schemas: map[string]bool{},
 	}
 	for _, t := range in.Local.Tables {
@@ -141,8 +142,8 @@ func (p *Plan) Blocked() error {
 }
 
 // StaleTables returns every stale table once.
-func (p *Plan) StaleTables() []catalog.Name {
-	var names []catalog.Name
+func (p *Plan) StaleTables() []pg.Name {
+	var names []pg.Name
 	for _, relID := range slices.Sorted(maps.Keys(p.Stale)) {
 		for _, name := range p.Stale[relID] {
 			names = include(names, name)

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Casts changes the types of columns by trial and error, and remembers the errors.
@@ -46,7 +46,7 @@ func WithCasts(transact func(func(pgx.Tx) error) error, work func(pgx.Tx, *Casts
 // and is never run here: values are cast if they can be, and are NULL otherwise,
 // until the caller copies the real ones. keep is for values that could not be
 // copied again, and allows only a cast that can be undone.
-func (c *Casts) Retype(ctx context.Context, tx pgx.Tx, table catalog.Name, column, to string, keep bool) error {
+func (c *Casts) Retype(ctx context.Context, tx pgx.Tx, table pg.Name, column, to string, keep bool) error {
 	alter := fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s ", table, ident(column))
 	var from string
 	var fallback *string
@@ -92,7 +92,7 @@ var errLossy = errors.New("a cast would lose values, and the subscriber is not s
 
 // reversible returns a misfit unless back, a column cast there and back, is that
 // column in every row.
-func reversible(ctx context.Context, tx pgx.Tx, table catalog.Name, column, back string) error {
+func reversible(ctx context.Context, tx pgx.Tx, table pg.Name, column, back string) error {
 	return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error {
 		var lossy bool
 		err := tx.QueryRow(ctx, fmt.Sprintf(`SELECT EXISTS (SELECT FROM %s WHERE %s::text COLLATE "C" IS DISTINCT FROM %s::text COLLATE "C")`,

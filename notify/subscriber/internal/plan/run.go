@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Run carries out the steps on the subscriber.
@@ -33,7 +33,7 @@ func (p *Plan) Run(ctx context.Context, tx pgx.Tx, casts *Casts) error {
 }
 
 type retype struct {
-	table      catalog.Name
+	table      pg.Name
 	column, to string
 	keep       bool
 }

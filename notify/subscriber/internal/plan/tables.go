@@ -4,7 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // A job is one copy that has to be given the shape of a table upstream.
@@ -21,11 +22,11 @@ type job struct {
 }
 
 // tables finds the copy of each marked table, then drops, detaches and renames.
-func (p *planner) tables() map[catalog.Name]*job {
+func (p *planner) tables() map[pg.Name]*job {
 	aliases, relIDs := p.pairTables()
 	arriving := arrivals(aliases)
-	jobs, taken := map[catalog.Name]*job{}, map[*catalog.Table]bool{}
-	var moving, gone []*alias[catalog.Name]
+	jobs, taken := map[pg.Name]*job{}, map[*catalog.Table]bool{}
+	var moving, gone []*alias[pg.Name]
 	for _, a := range aliases {
 		relID, local, up := relIDs[a], p.Local.Named(a.local), p.Upstream.Named(a.now)
 		p.abandoned(relID)
@@ -38,10 +39,10 @@ func (p *planner) tables() map[catalog.Name]*job {
 		case a.torn && p.Upstream.Named(a.left) == nil:
 			p.block(relID, "the subscriber has a table under both the old name %s and the new name %s: "+
 				"drop the one that is not the copy", a.left, a.now)
-		case !up.Carried() && local.Bound != "" && (up == nil || up.Bound == "") && !local.Streamed:
+		case !up.Carried() && local.Partition && (up == nil || !up.Partition) && !local.Streamed:
 			// Its rows came through its parent, and leave with it.
 			p.detach(relID, local)
-		case !up.Carried() && (local.Streamed || local.PartitionKey == "" || up == nil || len(up.Children) > 0):
+		case !up.Carried() && (local.Streamed || !local.Partitioned || up == nil || len(up.Children) > 0):
 			p.unpublished(relID, local, a.now)
 		case local.Streamed && !up.Feeds(p.Local, local):
 			p.block(relID, "the rows of %s are now sent under another name, %s, so its copy has stopped following: partition the copy "+
@@ -50,7 +51,7 @@ func (p *planner) tables() map[catalog.Name]*job {
 			p.copies[a.now], moving = local, append(moving, a)
 			jobs[a.now] = &job{relID: relID, history: p.Histories[relID], up: up, local: local,
 				swapped: a.moves() && (p.Local.Named(a.now) != nil || p.Upstream.Named(a.local) != nil)}
-			if local.Bound != "" && p.leftParent(up, local, aliases) {
+			if local.Partition && p.leftParent(up, local, aliases) {
 				p.detach(relID, local)
 			}
 		}
@@ -61,8 +62,8 @@ func (p *planner) tables() map[catalog.Name]*job {
 			p.copies[a.local], jobs[a.local] = job.local, job
 		}
 	}
-	renames(moving, func(n catalog.Name) catalog.Name { return catalog.Name{Schema: n.Schema, Table: spareName} },
-		func(a *alias[catalog.Name], from, to catalog.Name) { p.rename(relIDs[a], from, to) })
+	renames(moving, func(n pg.Name) pg.Name { return pg.Name{Schema: n.Schema, Table: spareName} },
+		func(a *alias[pg.Name], from, to pg.Name) { p.rename(relIDs[a], from, to) })
 
 	for _, up := range p.Upstream.Tables {
 		if local := p.Local.Named(up.Name); local != nil && !taken[local] && p.copies[up.Name] == nil {
@@ -88,12 +89,12 @@ func (p *planner) tables() map[catalog.Name]*job {
 	return jobs
 }
 
-func (p *planner) pairTables() ([]*alias[catalog.Name], map[*alias[catalog.Name]]uint32) {
-	var aliases []*alias[catalog.Name]
-	relIDs, followed := map[*alias[catalog.Name]]uint32{}, map[catalog.Name]bool{}
+func (p *planner) pairTables() ([]*alias[pg.Name], map[*alias[pg.Name]]uint32) {
+	var aliases []*alias[pg.Name]
+	relIDs, followed := map[*alias[pg.Name]]uint32{}, map[pg.Name]bool{}
 	for _, relID := range slices.Sorted(maps.Keys(p.Histories)) {
 		h := p.Histories[relID]
-		a := &alias[catalog.Name]{past: h.Names, gone: true}
+		a := &alias[pg.Name]{past: h.Names, gone: true}
 		if source := p.Source.Table(relID); source != nil {
 			a.now, a.gone = source.Name, false
 		}
@@ -103,7 +104,7 @@ func (p *planner) pairTables() ([]*alias[catalog.Name], map[*alias[catalog.Name]
 		aliases, relIDs[a] = append(aliases, a), relID
 	}
 	// A table that merely shares a name with one of the publisher's is no copy.
-	pair(aliases, func(name catalog.Name) bool {
+	pair(aliases, func(name pg.Name) bool {
 		local := p.Local.Named(name)
 		return local.Carried() || local != nil && followed[name]
 	}, p.Swap)
@@ -126,15 +127,15 @@ func (p *planner) abandoned(relID uint32) {
 	}
 }
 
-func (p *planner) unpublished(relID uint32, local *catalog.Table, now catalog.Name) {
+func (p *planner) unpublished(relID uint32, local *catalog.Table, now pg.Name) {
 	p.note(relID, "%s is no longer published, so its copy has stopped following: publish it again "+
 		"(ALTER PUBLICATION … ADD TABLE %[1]s, or SET LOGGED), or run DROP TABLE %s on the subscriber", now, local.Name)
 }
 
 // leftParent reports whether a partition's copy is attached where it no longer
 // belongs. A parent that the publisher never had is the subscriber's business.
-func (p *planner) leftParent(up, local *catalog.Table, aliases []*alias[catalog.Name]) bool {
-	i := slices.IndexFunc(aliases, func(a *alias[catalog.Name]) bool { return a.found && a.local == local.Parent.Name })
+func (p *planner) leftParent(up, local *catalog.Table, aliases []*alias[pg.Name]) bool {
+	i := slices.IndexFunc(aliases, func(a *alias[pg.Name]) bool { return a.found && a.local == local.Parent.Name })
 	return i >= 0 && (up.Bound != local.Bound || up.Parent.Name != aliases[i].now)
 }
 
@@ -162,12 +163,12 @@ func (p *planner) bury(relID uint32, local *catalog.Table, displaced bool) *job 
 		step := p.step(relID, "DROP TABLE IF EXISTS %s", local.Name)
 		step.drop, step.Destructive = &local.Name, true
 	default:
-		p.Known[relID] = &History{Names: []catalog.Name{local.Name}, Columns: h.Columns, Seen: h.Seen}
+		p.Known[relID] = &History{Names: []pg.Name{local.Name}, Columns: h.Columns, Seen: h.Seen}
 	}
 	return nil
 }
 
-func (p *planner) rename(relID uint32, from, to catalog.Name) {
+func (p *planner) rename(relID uint32, from, to pg.Name) {
 	if from.Table != to.Table {
 		p.step(relID, "ALTER TABLE %s RENAME TO %s", from, ident(to.Table))
 	}
@@ -180,7 +181,7 @@ func (p *planner) rename(relID uint32, from, to catalog.Name) {
 // know records that the copy of a marked table is called as the table is now.
 func (p *planner) know(relID uint32) *History {
 	h, source := p.Histories[relID], p.Source.Table(relID)
-	known := &History{Names: []catalog.Name{source.Name}, Columns: map[int][]string{}, Seen: h.Seen}
+	known := &History{Names: []pg.Name{source.Name}, Columns: map[int][]string{}, Seen: h.Seen}
 	for num := range h.Columns {
 		known.Columns[num] = nil
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // useType notes that the subscriber takes values of a type, and so of each type

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // constraints finds those of a copy that can refuse a row which the source allows.
@@ -48,7 +49,7 @@ func (c *checker) constraints(ctx context.Context) error {
 
 // family returns a copy with its partitions.
 func family(t *catalog.Table) []*catalog.Table {
-	if t.PartitionKey == "" {
+	if !t.Partitioned {
 		return []*catalog.Table{t}
 	}
 	return t.Tree()
@@ -139,7 +140,7 @@ func (r rule) check(ctx context.Context) error {
 
 func (r rule) dropSQL() string {
 	if r.Index {
-		return "DROP INDEX IF EXISTS " + catalog.Name{Schema: r.table.Schema, Table: r.Name}.String()
+		return "DROP INDEX IF EXISTS " + pg.Name{Schema: r.table.Schema, Table: r.Name}.String()
 	}
 	return fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", r.table.Name, ident(r.Name))
 }

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -14,7 +15,7 @@ import (
 // subscriber than on the publisher. Unlike a partition, a new child does not join
 // its parent's publication.
 func (c *checker) inheritance(p pair) {
-	if p.up.PartitionKey != "" {
+	if p.up.Partitioned {
 		return
 	}
 	for _, child := range p.up.Children {
@@ -26,7 +27,7 @@ func (c *checker) inheritance(p pair) {
 			})
 		}
 	}
-	if p.local == nil || p.up.Bound != "" || p.local.Bound != "" {
+	if p.local == nil || p.up.Partition || p.local.Partition {
 		return
 	}
 	above, copiedAbove := c.publishedParents(c.Upstream, p.up), c.publishedParents(c.Local, p.local)
@@ -47,8 +48,8 @@ func (c *checker) inheritance(p pair) {
 }
 
 // publishedParents returns the parents of t that are published and have a copy.
-func (c *checker) publishedParents(end End, t *catalog.Table) []catalog.Name {
-	var names []catalog.Name
+func (c *checker) publishedParents(end End, t *catalog.Table) []pg.Name {
+	var names []pg.Name
 	for _, parent := range end.Parents(t) {
 		if c.Upstream.Named(parent.Name).Carried() && c.Local.Named(parent.Name) != nil {
 			names = append(names, parent.Name)
@@ -108,7 +109,7 @@ func unplaced(p pair, key, rows string) Obstacle {
 func takesAll(t *catalog.Table) bool {
 	open := strings.HasPrefix(t.PartitionKey, "HASH") && len(t.Children) > 0 ||
 		slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return child.Bound == "DEFAULT" })
-	return t.PartitionKey == "" || open && !slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return !takesAll(child) })
+	return !t.Partitioned || open && !slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return !takesAll(child) })
 }
 
 // path spells the keys and bounds that lead from root down to t.
@@ -145,7 +146,7 @@ func (c *checker) anyOf(ctx context.Context, partitions []*catalog.Table) (condi
 	for _, t := range partitions {
 		oids = append(oids, t.OID)
 	}
-	err = catalog.Look(ctx, c.Local.DB, func(db sql.DB) error {
+	err = pg.WithRollback(ctx, c.Local.DB, func(db sql.DB) error {
 		return db.QueryRow(ctx, `SELECT coalesce(string_agg('(' || pg_get_partition_constraintdef(oid) || ')', ' OR '), 'false')
 			FROM unnest($1::oid[]) oid`, oids).Scan(&condition)
 	})

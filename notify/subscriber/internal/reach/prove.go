@@ -10,7 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -22,7 +23,7 @@ import (
 // own, of which the planner leaves out those that are NOT VALID.
 func (e End) proves(ctx context.Context, t *catalog.Table, condition string, checks []catalog.Constraint) (bool, error) {
 	from := t.String()
-	if t.PartitionKey == "" {
+	if !t.Partitioned {
 		from = "ONLY " + from
 	}
 	query := fmt.Sprintf("SELECT FROM %s WHERE NOT (%s)", from, condition)
@@ -93,7 +94,7 @@ type plan struct {
 // a function say, gives the zero plan, which proves nothing.
 func (e End) explain(ctx context.Context, query string) (plan, error) {
 	explained := make([]struct{ Plan plan }, 1)
-	err := catalog.Look(ctx, e.DB, func(db sql.DB) error {
+	err := pg.WithRollback(ctx, e.DB, func(db sql.DB) error {
 		// A policy that hides every row is no proof.
 		if _, err := db.Exec(ctx, "SET LOCAL constraint_exclusion = on; SET LOCAL row_security = off"); err != nil {
 			return err

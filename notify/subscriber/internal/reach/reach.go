@@ -17,7 +17,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -58,7 +59,7 @@ type Obstacle struct {
 	// Key tells it from others, and survives renames.
 	Key string
 	// Table is the published table that it concerns.
-	Table    catalog.Name
+	Table    pg.Name
 	Severity Severity
 	// What names the cause, and Fix the next step.
 	What, Fix string
@@ -109,7 +110,7 @@ type checker struct {
 
 // Check looks at every published table for which skip is false. It changes nothing.
 // Each DB may be in a transaction, and then that transaction's changes count.
-func Check(ctx context.Context, ends Ends, skip func(catalog.Name) bool) (Report, error) {
+func Check(ctx context.Context, ends Ends, skip func(pg.Name) bool) (Report, error) {
 	c := &checker{Ends: ends, found: map[string]bool{}}
 	busy, err := ends.busy(ctx)
 	if err != nil {
@@ -137,8 +138,8 @@ func Check(ctx context.Context, ends Ends, skip func(catalog.Name) bool) (Report
 }
 
 // busy returns the tables to pass over, with those above them.
-func (ends Ends) busy(ctx context.Context) (map[catalog.Name]bool, error) {
-	busy := map[catalog.Name]bool{}
+func (ends Ends) busy(ctx context.Context) (map[pg.Name]bool, error) {
+	busy := map[pg.Name]bool{}
 	if !ends.Hurried {
 		return busy, nil
 	}

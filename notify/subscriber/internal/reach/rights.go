@@ -7,8 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -23,7 +22,7 @@ func (c *checker) readers(ctx context.Context) error {
 	if len(c.Readers) == 0 {
 		return nil
 	}
-	return catalog.Look(ctx, c.Upstream.DB, func(db sql.DB) error { return c.readersOn(ctx, db) })
+	return pg.WithRollback(ctx, c.Upstream.DB, func(db sql.DB) error { return c.readersOn(ctx, db) })
 }
 
 func (c *checker) readersOn(ctx context.Context, db sql.DB) error {
@@ -99,7 +98,7 @@ const allUngranted = "\x00"
 // Postgres 15 it is held to its role's grants, and stops at row-level security.
 // From 16 that role is the table's owner, unless the subscription has run_as_owner.
 func (c *checker) workers(ctx context.Context) error {
-	version, err := link.Version(ctx, c.Local.DB)
+	version, err := pg.Version(ctx, c.Local.DB)
 	if err != nil || version < 15 {
 		return err
 	}

@@ -51,7 +51,7 @@ func (j *job) copyTable(ctx context.Context, t *table, copied *int64) error {
 		return err
 	}
 	source, _ := j.sides(t)
-	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s", idents(t.Columns), source.from, source.filter, t.staged)
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s", idents(t.SentColumns), source.from, source.filter, t.staged)
 	format := " (FORMAT text)"
 	if t.binary() {
 		format = " (FORMAT binary)"
@@ -87,7 +87,7 @@ func (j *job) copyTable(ctx context.Context, t *table, copied *int64) error {
 
 // binary reports whether the faster format is sure to give the same values as text.
 func (t *table) binary() bool {
-	return !slices.ContainsFunc(t.Columns, func(name string) bool { return t.sender(name) == "" })
+	return !slices.ContainsFunc(t.SentColumns, func(name string) bool { return t.sender(name) == "" })
 }
 
 // meter reports progress. Postgres sends a row a message, and so a Write.

@@ -95,7 +95,7 @@ func (j *job) record(d difference) error {
 
 // held is SQL for the subscriber's rows that the stage is compared with.
 func (t *table) held() string {
-	return fmt.Sprintf("(SELECT tableoid, ctid, %s FROM %s WHERE %s)", idents(t.Columns), t.target, t.staged)
+	return fmt.Sprintf("(SELECT tableoid, ctid, %s FROM %s WHERE %s)", idents(t.SentColumns), t.target, t.staged)
 }
 
 func (t *table) diffByKey() string {

@@ -102,7 +102,7 @@ func (j *job) guard(ctx context.Context) error {
 		}
 		for _, t := range j.plan.tables {
 			exists := slices.ContainsFunc(existing, func(g guard) bool { return g.TableOID == t.targetOID })
-			if err := j.subscriber.run(ctx, arm(t.Schema, t.Name, t.targetOID, exists)...); err != nil {
+			if err := j.subscriber.run(ctx, arm(t.Schema, t.Name.Table, t.targetOID, exists)...); err != nil {
 				return err
 			}
 		}

@@ -86,7 +86,7 @@ var senders = map[uint32]string{
 
 // sender returns that function for a published column, if both sides have its type.
 func (t *table) sender(name string) string {
-	if source := t.sourceTypes[slices.Index(t.Columns, name)]; source == t.column(name).Type {
+	if source := t.sourceTypes[slices.Index(t.SentColumns, name)]; source == t.column(name).Type {
 		return senders[source]
 	}
 	return ""
@@ -116,7 +116,7 @@ func (t *table) hashOf(columns []string) string {
 
 // inDifferingRanges is SQL for whether a row may differ, under canonical settings.
 func (t *table) inDifferingRanges() string {
-	return fmt.Sprintf("(%s & %d) = ANY ('{%s}'::int8[])", t.hashOf(t.Columns), hashRanges-1, list(t.differing, strconv.Itoa))
+	return fmt.Sprintf("(%s & %d) = ANY ('{%s}'::int8[])", t.hashOf(t.SentColumns), hashRanges-1, list(t.differing, strconv.Itoa))
 }
 
 // hash finds the ranges in which each table differs, and leaves both transactions
@@ -161,7 +161,7 @@ func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...
 			if step < steps-1 {
 				s.filter += fmt.Sprintf(" AND ctid < '(%d,0)'", pages[i]*(step+1)/steps)
 			}
-			reading.Go(func() error { return digests[i].add(ctx, s, t.hashOf(t.Columns)) })
+			reading.Go(func() error { return digests[i].add(ctx, s, t.hashOf(t.SentColumns)) })
 		}
 		if err := reading.Wait(); err != nil {
 			return nil, fmt.Errorf("hash %s: %w", t, err)

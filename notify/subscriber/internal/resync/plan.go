@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
@@ -20,13 +21,15 @@ const maxTables = 500
 // plan is what there is to copy: the table, or its partitions where those are
 // published under their own names.
 type plan struct {
-	subscription link.Subscription
+	subscription catalog.Subscription
 	tables       []*table
 }
 
 // table is one table on both sides.
 type table struct {
-	link.Published
+	catalog.Published
+	// Filter is the SQL condition on the rows that are sent, or empty for all.
+	Filter string
 	// source and target name it in a FROM clause on the publisher and on the
 	// subscriber. Inheriting children replicate as tables of their own.
 	source, target string
@@ -59,8 +62,6 @@ type table struct {
 	stage, diff, staged string
 }
 
-func (t *table) String() string { return ident(t.Schema, t.Name) }
-
 // readPlan reads the plan ahead of any lock.
 func (j *job) readPlan(ctx context.Context) (err error) {
 	// Reading publications can wait on a lock, so it needs a transaction's timeout.
@@ -85,23 +86,26 @@ func (j *job) inspect(ctx context.Context) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
+	family, err := catalog.Read(ctx, j.gate, catalog.Columns, slices.Concat(below, above)...)
+	if err != nil {
+		return plan{}, j.gate.blame(err)
+	}
 	var p plan
 	for _, s := range subscriptions {
-		published, err := l.Published(ctx, s, slices.Concat(below, above)...)
-		if err != nil {
-			return plan{}, err
-		}
-		for _, candidate := range published {
+		for _, candidate := range family.Published(s.Publications) {
 			switch {
 			case slices.Contains(above, candidate.OID):
-				return plan{}, fmt.Errorf("it is published as part of %s: resync that table",
-					ident(candidate.Schema, candidate.Name))
+				return plan{}, fmt.Errorf("it is published as part of %s: resync that table", candidate.Name)
 			case len(p.tables) > 0 && p.subscription.OID != s.OID:
 				return plan{}, fmt.Errorf("it has other writers: both subscription %s and %s feed it",
 					p.subscription.Ident(), s.Ident())
 			default:
+				filter, err := candidate.RowFilter(ctx, j.gate)
+				if err != nil {
+					return plan{}, j.gate.blame(err)
+				}
 				p.subscription = s
-				p.tables = append(p.tables, &table{Published: candidate, seed: rand.Int64()})
+				p.tables = append(p.tables, &table{Published: candidate, Filter: filter, seed: rand.Int64()})
 			}
 		}
 	}
@@ -136,12 +140,12 @@ func (j *job) family(ctx context.Context) (below, above []uint32, err error) {
 }
 
 func (j *job) describe(ctx context.Context, p plan) error {
-	subscribed, err := j.link().Tables(ctx, p.subscription)
+	subscribed, err := p.subscription.Tables(ctx, j.subscriber)
 	if err != nil {
 		return err
 	}
 	for i, t := range p.tables {
-		at := slices.IndexFunc(subscribed, func(s link.Table) bool { return s.Schema == t.Schema && s.Name == t.Name })
+		at := slices.IndexFunc(subscribed, func(s catalog.Subscribed) bool { return s.Name == t.Name })
 		if at < 0 {
 			return fmt.Errorf("%s is published but not in the subscription: create it on the subscriber if need be, "+
 				"then run ALTER SUBSCRIPTION %s REFRESH PUBLICATION there", t, p.subscription.Ident())
@@ -151,11 +155,11 @@ func (j *job) describe(ctx context.Context, p plan) error {
 		if err := j.describeSource(ctx, t); err != nil {
 			return err
 		}
-		source, err := j.gate.spelling(ctx, t.OID, t.Columns)
+		source, err := j.gate.spelling(ctx, t.OID, t.SentColumns)
 		if err != nil {
 			return err
 		}
-		target, err := j.subscriber.spelling(ctx, t.targetOID, t.Columns)
+		target, err := j.subscriber.spelling(ctx, t.targetOID, t.SentColumns)
 		if err != nil {
 			return err
 		}
@@ -177,7 +181,7 @@ func (j *job) describeSource(ctx context.Context, t *table) error {
 		       (SELECT coalesce(sum(greatest(reltuples, 0)::bigint), 0)::bigint FROM pg_class
 		        WHERE relkind = 'r' AND oid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))),
 		       ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY ($2::text[]) ORDER BY attnum)
-		FROM pg_class c WHERE c.oid = $1::oid`, t.OID, t.Columns).
+		FROM pg_class c WHERE c.oid = $1::oid`, t.OID, t.SentColumns).
 		Scan(&partitioned, &role, &policed, &readable, &lockable, &t.estimate, &t.sourceTypes)
 	if !readable || !lockable {
 		t.unlockable = fmt.Errorf("role %[1]s cannot read and lock %[2]s on the publisher: run GRANT SELECT, UPDATE ON %[2]s TO %[1]s",
@@ -190,7 +194,7 @@ func (j *job) describeSource(ctx context.Context, t *table) error {
 		return t.unlockable
 	case policed:
 		return policyError(j.gate, t, role)
-	case len(t.Columns) == 0:
+	case len(t.SentColumns) == 0:
 		return fmt.Errorf("%s has no published column to compare rows by", t)
 	}
 	t.source = from(t, partitioned)

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -43,7 +44,7 @@ func open(ctx context.Context, side string, config *pgx.ConnConfig) (*session, e
 		return nil, fmt.Errorf("connect to the %s: %w", side, err)
 	}
 	s := &session{Conn: conn, side: side}
-	if s.version, err = link.Version(ctx, conn); err != nil {
+	if s.version, err = pg.Version(ctx, conn); err != nil {
 		_ = conn.Close(ctx)
 		return nil, err
 	}

@@ -93,12 +93,12 @@ type listing struct {
 
 func (t *table) listRows(ctx context.Context, s side) *listing {
 	// With no key, a row is known by all that it holds.
-	identity := t.Columns
+	identity := t.SentColumns
 	if len(t.key) > 0 {
 		identity = t.keyNames()
 	}
 	rows, _ := s.Query(ctx, fmt.Sprintf(`SELECT %s, %s, %s FROM %s WHERE %s AND %s ORDER BY 1, 2`,
-		t.hashOf(identity), t.hashOf(t.Columns), keyText(each(t.key, func(k keyColumn) string { return ident(k.Name) })),
+		t.hashOf(identity), t.hashOf(t.SentColumns), keyText(each(t.key, func(k keyColumn) string { return ident(k.Name) })),
 		s.from, s.filter, t.inDifferingRanges()))
 	return &listing{rows: rows}
 }

@@ -80,7 +80,7 @@ func (j *job) readColumns(ctx context.Context, t *table) (err error) {
 	if t.columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[column]); err != nil {
 		return j.subscriber.blame(err)
 	}
-	for i, name := range t.Columns {
+	for i, name := range t.SentColumns {
 		c := t.column(name)
 		if c == nil {
 			return fmt.Errorf("the subscriber's %s lacks the published column %s: add it there first", t, ident(name))
@@ -116,7 +116,7 @@ func (j *job) readKey(ctx context.Context, t *table) (err error) {
 		JOIN pg_amop m ON (m.amopfamily, m.amoplefttype, m.amoprighttype, m.amopstrategy) = (c.opcfamily, c.opcintype, c.opcintype, 3)
 		JOIN pg_operator o ON o.oid = m.amopopr
 		JOIN pg_namespace n ON n.oid = o.oprnamespace
-		ORDER BY k`, t.targetOID, t.Columns)
+		ORDER BY k`, t.targetOID, t.SentColumns)
 	if t.key, err = pgx.CollectRows(rows, pgx.RowToStructByPos[keyColumn]); err != nil {
 		return j.subscriber.blame(err)
 	}
@@ -132,7 +132,7 @@ func (t *table) column(name string) *column {
 
 // published returns the columns that the publisher sends, in its order.
 func (t *table) published() []column {
-	return each(t.Columns, func(name string) column { return *t.column(name) })
+	return each(t.SentColumns, func(name string) column { return *t.column(name) })
 }
 
 // actAsReplica makes our changes fire the triggers that the worker's would, and

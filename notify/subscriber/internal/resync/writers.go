@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
@@ -33,13 +34,13 @@ func (j *job) refuseOtherWriters(ctx context.Context) error {
 }
 
 // otherFeeders returns the subscriptions that write to our copies, apart from ours.
-func (j *job) otherFeeders(ctx context.Context) ([]link.Subscription, error) {
+func (j *job) otherFeeders(ctx context.Context) ([]catalog.Subscription, error) {
 	feeding, err := feeders(ctx, j.subscriber, j.plan.targetOIDs())
-	return slices.DeleteFunc(feeding, func(s link.Subscription) bool { return s.OID == j.plan.subscription.OID }), err
+	return slices.DeleteFunc(feeding, func(s catalog.Subscription) bool { return s.OID == j.plan.subscription.OID }), err
 }
 
 // feeders returns the subscriptions that write to tables, by any name.
-func feeders(ctx context.Context, s *session, tables []uint32) ([]link.Subscription, error) {
+func feeders(ctx context.Context, s *session, tables []uint32) ([]catalog.Subscription, error) {
 	var oids []uint32
 	err := s.QueryRow(ctx, `
 		SELECT ARRAY(SELECT srsubid FROM pg_subscription_rel
@@ -48,8 +49,8 @@ func feeders(ctx context.Context, s *session, tables []uint32) ([]link.Subscript
 	if err != nil {
 		return nil, s.blame(err)
 	}
-	all, err := link.All(ctx, s)
-	return slices.DeleteFunc(all, func(sub link.Subscription) bool { return !slices.Contains(oids, sub.OID) }), err
+	all, err := catalog.Subscriptions(ctx, s)
+	return slices.DeleteFunc(all, func(sub catalog.Subscription) bool { return !slices.Contains(oids, sub.OID) }), err
 }
 
 func (j *job) refuseTwoWay(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -18,7 +19,7 @@ type Constraint struct {
 	// exclusion constraint, or a generated column's expression.
 	Definition string `json:"definition"`
 	// From is the table that a Referrer belongs to.
-	From Name `json:"from"`
+	From pg.Name `json:"from"`
 	// Keys are the columns and expressions of a unique index or a Referrer, as SQL.
 	Keys []string `json:"keys"`
 	// Calls is a hash of the users' functions that it calls.
@@ -56,7 +57,7 @@ var constraintsQuery string
 // expression waits for its table's lock, which is why Read leaves them out.
 func Constraints(ctx context.Context, db sql.DB, tables []uint32) (map[uint32][]Constraint, error) {
 	var all []Constraint
-	err := Look(ctx, db, func(db sql.DB) error {
+	err := pg.WithRollback(ctx, db, func(db sql.DB) error {
 		var encoded []byte
 		if err := db.QueryRow(ctx, constraintsQuery, tables).Scan(&encoded); err != nil {
 			return err

@@ -1,0 +1,57 @@
+-- One catalog.Table a row. $1 is the only tables wanted, or NULL. $2, $3 and $4 say
+-- whether to read any table, columns, and definitions.
+WITH columns AS (
+    SELECT a.attrelid, json_agg(json_build_object(
+               'num', a.attnum,
+               'name', a.attname,
+               'type', format_type(a.atttypid, a.atttypmod),
+               'type_oid', a.atttypid::int8,
+               'typmod', a.atttypmod,
+               -- From Postgres 18, old rows may hold NULLs under a NOT NULL that is NOT VALID.
+               'not_null', a.attnotnull AND (a.attrelid, a.attnum) NOT IN (
+                   SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated AND conrelid <> 0),
+               'inherited', a.attinhcount > 0,
+               'generated', a.attgenerated <> '',
+               'virtual', a.attgenerated = 'v',
+               'withheld', a.attgenerated <> '',
+               'defaulted', a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL,
+               -- attmissingval is an array of one element.
+               'missing', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END
+           ) ORDER BY a.attnum) AS list
+    FROM pg_attribute a
+    JOIN pg_class c ON c.oid = a.attrelid AND c.relkind IN ('r', 'p')
+    JOIN pg_type t ON t.oid = a.atttypid
+    WHERE $3::boolean AND a.attrelid >= 16384 AND ($1::oid[] IS NULL OR a.attrelid = ANY ($1::oid[]))
+      AND a.attnum > 0 AND NOT a.attisdropped
+    GROUP BY a.attrelid
+), keys AS (
+    SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate, i.indisvalid, c.relname,
+           -- INCLUDE columns follow the key's own, and are no part of it.
+           ARRAY(SELECT a.attname::text FROM unnest(i.indkey::int2[]) WITH ORDINALITY k (num, place)
+                 JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.num
+                 WHERE k.place <= i.indnkeyatts ORDER BY k.place) AS names
+    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+    WHERE i.indrelid >= 16384 AND ($1::oid[] IS NULL OR i.indrelid = ANY ($1::oid[])) AND (i.indisprimary OR i.indisreplident)
+)
+SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.relname), c.relfilenode,
+       c.relpersistence = 'u',
+       pg_has_role(session_user, c.relowner, 'MEMBER'),
+       c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass AND deptype = 'e'),
+       pk.names, coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
+       c.relreplident::text, ri.names, coalesce(ri.relname::text, ''),
+       ri.indexrelid IS NOT NULL AND EXISTS (
+           SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = ri.indexrelid AND contype IN ('p', 'u')),
+       c.relkind = 'p', c.relispartition,
+       CASE WHEN $4::boolean AND c.relkind = 'p' THEN coalesce(pg_get_partkeydef(c.oid), '') ELSE '' END,
+       -- A bound names no column, and naming the table would wait for its lock.
+       CASE WHEN $4::boolean AND c.relispartition THEN pg_get_expr(c.relpartbound, 0) ELSE '' END,
+       ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno),
+       columns.list
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN columns ON columns.attrelid = c.oid
+LEFT JOIN keys pk ON pk.indrelid = c.oid AND pk.indisprimary
+LEFT JOIN keys ri ON ri.indrelid = c.oid AND ri.indisreplident AND ri.indisvalid AND c.relreplident = 'i'
+-- Lower OIDs are those of the tables that initdb made.
+WHERE $2::boolean AND c.oid >= 16384 AND ($1::oid[] IS NULL OR c.oid = ANY ($1::oid[]))
+  AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
