@@ -17,10 +17,12 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
+	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
 // The evidence that a Target gives.
@@ -164,6 +166,21 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 
 // Name implements notify.Target.
 func (t *Target) Name() string { return t.name }
+
+// Owned returns the slot and the publication that this Electric keeps for itself.
+func (t *Target) Owned() (slots, publications []string) {
+	return []string{t.slot}, []string{t.publication}
+}
+
+// Hook returns what calls Glance for each migration that has changed a table.
+func (t *Target) Hook() migrate.Hook {
+	return migrate.Hook{Captured: func(ctx context.Context, _ *pgx.Conn, markers []notify.Marker) error {
+		if len(markers) > 0 {
+			t.Glance(ctx)
+		}
+		return nil
+	}}
+}
 
 // Close lets go of the polls held on canaries. The canaries stay.
 func (t *Target) Close() {

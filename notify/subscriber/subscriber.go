@@ -106,11 +106,17 @@ func newPool(config *pgx.ConnConfig, targets int) (*pgxpool.Pool, error) {
 }
 
 // Targets returns a target for each endpoint, in order. Each is also a
-// notify.Preparer, a notify.Settler, a notify.Examiner and a notify.Verifier.
+// notify.Preparer, a notify.Settler, a notify.Examiner and a notify.Verifier. The
+// first has the group's own methods too, which is how package run finds them.
 func (g *Group) Targets() []notify.Target {
 	targets := make([]notify.Target, len(g.nodes))
 	for i, n := range g.nodes {
-		targets[i] = n
+		if targets[i] = n; i == 0 {
+			targets[i] = struct {
+				*node
+				*Group
+			}{n, g}
+		}
 	}
 	return targets
 }
