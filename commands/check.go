@@ -16,9 +16,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v2"
 
-	"github.com/shapedrop/shapedrop/commands/internal/check"
-	"github.com/shapedrop/shapedrop/commands/internal/check/finding"
-	"github.com/shapedrop/shapedrop/commands/internal/check/format"
+	"github.com/shapedrop/shapedrop/commands/internal/format"
+	"github.com/shapedrop/shapedrop/notify/check"
+	"github.com/shapedrop/shapedrop/notify/check/finding"
 )
 
 func checkCommand() *cli.Command {

@@ -6,7 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/doctor"
-	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify/display"
 )
 
 func doctorCommand() *cli.Command {
@@ -44,7 +44,7 @@ func runDoctor(ctx context.Context, s *session) error {
 			problems++
 		}
 	}
-	s.out.Line("%s", render.Count(problems, "problem"))
+	s.out.Line("%s", display.Count(problems, "problem"))
 	if err := s.out.JSON(map[string]any{"checks": checks, "problems": problems}); err != nil || problems == 0 {
 		return err
 	}

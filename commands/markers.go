@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -43,7 +43,7 @@ func runMarkers(ctx context.Context, s *session) error {
 		case chosen != "":
 			return usagef("--%s and --%s cannot go together: run one after the other", chosen, option.flag)
 		case s.flags.NArg() != option.tables:
-			return usagef("--%s takes %s", option.flag, render.Count(option.tables, "TABLE argument"))
+			return usagef("--%s takes %s", option.flag, display.Count(option.tables, "TABLE argument"))
 		default:
 			work, chosen = option.work, option.flag
 		}
@@ -81,7 +81,7 @@ func pruneMarkers(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	s.out.Line("pruned %s; kept %d of that age that a target still owes", render.Count(pruned, "marker"), kept)
+	s.out.Line("pruned %s; kept %d of that age that a target still owes", display.Count(pruned, "marker"), kept)
 	return s.out.JSON(map[string]int64{"pruned": pruned, "kept": kept})
 }
 
@@ -92,7 +92,7 @@ func waiveMarkers(ctx context.Context, s *session) error {
 	} else if waived == 0 {
 		return errors.New("no target of that name owes anything on that table: see shapedrop markers --owed")
 	}
-	s.out.Line("waived %s", render.Count(waived, "marker"))
+	s.out.Line("waived %s", display.Count(waived, "marker"))
 	return s.out.JSON(map[string]int64{"waived": waived})
 }
 

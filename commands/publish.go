@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/publish"
 )
 
@@ -42,7 +43,7 @@ func addUpkeep(s *session) error {
 }
 
 func describeUpkeep(change publish.Change) string {
-	from, to := render.Name(change.From), render.Name(change.To)
+	from, to := display.Name(change.From), display.Name(change.To)
 	done := "not published"
 	switch {
 	case change.From != "" && change.To != "":

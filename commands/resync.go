@@ -12,7 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/meter"
-	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/subscriber"
 )
 
@@ -102,8 +102,8 @@ func (s *session) printResync(schema, table string, counts subscriber.ResyncCoun
 	if dryRun {
 		format = "%s: %d to insert, %d to update, %d to delete, of %s; writers paused for %d ms; nothing was changed"
 	}
-	s.out.Line(format, render.Name(schema, table), counts.Inserted, counts.Updated, counts.Deleted,
-		render.Count(counts.Rows, "row"), counts.Pause.Milliseconds())
+	s.out.Line(format, display.Name(schema, table), counts.Inserted, counts.Updated, counts.Deleted,
+		display.Count(counts.Rows, "row"), counts.Pause.Milliseconds())
 	if counts.Approximate {
 		s.out.Line("these counts include changes that have yet to reach the subscriber")
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify/display"
 )
 
 func statusCommand() *cli.Command {
@@ -62,7 +62,7 @@ func runStatus(ctx context.Context, s *session) error {
 		return err
 	}
 	if pending > 0 && s.flags.Bool("fail-on-pending") {
-		return fmt.Errorf("%s pending: run shapedrop up", render.Count(pending, "migration"))
+		return fmt.Errorf("%s pending: run shapedrop up", display.Count(pending, "migration"))
 	}
 	return nil
 }

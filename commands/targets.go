@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/urfave/cli/v2"
 
-	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 )
 
 // targetFlags are those of every command that has purges collected.
@@ -87,7 +87,7 @@ func (s *session) nameOmitted(ctx context.Context) []notify.Debt {
 	for _, debt := range debts {
 		notify.Progress(ctx, fmt.Sprintf("%s owes %s, and was not given as a target: pass it to shapedrop confirm, "+
 			"or if it is gone for good run shapedrop markers --forget '%s'",
-			debt.Target, render.Count(debt.Owed, "purge"), strings.ReplaceAll(debt.Target, "'", `'\''`)))
+			debt.Target, display.Count(debt.Owed, "purge"), strings.ReplaceAll(debt.Target, "'", `'\''`)))
 	}
 	return debts
 }

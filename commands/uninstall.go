@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v2"
 
-	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -47,7 +47,7 @@ func refuseDebts(ctx context.Context, tx pgx.Tx) error {
 	var owing []string
 	for _, debt := range debts {
 		if debt.Owed > 0 {
-			owing = append(owing, fmt.Sprintf("%s owes %s", debt.Target, render.Count(debt.Owed, "purge")))
+			owing = append(owing, fmt.Sprintf("%s owes %s", debt.Target, display.Count(debt.Owed, "purge")))
 		}
 	}
 	if len(owing) > 0 {

@@ -12,6 +12,7 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/meter"
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 )
 
 func verifyCommand() *cli.Command {
@@ -113,13 +114,13 @@ func (s *session) printCopies(copies []notify.Copy) error {
 		count[c.State]++
 		name := c.Target
 		if c.Table != "" {
-			name = render.Name(c.Schema, c.Table) + " on " + c.Target
+			name = display.Name(c.Schema, c.Table) + " on " + c.Target
 		}
 		switch c.State {
 		case notify.Equal:
-			s.out.Line("equal       %s: %s", name, render.Count(c.Rows, "row"))
+			s.out.Line("equal       %s: %s", name, display.Count(c.Rows, "row"))
 		case notify.Differs:
-			s.out.Line("DIFFERS     %s: %d of %s (%d missing, %d wrong, %d extra)", name, c.Differing, render.Count(c.Rows, "row"),
+			s.out.Line("DIFFERS     %s: %d of %s (%d missing, %d wrong, %d extra)", name, c.Differing, display.Count(c.Rows, "row"),
 				c.Missing, c.Wrong, c.Extra)
 		default:
 			s.out.Line("UNREADABLE  %s", name)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -69,7 +69,7 @@ func (d *doctor) owed(ctx context.Context, c *Check) error {
 	c.Seen = "none"
 	for _, debt := range debts {
 		if debt.Owed > 0 {
-			c.found("target "+debt.Target+" owes "+render.Count(debt.Owed, "marker")+", so it may be serving wrong data",
+			c.found("target "+debt.Target+" owes "+display.Count(debt.Owed, "marker")+", so it may be serving wrong data",
 				"run shapedrop confirm with that target or, if it is gone for good, shapedrop markers --forget with its name")
 		}
 	}

@@ -3,27 +3,12 @@ package render
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 )
-
-var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
-
-// Name joins the parts of a name, quoting those that are not plain.
-func Name(parts ...string) string {
-	quoted := slices.Clone(parts)
-	for i, part := range parts {
-		if !plainName.MatchString(part) {
-			quoted[i] = pgx.Identifier{part}.Sanitize()
-		}
-	}
-	return strings.Join(quoted, ".")
-}
 
 // Happened says what a marker records: its kind, then the particulars.
 func Happened(marker notify.Marker) string {
@@ -49,11 +34,11 @@ func particulars(kind notify.Kind, change notify.Change) (details []string) {
 		return []string{change.Reason}
 	case kind == notify.Children:
 		for _, child := range change.Children {
-			details = append(details, Name(child.Schema, child.Table)+" "+child.Event)
+			details = append(details, display.Name(child.Schema, child.Table)+" "+child.Event)
 		}
 	case before == nil || after == nil:
 	case kind == notify.Renamed:
-		return []string{"now " + Name(after.Schema, after.Name)}
+		return []string{"now " + display.Name(after.Schema, after.Name)}
 	case kind == notify.Columns:
 		return append(columnChanges(before.Columns, after.Columns), typeChanges(before.Types, after.Types)...)
 	case kind == notify.Key && !slices.Equal(before.PrimaryKey, after.PrimaryKey):
@@ -63,7 +48,7 @@ func particulars(kind notify.Kind, change notify.Change) (details []string) {
 	case kind == notify.Publication:
 		for _, name := range before.Publications {
 			if !slices.Contains(after.Publications, name) {
-				details = append(details, "left "+Name(name))
+				details = append(details, "left "+display.Name(name))
 			}
 		}
 		if len(details) == 0 {
@@ -81,11 +66,11 @@ func columnChanges(before, after []notify.Column) (details []string) {
 	for _, was := range before {
 		now, kept := added[was.Num]
 		delete(added, was.Num)
-		switch name := Name(was.Name); {
+		switch name := display.Name(was.Name); {
 		case !kept:
 			details = append(details, name+" dropped")
 		case now.Name != was.Name:
-			details = append(details, name+" renamed to "+Name(now.Name))
+			details = append(details, name+" renamed to "+display.Name(now.Name))
 		case now.Type != was.Type:
 			details = append(details, name+" is now "+now.Type)
 		case now.NotNull && !was.NotNull:
@@ -97,7 +82,7 @@ func columnChanges(before, after []notify.Column) (details []string) {
 		}
 	}
 	for _, num := range slices.Sorted(maps.Keys(added)) {
-		details = append(details, Name(added[num].Name)+" added")
+		details = append(details, display.Name(added[num].Name)+" added")
 	}
 	return details
 }

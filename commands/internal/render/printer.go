@@ -93,11 +93,3 @@ func Lines(text string) string {
 	}
 	return strings.Join(lines, "\n  | ")
 }
-
-// Count is "1 marker" or "2 markers".
-func Count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -100,7 +101,7 @@ func (p *Printer) Report(report Report) error {
 		case outcome.Confirmed == 0:
 			text.Line("confirmed %s: it owes nothing", outcome.Target)
 		default:
-			text.Line("confirmed %s: %s", outcome.Target, Count(outcome.Confirmed, "marker"))
+			text.Line("confirmed %s: %s", outcome.Target, display.Count(outcome.Confirmed, "marker"))
 		}
 	}
 	return buffer.Flush()
@@ -158,7 +159,7 @@ func (p *Printer) entry(entry notify.Entry) {
 	if entry.LSN != nil {
 		origin += ", LSN " + *entry.LSN
 	}
-	p.Line("%s %s (%s)", Name(entry.Schema, entry.Table), Happened(entry.Marker), origin)
+	p.Line("%s %s (%s)", display.Name(entry.Schema, entry.Table), Happened(entry.Marker), origin)
 	for _, standing := range entry.Targets {
 		state := string(standing.State)
 		if standing.Evidence != "" {

@@ -1,0 +1,134 @@
+// Package format prints a check's report. Names and source lines come from the
+// pull request under review, so every format keeps them as inert text.
+package format
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/commands/internal/render"
+	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/display"
+)
+
+// Format turns a report into the whole of an output.
+type Format func(finding.Report) string
+
+// Named returns the format that a flag names.
+func Named(name string) (Format, error) {
+	switch name {
+	case "text":
+		return text, nil
+	case "json":
+		return asJSON, nil
+	case "sarif":
+		return sarif, nil
+	case "github":
+		return github, nil
+	case "markdown":
+		return markdown, nil
+	}
+	return nil, fmt.Errorf("%q is not a format: use text, json, sarif, github or markdown", name)
+}
+
+func asJSON(report finding.Report) string {
+	// Lists are never null, so that jq can iterate over them.
+	report.Findings = append([]finding.Finding{}, report.Findings...)
+	report.Accepted = append([]finding.Finding{}, report.Accepted...)
+	report.Pending = append([]string{}, report.Pending...)
+	return encode(report)
+}
+
+func encode(value any) string {
+	// Strings, integers and lists of them always encode.
+	encoded, _ := json.MarshalIndent(value, "", "  ")
+	return render.Inert(string(encoded)) + "\n"
+}
+
+// detail is one labelled line under a finding's message.
+type detail struct{ label, text string }
+
+func details(f finding.Finding) []detail {
+	lines := []detail{{"downstream", f.Downstream}}
+	if f.Reach != nil {
+		lines = append(lines, detail{"reaches", reach(*f.Reach)})
+	}
+	return append(lines, detail{"fix", f.Fix})
+}
+
+// paragraph is a finding for the formats that have one field of text.
+func paragraph(f finding.Finding) string {
+	lines := []string{visible(f.Message)}
+	for _, d := range details(f) {
+		lines = append(lines, d.label+": "+visible(d.text))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func reach(r finding.Reach) string {
+	var parts []string
+	add := func(noun string, names []string) {
+		if len(names) > 0 {
+			parts = append(parts, finding.Names(noun, names))
+		}
+	}
+	add("publication", r.Publications)
+	add("slot", r.Slots)
+	add("Electric instance", r.Electric)
+	if len(parts) == 0 {
+		parts = append(parts, "no publication or slot")
+	}
+	if r.Bytes != nil {
+		size := byteSize(*r.Bytes)
+		if r.Rows != nil {
+			size += ", about " + display.Count(int(*r.Rows), "row")
+		}
+		parts = append(parts, size)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// byteSize rounds as pg_size_pretty does, so that the figure is familiar.
+func byteSize(n int64) string {
+	units := []string{"bytes", "kB", "MB", "GB", "TB"}
+	for ; n >= 10*1024 && len(units) > 1; units = units[1:] {
+		n = (n + 512) / 1024
+	}
+	return fmt.Sprintf("%d %s", n, units[0])
+}
+
+func summary(report finding.Report) string {
+	var counts []string
+	for _, severity := range []finding.Severity{finding.Error, finding.Warning, finding.Note} {
+		n := 0
+		for _, f := range report.Findings {
+			if f.Severity == severity {
+				n++
+			}
+		}
+		if n > 0 {
+			counts = append(counts, display.Count(n, string(severity)))
+		}
+	}
+	if len(counts) == 0 {
+		counts = append(counts, "no findings")
+	}
+	if n := len(report.Accepted); n > 0 {
+		counts = append(counts, fmt.Sprintf("%d accepted", n))
+	}
+	line := fmt.Sprintf("%s (%s): %s.",
+		display.Count(len(report.Pending), "pending migration"), report.Basis, strings.Join(counts, ", "))
+	if !report.Complete() {
+		line += " The analysis is incomplete."
+	}
+	return line
+}
+
+func location(file string, line int) string {
+	return file + ":" + strconv.Itoa(line)
+}
+
+// visible is render.Text for SQL, in which a tab is only a space.
+func visible(text string) string { return render.Text(strings.ReplaceAll(text, "\t", " ")) }

@@ -1,0 +1,127 @@
+package check
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
+)
+
+const directive = "shapedrop:allow"
+
+// allow is one rule of one directive.
+type allow struct {
+	file   *migration
+	line   int
+	rule   finding.Rule
+	reason string
+	// It covers the lines from first to last, which may be none.
+	first, last int
+	used        bool
+}
+
+// allows reads the file's directives, and reports those that are malformed.
+func (m *migration) allows() (allows []*allow, invalid []finding.Finding) {
+	if !strings.Contains(m.text, directive) {
+		return nil, nil
+	}
+	var statements []sqltext.Statement
+	if !m.isGo() {
+		statements = m.statements()
+	}
+	for _, comment := range m.comments() {
+		fields := strings.Fields(comment.Text)
+		if len(fields) == 0 || !strings.HasPrefix(fields[0], directive) {
+			continue
+		}
+		refuse := func(format string, args ...any) {
+			invalid = append(invalid, m.at(comment.Line, finding.New(finding.AllowInvalid, format, args...)))
+		}
+		if fields[0] != directive || len(fields) < 2 {
+			refuse("the directive names no rule")
+			continue
+		}
+		first, last := m.scope(comment.Line, statements)
+		for name := range strings.SplitSeq(fields[1], ",") {
+			rule := finding.Rule(name)
+			switch _, exists := rule.About(); {
+			case !exists:
+				refuse("there is no rule %q", name)
+			case !m.canAllow(rule):
+				refuse("%s cannot be accepted", rule)
+			case len(fields) < 3:
+				refuse("the directive gives no reason for accepting %s", rule)
+			default:
+				allows = append(allows, &allow{file: m, line: comment.Line, rule: rule,
+					reason: strings.Join(fields[2:], " "), first: first, last: last})
+			}
+		}
+	}
+	return allows, invalid
+}
+
+// canAllow is false where accepting a finding would pass SQL that never ran. A
+// Go migration never runs, so there a person's word is all that can be had.
+func (m *migration) canAllow(rule finding.Rule) bool {
+	switch rule {
+	case finding.CouldNotAnalyse:
+		return m.isGo()
+	case finding.MigrationFailed, finding.AllowInvalid, finding.AllowUnused:
+		return false
+	}
+	return true
+}
+
+// comments returns the line comments of the Up half, without their markers.
+func (m *migration) comments() (comments []sqltext.Token) {
+	if m.isGo() {
+		for i, line := range m.lines {
+			if text, ok := strings.CutPrefix(strings.TrimSpace(line), "//"); ok {
+				comments = append(comments, sqltext.Token{Text: text, Line: i + 1})
+			}
+		}
+		return comments
+	}
+	scanner := sqltext.NewScanner(m.up())
+	for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
+		if text, ok := strings.CutPrefix(token.Text, "--"); ok && token.Kind == sqltext.Comment {
+			comments = append(comments, sqltext.Token{Text: text, Line: token.Line})
+		}
+	}
+	return comments
+}
+
+// scope is the whole file for a directive above the Up annotation. Elsewhere it
+// is the statement that the directive is in or beside, or else the next one.
+func (m *migration) scope(line int, statements []sqltext.Statement) (first, last int) {
+	if !slices.ContainsFunc(m.lines[:min(line, len(m.lines))], func(text string) bool { return annotation(text) == "up" }) {
+		return 1, len(m.lines)
+	}
+	for _, statement := range statements {
+		if statement.EndLine() >= line {
+			return statement.Line(), statement.EndLine()
+		}
+	}
+	return 0, 0
+}
+
+// accept moves the findings that directives cover into the report's Accepted.
+func accept(report *finding.Report, allows []*allow) {
+	var open []finding.Finding
+	for _, f := range report.Findings {
+		for _, a := range allows {
+			// These two are about the file, so a directive anywhere in it will do.
+			anywhere := f.Rule == finding.MigrationEdited || f.Rule == finding.OutOfOrder
+			if a.rule == f.Rule && a.file.path == f.File && (anywhere || a.first <= f.Line && f.Line <= a.last) {
+				a.used, f.Reason = true, a.reason
+			}
+		}
+		if f.Reason == "" {
+			open = append(open, f)
+		} else {
+			report.Accepted = append(report.Accepted, f)
+		}
+	}
+	report.Findings = open
+}

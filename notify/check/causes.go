@@ -1,0 +1,178 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
+)
+
+// causes explains one file's markers by the statements that are to blame.
+type causes struct {
+	conn  *pgx.Conn
+	parts []marked
+	by    *blame
+	// last is the file's last statement.
+	last *place
+}
+
+// explain returns the findings for a part, each on its line.
+func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding, err error) {
+	seen := c.by.seen[part.key]
+	// A table also gets a new file without a rewrite, and has none once dropped.
+	culprits := slices.DeleteFunc(slices.Clone(seen), func(at occurrence) bool {
+		return at.state == "" || at.Starts("truncate|cluster|vacuum")
+	})
+	if len(culprits) == 0 {
+		culprits = append(slices.Clone(seen[:1]), c.truncatesAgain(part, seen[0].place)...)
+	}
+	for _, at := range culprits {
+		found, err := c.explainAt(ctx, part, at.place)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range found {
+			all = append(all, at.file.at(at.line, f))
+		}
+	}
+	return all, nil
+}
+
+// explainAt returns the finding for what one statement did, and any that follow
+// from how it did that.
+func (c causes) explainAt(ctx context.Context, part marked, at *place) ([]finding.Finding, error) {
+	if found, ok := c.harmless(part, at); ok {
+		return found, nil
+	}
+	f := part.Finding
+	if f.Rule == finding.TableRewritten {
+		f.Message += ": " + c.whyRewritten(part, at)
+	}
+	var how string
+	if f.Via, how = c.via(part, at.Statement); how != "" {
+		f.Message += " (" + how + ")"
+	}
+	found := []finding.Finding{f}
+	follows := func(also finding.Finding) {
+		also.Table = f.Table
+		found = append(found, also)
+	}
+	if part.added != nil {
+		function, err := c.mutable(ctx, defaultCalls(addedColumn(at.Statement, part.added.Name)))
+		if err != nil {
+			return nil, err
+		}
+		if function != "" {
+			follows(finding.New(finding.VolatileDefault, "new column %s of %s takes its default from %s()",
+				display.Name(part.added.Name), part.name(), display.Name(function)))
+		}
+	}
+	if at.apart && f.Severity == finding.Error {
+		follows(finding.New(finding.OutsideTransaction, "the change to %s commits before its marker is written", part.name()))
+	}
+	return found, nil
+}
+
+// mutable returns one of the functions whose result can differ between servers.
+// With overloads, all must: date_trunc and the like are as steady as their input.
+func (c causes) mutable(ctx context.Context, functions []string) (name string, err error) {
+	if len(functions) == 0 {
+		return "", nil
+	}
+	err = c.conn.QueryRow(ctx, `
+		SELECT coalesce(min(proname::text), '') FROM (
+			SELECT proname FROM pg_proc WHERE proname = ANY ($1::name[]) GROUP BY proname
+			HAVING bool_and(provolatile = 'v' OR provolatile = 's' AND (pronargs = 0 OR oid >= 16384))) p`,
+		functions).Scan(&name)
+	return name, err
+}
+
+func (m marked) name() string {
+	if m.change.Before == nil {
+		return m.Table
+	}
+	return display.Name(m.change.Before.Schema, m.change.Before.Name)
+}
+
+// via says how a statement reached a table that it does not name.
+func (c causes) via(part marked, s sqltext.Statement) (via, how string) {
+	named := func(table *notify.Table) bool { return table != nil && s.Mentions(table.Name) }
+	relation := func(parent *notify.Table) string {
+		if parent.Partitioned {
+			return "partitioning"
+		}
+		return "inheritance"
+	}
+	before := part.change.Before
+	if before == nil || named(before) || named(part.change.After) || part.Rule == finding.TableMarked {
+		return "", ""
+	}
+	if part.Rule == finding.ChildrenChanged {
+		// The message already names the child.
+		return relation(before), ""
+	}
+	for queue := slices.Clone(before.Parents); len(queue) > 0; queue = queue[1:] {
+		i := slices.IndexFunc(c.parts, func(other marked) bool { return other.table == queue[0] && other.change.Before != nil })
+		if i < 0 {
+			continue
+		}
+		parent := c.parts[i]
+		if named(parent.change.Before) || named(parent.change.After) {
+			via = relation(parent.change.Before)
+			return via, fmt.Sprintf("reached by %s, through %s", via, parent.name())
+		}
+		queue = append(queue, parent.change.Before.Parents...)
+	}
+	switch {
+	case s.Has("cascade"):
+		return "cascade", "reached by CASCADE"
+	case runsCode(s):
+		return "code", "done by code that this statement runs"
+	}
+	return "", ""
+}
+
+// whyRewritten goes by what the same statement did to the table's columns, then
+// by its words, then by what capture could tell.
+func (c causes) whyRewritten(part marked, at *place) string {
+	var reasons []string
+	s := at.Statement
+	for _, clause := range s.Clauses() {
+		if !s.Starts("alter table") {
+			break
+		}
+		column := clause.Skip("alter table").After("alter").Skip("column")
+		switch name := display.Name(column.Name()); {
+		case column.Has("type") && column.Has("using"):
+			reasons = append(reasons, "USING computes new values for column "+name)
+		case column.Has("type") && !column[1:].Starts("set|drop default|not"):
+			reasons = append(reasons, "column "+name+" is converted to its new type")
+		case column.Has("set expression"):
+			reasons = append(reasons, "generated column "+name+" is computed again")
+		case clause.Has("set access method"):
+			reasons = append(reasons, "its access method changes")
+		case clause.Has("set logged|unlogged"):
+			reasons = append(reasons, "its persistence changes")
+		}
+	}
+	for _, other := range c.parts {
+		if other.table != part.table || other.added == nil || c.by.first(other.key) != at {
+			continue
+		}
+		name := display.Name(other.added.Name)
+		if calls := defaultCalls(addedColumn(s, other.added.Name)); other.added.Generated {
+			reasons = append(reasons, "new generated column "+name+" is computed for every row")
+		} else if slices.ContainsFunc(calls, func(call string) bool { return call != "now" }) {
+			reasons = append(reasons, "the volatile default of new column "+name+" is computed for every row")
+		}
+	}
+	return cmp.Or(strings.Join(reasons, ", and "), part.change.Reason, "it has new storage")
+}

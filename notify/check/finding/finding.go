@@ -1,0 +1,122 @@
+// Package finding is the vocabulary of check: its rules, their severities, and
+// the report that the formats print.
+package finding
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/display"
+)
+
+// Severity says how much a finding matters.
+type Severity string
+
+// The severities. Never is only a threshold: no finding has it.
+const (
+	Note    Severity = "note"
+	Warning Severity = "warning"
+	Error   Severity = "error"
+	Never   Severity = "never"
+)
+
+func (s Severity) rank() int { return slices.Index([]Severity{Note, Warning, Error, Never}, s) }
+
+// ParseSeverity reads a threshold.
+func ParseSeverity(text string) (Severity, error) {
+	if severity := Severity(text); severity.rank() >= 0 {
+		return severity, nil
+	}
+	return "", fmt.Errorf("%q is not a level: use note, warning, error or never", text)
+}
+
+// Finding is one thing that a reviewer should know about one statement.
+type Finding struct {
+	Rule     Rule     `json:"rule"`
+	Severity Severity `json:"severity"`
+	// Table is schema.table, unquoted, as consumers know it before the change.
+	// It is empty in a finding about a statement or a file.
+	Table string `json:"table"`
+	// File is the path as the user would type it, and Line counts from 1.
+	File    string `json:"file"`
+	Line    int    `json:"line"`
+	Message string `json:"message"`
+	// Downstream says what happens to copies, and Fix what to do about it.
+	Downstream string `json:"downstream"`
+	Fix        string `json:"fix"`
+	// Marker is the kind of marker that up would write, if this stands for one.
+	Marker string `json:"marker,omitempty"`
+	// Via says how a statement reached a table that it does not name:
+	// "cascade", "inheritance", "partitioning" or "code".
+	Via string `json:"via,omitempty"`
+	// Reach is known only with a database to ask.
+	Reach *Reach `json:"reach,omitempty"`
+	// Reason is the one given in the directive that accepted the finding.
+	Reason string `json:"reason,omitempty"`
+
+	// Source is the text of the line.
+	Source string `json:"-"`
+	// RepoPath is File from the root of the repository, as code hosts want it.
+	RepoPath string `json:"-"`
+}
+
+// New starts a finding with its rule's severity and advice.
+func New(rule Rule, format string, args ...any) Finding {
+	about, _ := rule.About()
+	return Finding{Rule: rule, Severity: about.Severity, Message: fmt.Sprintf(format, args...),
+		Downstream: about.Downstream, Fix: about.Fix}
+}
+
+// Reach is who listens to a table in the real database, and how big it is.
+type Reach struct {
+	Publications []string `json:"publications"`
+	// Slots may read the table. Postgres does not record which publications a
+	// slot reads, so one is left out only if it is known to read others.
+	Slots []string `json:"slots"`
+	// Electric holds the replication stream ids of Electric instances.
+	Electric []string `json:"electric"`
+	// Bytes is nil for a table that the database does not have yet.
+	Bytes *int64 `json:"bytes"`
+	// Rows is the planner's estimate, or nil if it has none.
+	Rows *int64 `json:"rows"`
+}
+
+// Replicated reports whether anything carries the table.
+func (r Reach) Replicated() bool { return len(r.Publications)+len(r.Slots) > 0 }
+
+// Report is the outcome of a check.
+type Report struct {
+	Findings []Finding `json:"findings"`
+	// Accepted holds the findings that a directive allows. They fail nothing.
+	Accepted []Finding `json:"accepted"`
+	// Pending lists the migrations under review, and Basis says why those.
+	Pending []string `json:"pending"`
+	Basis   string   `json:"basis"`
+}
+
+// Fails reports whether the gate closes at threshold. An analysis that did not
+// finish never passes.
+func (r Report) Fails(threshold Severity) bool {
+	return !r.Complete() ||
+		slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity.rank() >= threshold.rank() })
+}
+
+// Complete reports whether everything pending was analysed.
+func (r Report) Complete() bool {
+	return !slices.ContainsFunc(r.Findings, func(f Finding) bool {
+		return f.Rule == CouldNotAnalyse || f.Rule == MigrationFailed
+	})
+}
+
+// Names lists names after their noun: "column a", or "columns a, b".
+func Names(noun string, names []string) string {
+	spelled := make([]string, len(names))
+	for i, name := range names {
+		spelled[i] = display.Name(name)
+	}
+	if len(names) != 1 {
+		noun += "s"
+	}
+	return noun + " " + strings.Join(spelled, ", ")
+}

@@ -1,0 +1,82 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify/check/finding"
+)
+
+func TestSubscriber(t *testing.T) {
+	t.Parallel()
+	const history = orders + "CREATE TABLE private (id int PRIMARY KEY);"
+	db := deployed(t, history+"CREATE PUBLICATION shop FOR TABLE orders")
+	replica := realCluster(t).NewDB(t)
+	replica.Exec("CREATE TABLE orders (id int PRIMARY KEY, total int, ready text)")
+	db.Exec("SELECT pg_create_logical_replication_slot('replica', 'pgoutput')")
+	replica.Admin.Exec(fmt.Sprintf("CREATE SUBSCRIPTION replica CONNECTION '%s' PUBLICATION shop WITH (create_slot = false, copy_data = false)", db.Admin.URL))
+	options := Options{Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}, Dir: folder(t, history,
+		"ALTER TABLE orders ADD ready text;\nALTER TABLE orders ADD note text;\nALTER TABLE private ADD note text;")}
+
+	want := []string{"2:2 note column-added public.orders", "2:3 note column-added public.orders",
+		"2:3 error subscriber-missing-column public.orders", "2:4 note column-added public.private"}
+	options.Since = new(int64(1))
+	require.Equal(t, want, brief(run(t, options).Findings), "without --db")
+	options.DB = config(t, db.URL)
+	require.Equal(t, want, brief(run(t, options).Findings))
+
+	options.Dir = folder(t, history, "ALTER TABLE orders RENAME TO purchases;")
+	missing := only(t, run(t, options), finding.SubscriberMissingTable)
+	require.Equal(t, "subscriber replica has no table public.purchases", missing.Message)
+	require.Equal(t, []string{"replica"}, missing.Reach.Slots)
+
+	options.Subscribers[0].Config = options.DB
+	_, err := Run(t.Context(), options)
+	require.ErrorContains(t, err, "it has no subscription")
+}
+
+func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
+	t.Parallel()
+	const events = "CREATE TABLE events (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE all_events PARTITION OF events DEFAULT;"
+	const history = orders + events + "CREATE PUBLICATION shop FOR ALL TABLES;"
+	replica := realCluster(t).NewDB(t)
+	replica.Exec(events + "CREATE TABLE orders (id int PRIMARY KEY, total int, doubled int GENERATED ALWAYS AS (total * 2) STORED)")
+	subscribe(replica, "shop")
+	for _, c := range []struct {
+		name          string
+		pending, want []string
+	}{
+		{"a work table", []string{"CREATE TABLE work (id int);\nINSERT INTO public.work SELECT id FROM orders;\nDROP TABLE work;"},
+			[]string{"2:2 error subscriber-missing-table public.work"}},
+		{"one filled as it is created", []string{"CREATE TABLE work AS TABLE orders;\nDROP TABLE work;"},
+			[]string{"2:2 error subscriber-missing-table public.work"}},
+		{"one filled by code, in a later file", []string{"CREATE TABLE work (id int);", "DO 'BEGIN INSERT INTO work VALUES (1); END';\nDROP TABLE work;"},
+			[]string{"2:2 error subscriber-missing-table public.work"}},
+		{"a column swap", []string{"ALTER TABLE orders ADD cents int;\nUPDATE orders SET cents = total * 100;\n" +
+			"ALTER TABLE orders DROP total;\nALTER TABLE orders RENAME cents TO total;"},
+			[]string{"2:2 error subscriber-missing-column public.orders"}},
+		{"a column filled through the parent", []string{"ALTER TABLE events ADD v int;\nUPDATE events SET v = 1;\nALTER TABLE events DROP v;"},
+			[]string{"2:2 error subscriber-missing-column public.all_events"}},
+		{"a column filled by a function", []string{"CREATE FUNCTION fill() RETURNS void LANGUAGE sql AS 'UPDATE orders SET total = 0';\n" +
+			"ALTER TABLE orders ADD v int;\nSELECT fill();\nALTER TABLE orders DROP v;"},
+			[]string{"2:3 error subscriber-missing-column public.orders"}},
+		{"a column that the application can meet", []string{"ALTER TABLE orders ADD note text;", "ALTER TABLE orders DROP note;"},
+			[]string{"2:2 error subscriber-missing-column public.orders"}},
+		{"one that stays is reported once", []string{"ALTER TABLE orders ADD note text;\nUPDATE orders SET note = '';"},
+			[]string{"2:2 error subscriber-missing-column public.orders"}},
+		{"one that the subscriber generates", []string{"ALTER TABLE orders ADD doubled int;"},
+			[]string{"2:2 error subscriber-missing-column public.orders"}},
+		{"tables that stream nothing", []string{"CREATE UNLOGGED TABLE work (id int);\nINSERT INTO work VALUES (1);\nCREATE TABLE idle (id int);",
+			"ALTER TABLE orders RENAME TO old;\n" + orders + "INSERT INTO orders SELECT * FROM old;\nDROP TABLE old, work, idle;"}, nil},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			report := run(t, Options{Dir: folder(t, append([]string{history}, c.pending...)...), Since: new(int64(1)),
+				Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}})
+			require.True(t, report.Complete(), "%v", report.Findings)
+			require.Equal(t, c.want, brief(slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return !aboutSubscriber(f) })))
+		})
+	}
+}

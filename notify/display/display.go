@@ -1,0 +1,34 @@
+// Package display says how names and counts read in a message, so that the
+// libraries and the command line word them alike.
+package display
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+)
+
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+
+// Name joins the parts of a name, quoting those that are not plain. It is for
+// people: a keyword is left without quotes.
+func Name(parts ...string) string {
+	quoted := slices.Clone(parts)
+	for i, part := range parts {
+		if !plainName.MatchString(part) {
+			quoted[i] = pg.Ident(part)
+		}
+	}
+	return strings.Join(quoted, ".")
+}
+
+// Count is "1 marker" or "2 markers".
+func Count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
