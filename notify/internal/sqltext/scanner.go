@@ -1,6 +1,10 @@
 // Package sqltext reads SQL text the way Postgres's lexer does, far enough to
 // tell words from comments and strings and one statement from the next. It
 // accepts any input: judging whether the text is valid is the server's job.
+//
+//	scanner.go    tokens
+//	statement.go  statements, and patterns to match their tokens against
+//	search.go     quick questions about a text that may be too large to hold as tokens
 package sqltext
 
 import "strings"

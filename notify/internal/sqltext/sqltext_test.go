@@ -82,6 +82,24 @@ func TestPatterns(t *testing.T) {
 	require.Empty(t, s.After("rename to").Name())
 }
 
+func TestSearch(t *testing.T) {
+	for text, want := range map[string]struct{ starts, anyStarts, contains bool }{
+		"/* a /* b */ */ -- c\n Commit work":                         {true, true, true},
+		"SELECT 1, 2, 3, 4, 5, 6; END":                               {false, true, true},
+		"DO $$ BEGIN COMMIT; END $$":                                 {false, false, true},
+		"SELECT CASE WHEN true THEN 1 END":                           {false, false, true},
+		"CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; END": {false, false, true},
+		`SELECT "commit", committed /* ; COMMIT */`:                  {},
+		"": {},
+	} {
+		require.Equal(t, want.starts, Starts(text, "commit|end"), text)
+		require.Equal(t, want.anyStarts, AnyStarts(text, "commit|end"), text)
+		require.Equal(t, want.contains, Contains(text, "commit|end"), text)
+	}
+	require.True(t, Contains("SELECT a, b, c, d, e, f, g, h; ALTER /* x */ PUBLICATION p", "vacuum", "alter|drop publication"))
+	require.False(t, Contains("ALTER TABLE publication", "alter|drop publication"))
+}
+
 func FuzzScanner(f *testing.F) {
 	for _, seed := range append([]string{"'", `"`, "/*", "$a$", "$", `E'\`, "\\", "\xff--", ")(;"}, single...) {
 		f.Add(seed, false)

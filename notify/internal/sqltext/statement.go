@@ -1,6 +1,7 @@
 package sqltext
 
 import (
+	"math"
 	"slices"
 	"strings"
 )
@@ -22,41 +23,46 @@ func (s Statement) EndLine() int { return s.Tokens[len(s.Tokens)-1].EndLine }
 // Statement returns the next statement, or false at the end. Empty ones are
 // passed over.
 func (s *Scanner) Statement() (Statement, bool) {
-	var tokens Tokens
+	tokens := s.statementTokens(math.MaxInt)
+	if len(tokens) == 0 {
+		return Statement{}, false
+	}
+	return Statement{SQL: s.text[tokens[0].Start:tokens[len(tokens)-1].End], Tokens: tokens}, true
+}
+
+// statementTokens moves past the next statement, and returns up to limit of its tokens.
+func (s *Scanner) statementTokens(limit int) (tokens Tokens) {
 	// Semicolons do not end a statement within the parentheses of CREATE RULE,
 	// or within the BEGIN ATOMIC body of a function.
 	parens, atomic := 0, false
-	for token, ok := s.Token(); ok; token, ok = s.Token() {
-		if token.Kind == Comment {
-			continue
-		}
+	var previous Token
+	for token := range s.code() {
 		if token.is(";") && parens == 0 && !atomic {
 			if len(tokens) == 0 {
 				continue
 			}
 			break
 		}
-		tokens = append(tokens, token)
-		if tokens[0].Kind == Meta {
-			break
+		if len(tokens) < limit {
+			tokens = append(tokens, token)
 		}
-		switch last := tokens[max(0, len(tokens)-2):]; {
+		switch {
+		case tokens[0].Kind == Meta:
+			return tokens
 		case token.is("("):
 			parens++
 		case token.is(")"):
 			parens = max(0, parens-1)
 		case parens > 0:
-		case token.is("atomic") && last.Starts("begin") && tokens.createsRoutine():
+		case token.is("atomic") && previous.is("begin") && tokens.createsRoutine():
 			atomic = true
-		case token.is("end") && last.Starts(";|atomic"):
+		case token.is("end") && previous.is(";|atomic"):
 			// The END of a CASE never follows a semicolon.
 			atomic = false
 		}
+		previous = token
 	}
-	if len(tokens) == 0 {
-		return Statement{}, false
-	}
-	return Statement{SQL: s.text[tokens[0].Start:tokens[len(tokens)-1].End], Tokens: tokens}, true
+	return tokens
 }
 
 // All returns the statements that remain.
