@@ -11,6 +11,7 @@ import (
 	"github.com/mfridman/interpolate"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
@@ -141,9 +142,9 @@ func (m *migration) substitute(vars map[string]string) (string, []finding.Findin
 
 // conceal puts a variable's name where a message quotes its value.
 func (a *analysis) conceal(message string) string {
-	var sql strings.Builder
+	var redactor goosefile.Redactor
 	for _, m := range a.migrations {
-		sql.WriteString(m.text + "\n")
+		redactor.Add(m.lines)
 	}
-	return migrate.Redact(message, sql.String(), func(name string) string { return a.Vars[name] })
+	return redactor.Redact(message, func(name string) string { return a.Vars[name] })
 }

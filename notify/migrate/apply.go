@@ -59,10 +59,10 @@ func (a *attempt) run(ctx context.Context) (err error) {
 	if a.file.Go && !a.file.registered {
 		return errGoMigration
 	} else if !a.file.Go {
-		if a.source, err = readSource(m.options.FS, a.file.Name, a.down); err != nil {
+		if a.source, err = readSource(m.options.FS, a.file.Name, a.down, &m.redactor); err != nil {
 			return err
 		}
-		m.sources.advance(a.source)
+		m.sources.current = a.source
 		a.queued.Queue(undoDump)
 		// A Provider parses a file once, and ours differs with the direction.
 		if provider, err = m.providerFor(a.file); err != nil {

@@ -3,7 +3,6 @@ package migrate
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -48,14 +48,6 @@ type attempt struct {
 	triggered triggered
 }
 
-// commitStatement only decides where to capture early. A COMMIT that it misses
-// is captured just after.
-var commitStatement = regexp.MustCompile(`(?i)^(COMMIT|END)\b`)
-
-// deallocates only decides whether our statements stay prepared. One that it
-// misses, in a function from an earlier run, fails the migration as it does under goose.
-var deallocates = regexp.MustCompile(`(?i)\b(DEALLOCATE|DISCARD)\b`)
-
 // begin returns what opens the migration's transaction. SET is the one kind of
 // statement that may come before a file's SET TRANSACTION.
 func (a *attempt) begin() string {
@@ -79,10 +71,12 @@ func (a *attempt) claim() string {
 func (a *attempt) statement(ctx context.Context, conn *pgx.Conn, text string) (tag pgconn.CommandTag, err error) {
 	statement := Statement{SQL: text}
 	if a.source != nil {
-		a.line, a.text = a.source.locate(text), text
+		a.line, a.text = a.source.next(), text
 		statement.File, statement.Line = a.file.Name, a.line
 	}
-	if deallocates.MatchString(text) {
+	// This only decides whether our statements stay prepared. A DEALLOCATE that it misses,
+	// in a function from an earlier run, fails the migration as it does under goose.
+	if sqltext.Contains(text, "deallocate|discard") {
 		a.m.deallocated.Store(true)
 	}
 	run := func() (err error) {
@@ -106,7 +100,8 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 	}
 	a.warnOfSessionState(ctx, text)
 	var early []notify.Marker
-	if inTransaction(conn) && commitStatement.MatchString(text) {
+	// A COMMIT that is not first in the text is captured just after.
+	if inTransaction(conn) && sqltext.Starts(text, "commit|end") {
 		if early, err = a.captureTransaction(ctx, conn, &pgx.Batch{}, false); err != nil {
 			return tag, err
 		}

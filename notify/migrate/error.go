@@ -5,12 +5,12 @@ import (
 	dbsql "database/sql"
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
+	"os"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -44,7 +44,10 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 	e := &Error{File: a.file.Name, Line: a.line, Partial: a.leaked, message: err.Error(), err: err}
 	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
 	if fromServer {
-		e.Line += linesBefore(a.text, int(pgErr.Position))
+		// Postgres gives the position in characters, from 1.
+		if text := []rune(a.text); a.line > 0 && int(pgErr.Position) <= len(text) {
+			e.Line = a.source.text.LineAt(a.line, string(text[:max(pgErr.Position, 0)]))
+		}
 		e.message = strings.Replace(e.message, pgErr.Error(), describe(pgErr), 1)
 	}
 	interrupted := ctx.Err() != nil && !a.done &&
@@ -53,21 +56,10 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 		e.message, e.err = whyEnded(ctx), errors.Join(ctx.Err(), err)
 	}
 
-	// goose names the file and the migration, which we have done.
-	_, cause, unparsed := strings.Cut(e.message, "failed to parse "+a.file.Name+": ")
-	endless := strings.HasSuffix(cause, "missing semicolon?")
-	if unparsed {
-		e.message = parserState.ReplaceAllString(cause, "")
-	}
-	if a.source != nil {
-		e.message = a.source.redact(e.message)
-	}
-	switch {
-	case endless:
-		// goose quotes the whole statement, and does not say where it is.
-		e.Line, e.message = a.source.lastCode(), "the statement has no end: add a semicolon"
+	e.message = a.m.redactor.Redact(e.message, os.Getenv)
+	switch syntax, unparsed := errors.AsType[*goosefile.SyntaxError](err); {
 	case unparsed:
-		e.message += "\nA file starts with -- +goose Up, and each statement ends with a semicolon. shapedrop validate checks that."
+		e.Line = syntax.Line
 	case a.done:
 		e.message += "\nThe migration itself committed."
 	case a.leaked:
@@ -76,23 +68,6 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 		e.message += "\nThe file was rolled back. " + nextStep(pgErr)
 	}
 	return e
-}
-
-// parserState matches what goose's messages say of its parser and not of the file.
-var parserState = regexp.MustCompile(`^failed to parse migration: |[,;] stateMachine=\d+| state \d+|, see https://\S+`)
-
-// linesBefore counts the lines from a statement's first line of code to a
-// position, which Postgres gives in characters from 1.
-func linesBefore(statement string, position int) int {
-	text := []rune(statement)
-	if position < 1 || position > len(text) {
-		return 0
-	}
-	lines := strings.Split(string(text[:position]), "\n")
-	if first := slices.IndexFunc(lines, isCode); first >= 0 {
-		return len(lines) - 1 - first
-	}
-	return 0
 }
 
 func whyEnded(ctx context.Context) string {

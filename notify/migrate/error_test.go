@@ -22,10 +22,12 @@ func TestErrorLine(t *testing.T) {
 		up + "-- +goose StatementBegin\nSELECT 1;\nnope;\n-- +goose StatementEnd":   "x.sql:4: syntax error",
 		up + "-- +goose StatementBegin\nSELECT 1;\n\n-- +goose StatementEnd\nnope;": "x.sql:6: syntax error",
 		up + "SELECT 1;\nSELECT\n2\n\n-- +goose Down\nSELECT 1;":                    "x.sql:4: the statement has no end",
-		up + "VACUUM;":           "put -- +goose NO TRANSACTION in it",
-		up + "SELECT 'caf\xe9';": "Save it as UTF-8",
-		"SELECT 1;":              "A file starts with -- +goose Up",
-		"-\x00-\x00":             "save it as UTF-8",
+		up + "SELECT 1,\n-- +goose ENVSUB OFF\nnope;":                               "x.sql:4: column \"nope\"",
+		up + "SELECT 1;\n-- +goose Sideways":                                        "x.sql:3: goose does not know this annotation",
+		up + "VACUUM;":                                                              "put -- +goose NO TRANSACTION in it",
+		up + "SELECT 'caf\xe9';":                                                    "Save it as UTF-8",
+		"SELECT 1;":                                                                 "A file starts with -- +goose Up",
+		"-\x00-\x00":                                                                "save it as UTF-8",
 	} {
 		for _, ending := range []string{"\n", "\r\n"} {
 			_, err := open(t, db, migrate.Options{FS: folder("1_x.sql", strings.ReplaceAll(file, "\n", ending))}).Up(t.Context())
@@ -63,6 +65,13 @@ func TestSubstitutedValuesStayOutOfErrors(t *testing.T) {
 			require.NotContains(t, strings.ToLower(err.Error()), "zq7", statement)
 		}
 	}
+}
+
+func TestAnnotationsFoldAsInGoose(t *testing.T) {
+	t.Setenv("SECRET", "hunter2")
+	_, err := open(t, shop(t), migrate.Options{FS: folder("1_x.sql", up+"-- +goose ENVſUB ON\nSELECT '${SECRET}'::int;")}).Up(t.Context())
+
+	require.ErrorContains(t, err, `"${SECRET}"`)
 }
 
 func TestAnEarlierFilesValueStaysOutOfErrors(t *testing.T) {

@@ -9,11 +9,11 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/pressly/goose/v3"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 )
 
 // File is one migration.
@@ -46,12 +46,12 @@ func Files(ctx context.Context, fsys fs.FS) ([]File, error) {
 	)
 	for _, entry := range entries {
 		name := entry.Name()
-		version, err := goose.NumericComponent(name)
+		version, isMigration := goosefile.Version(name)
 		switch ext := path.Ext(name); {
-		case ext == ".sql" && err != nil:
+		case ext == ".sql" && !isMigration:
 			problems = append(problems, fmt.Errorf(
 				"%s has no version: name it like 00001_create_users.sql, or move it out of the folder", name))
-		case err == nil && !strings.HasSuffix(name, "_test.go"):
+		case isMigration:
 			files = append(files, File{Version: version, Name: name, Go: ext == ".go"})
 		case !entry.IsDir() && lookalike.MatchString(name):
 			notify.Progress(ctx, fmt.Sprintf("%s is not run: a migration's name must end in .sql", name))

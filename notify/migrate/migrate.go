@@ -19,6 +19,7 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -88,6 +89,9 @@ type Migrator struct {
 	pooled, triggers bool
 	// deallocated says that a migration may have dropped its session's prepared statements.
 	deallocated atomic.Bool
+	// redactor covers every file that has run, since an error can quote a value that
+	// an earlier one stored.
+	redactor goosefile.Redactor
 	// parsed holds the versions whose files provider has read.
 	parsed map[int64]bool
 	// attempt is the migration that goose is running, for the driver to see.

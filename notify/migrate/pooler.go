@@ -6,19 +6,18 @@ import (
 	"regexp"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-var (
-	// sessionState finds the usual ways to change a session for longer than a
-	// transaction. It only decides whether to warn.
-	sessionState = regexp.MustCompile(`(?is)^SET\s|\bset_config\s*\([^;]*\bfalse\s*\)|\bpg_(try_)?advisory_lock`)
-	localState   = regexp.MustCompile(`(?i)^SET\s+(LOCAL|TRANSACTION|CONSTRAINTS)\b`)
-)
+// sessionFunction finds the usual calls that change a session for longer than a
+// transaction. It only decides whether to warn.
+var sessionFunction = regexp.MustCompile(`(?is)\bset_config\s*\([^;]*\bfalse\s*\)|\bpg_(try_)?advisory_lock`)
 
 // warnOfSessionState cannot refuse: a pooler in session mode, where all is well,
 // looks the same from here.
 func (a *attempt) warnOfSessionState(ctx context.Context, text string) {
-	if a.m.pooled && sessionState.MatchString(text) && !localState.MatchString(text) {
+	if a.m.pooled && !sqltext.Starts(text, "set local|transaction|constraints") &&
+		(sqltext.Starts(text, "set") || sessionFunction.MatchString(text)) {
 		notify.Progress(ctx, fmt.Sprintf("%s changes its session, through a pooler. In transaction mode the change stays "+
 			"on a connection that other clients get, and later statements may miss it: "+
 			"use SET LOCAL, or migrate over a direct connection", place(a.file.Name, a.line)))

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -24,7 +25,7 @@ const (
 const lastCaptureTimeout = 30 * time.Second
 
 // run carries out a verb. plan decides from the version table what to do.
-func (m *Migrator) run(ctx context.Context, plan func(history) ([]step, error)) (results []Result, err error) {
+func (m *Migrator) run(ctx context.Context, plan func(goosefile.History) ([]step, error)) (results []Result, err error) {
 	if len(m.files) == 0 {
 		return nil, errNoFiles
 	}

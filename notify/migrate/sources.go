@@ -3,9 +3,44 @@ package migrate
 import (
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 )
+
+// source is the half of a SQL file that is about to run.
+type source struct {
+	name string
+	text goosefile.File
+	// starts holds the first line of each statement that is still to run.
+	starts []int
+}
+
+// readSource reads one direction of a file, and refuses what goose would.
+func readSource(fsys fs.FS, name string, down bool, redactor *goosefile.Redactor) (*source, error) {
+	data, err := fs.ReadFile(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	text, err := goosefile.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	s := &source{name: name, text: goosefile.Split(text).Half(down)}
+	redactor.Add(s.text)
+	s.starts, err = s.text.Statements(os.LookupEnv)
+	return s, err
+}
+
+// next returns the line of the statement that goose is about to run.
+func (s *source) next() (line int) {
+	if len(s.starts) > 0 {
+		line, s.starts = s.starts[0], s.starts[1:]
+	}
+	return line
+}
 
 // sources is the file system that goose sees: the SQL migrations and nothing
 // else, of which only the one that is about to run can be opened.
@@ -13,14 +48,6 @@ type sources struct {
 	fsys    fs.FS
 	files   []File
 	current *source
-}
-
-// advance makes next the file that is about to run.
-func (s *sources) advance(next *source) {
-	if s.current != nil {
-		next.earlier = s.current.earlier + s.current.substituted()
-	}
-	s.current = next
 }
 
 // Glob implements fs.GlobFS. Go files are left out because goose refuses to
@@ -42,7 +69,7 @@ func (s *sources) Open(name string) (fs.File, error) {
 	if s.current == nil || s.current.name != name {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 	}
-	return sourceFile{strings.NewReader(strings.Join(s.current.lines, "\n")), s.fsys, name}, nil
+	return sourceFile{strings.NewReader(s.current.text.String()), s.fsys, name}, nil
 }
 
 type sourceFile struct {

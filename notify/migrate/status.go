@@ -3,6 +3,8 @@ package migrate
 import (
 	"context"
 	"time"
+
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 )
 
 // Status is where one migration stands.
@@ -22,7 +24,7 @@ func (m *Migrator) Status(ctx context.Context) ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	latest := h.latest()
+	latest := h.Latest()
 	statuses := make([]Status, len(m.files))
 	for i, file := range m.files {
 		statuses[i].File = file
@@ -43,7 +45,7 @@ func (m *Migrator) Version(ctx context.Context) (int64, error) {
 	return m.current(h), err
 }
 
-func (m *Migrator) createAndRead(ctx context.Context) (h history, err error) {
+func (m *Migrator) createAndRead(ctx context.Context) (h goosefile.History, err error) {
 	if m.versions.exists || m.options.NoVersioning {
 		return m.history(ctx)
 	}
@@ -54,7 +56,7 @@ func (m *Migrator) createAndRead(ctx context.Context) (h history, err error) {
 	return h, err
 }
 
-func (m *Migrator) history(ctx context.Context) (history, error) {
+func (m *Migrator) history(ctx context.Context) (goosefile.History, error) {
 	if m.options.NoVersioning {
 		return nil, nil
 	}

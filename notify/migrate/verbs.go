@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 )
 
 var errNoFiles = errors.New("there are no migration files: check the folder, or add one with shapedrop create NAME sql")
@@ -33,12 +35,12 @@ func (m *Migrator) UpTo(ctx context.Context, version int64) ([]Result, error) {
 	if len(m.files) > 0 && m.files[0].Version > version {
 		return nil, fmt.Errorf("no migration has version %d or lower: the first is %s", version, m.files[0].Name)
 	}
-	return m.run(ctx, func(h history) ([]step, error) { return m.pending(h, version) })
+	return m.run(ctx, func(h goosefile.History) ([]step, error) { return m.pending(h, version) })
 }
 
 // UpByOne applies the next pending migration. It is an error if there is none.
 func (m *Migrator) UpByOne(ctx context.Context) ([]Result, error) {
-	return m.run(ctx, func(h history) ([]step, error) {
+	return m.run(ctx, func(h goosefile.History) ([]step, error) {
 		steps, err := m.pending(h, math.MaxInt64)
 		if err == nil && len(steps) == 0 {
 			err = errors.New("no migration is pending: use up, which does not mind")
@@ -49,12 +51,12 @@ func (m *Migrator) UpByOne(ctx context.Context) ([]Result, error) {
 
 // Down rolls back the migration that was applied last.
 func (m *Migrator) Down(ctx context.Context) ([]Result, error) {
-	return m.run(ctx, func(h history) ([]step, error) { return []step{m.undo(m.current(h))}, nil })
+	return m.run(ctx, func(h goosefile.History) ([]step, error) { return []step{m.undo(m.current(h))}, nil })
 }
 
 // DownTo rolls back, last applied first, until the version is at most version.
 func (m *Migrator) DownTo(ctx context.Context, version int64) ([]Result, error) {
-	return m.run(ctx, func(h history) (steps []step, _ error) {
+	return m.run(ctx, func(h goosefile.History) (steps []step, _ error) {
 		for _, applied := range m.applied(h) {
 			// goose wants the file of the version that it stops at, too.
 			if _, found := find(m.files, applied); applied == 0 || found && applied <= version {
@@ -68,7 +70,7 @@ func (m *Migrator) DownTo(ctx context.Context, version int64) ([]Result, error) 
 
 // Redo rolls back the migration that was applied last, and applies it again.
 func (m *Migrator) Redo(ctx context.Context) ([]Result, error) {
-	return m.run(ctx, func(h history) ([]step, error) {
+	return m.run(ctx, func(h goosefile.History) ([]step, error) {
 		down := m.undo(m.current(h))
 		return []step{down, {file: down.file}}, nil
 	})
@@ -79,8 +81,8 @@ func (m *Migrator) Reset(ctx context.Context) ([]Result, error) {
 	if !m.versions.exists && !m.options.NoVersioning {
 		return nil, fmt.Errorf("there is no version table %s, so nothing to reset: check the database", m.versions.Tablename())
 	}
-	results, err := m.run(ctx, func(h history) (steps []step, _ error) {
-		latest := h.latest()
+	results, err := m.run(ctx, func(h goosefile.History) (steps []step, _ error) {
+		latest := h.Latest()
 		for _, file := range slices.Backward(m.files) {
 			if latest[file.Version].Applied || m.options.NoVersioning {
 				steps = append(steps, step{file: file, down: true})
@@ -95,8 +97,8 @@ func (m *Migrator) Reset(ctx context.Context) ([]Result, error) {
 }
 
 // pending plans the way up. As in goose, a version with any row counts as applied.
-func (m *Migrator) pending(h history, target int64) ([]step, error) {
-	latest := h.latest()
+func (m *Migrator) pending(h goosefile.History, target int64) ([]step, error) {
+	latest := h.Latest()
 	var highest int64
 	for version := range latest {
 		highest = max(highest, version)
@@ -121,10 +123,10 @@ func (m *Migrator) pending(h history, target int64) ([]step, error) {
 	return steps, nil
 }
 
-// applied is history.applied, except that with no versioning every file counts.
-func (m *Migrator) applied(h history) []int64 {
+// applied is History.Applied, except that with no versioning every file counts.
+func (m *Migrator) applied(h goosefile.History) []int64 {
 	if !m.options.NoVersioning {
-		return h.applied()
+		return h.Applied()
 	}
 	var versions []int64
 	for _, file := range slices.Backward(m.files) {
@@ -133,7 +135,7 @@ func (m *Migrator) applied(h history) []int64 {
 	return versions
 }
 
-func (m *Migrator) current(h history) int64 {
+func (m *Migrator) current(h goosefile.History) int64 {
 	return append(m.applied(h), 0)[0]
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/pressly/goose/v3/database"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -26,7 +27,7 @@ type versions struct {
 	// personal says that it is in the schema named after the role only because
 	// "$user" comes first on the search_path. rows is what it holds.
 	personal bool
-	rows     history
+	rows     goosefile.History
 	// applied is the answer for GetMigration: the verb has decided already.
 	applied bool
 }
@@ -131,6 +132,25 @@ func (v *versions) create(ctx context.Context, m *Migrator) error {
 	return err
 }
 
+var errNoHistory = errors.New("has no applied version, not even 0")
+
+func (v *versions) read(ctx context.Context, db sql.DB) (goosefile.History, error) {
+	if !v.exists {
+		return nil, nil
+	}
+	h, err := goosefile.ReadHistory(ctx, db, v.Tablename())
+	if err != nil {
+		return nil, fmt.Errorf("read the version table %s: %w", v.Tablename(), err)
+	}
+	// Starting from the first migration could wreck a database that has had them all.
+	if len(h.Applied()) == 0 {
+		return nil, fmt.Errorf("the version table %s %w: restore its rows, or drop it to start from the first migration",
+			v.Tablename(), errNoHistory)
+	}
+	v.rows = slices.Clone(h)
+	return h, nil
+}
+
 // ignore keeps the table from being marked. goose's default name never is.
 func (v *versions) ignore(ctx context.Context, db sql.DB) error {
 	if v.name == goose.DefaultTablename {
@@ -154,7 +174,7 @@ func (v *versions) Insert(ctx context.Context, db database.DBTxConn, request dat
 	if err := v.follow(ctx, db); err != nil {
 		return err
 	}
-	v.rows = append(history{{Version: request.Version, Applied: true, At: time.Now()}}, v.rows...)
+	v.rows = append(goosefile.History{{Version: request.Version, Applied: true, At: time.Now()}}, v.rows...)
 	return v.Store.Insert(context.WithValue(ctx, versionRow{}, true), db, request)
 }
 
@@ -163,7 +183,7 @@ func (v *versions) Delete(ctx context.Context, db database.DBTxConn, version int
 	if err := v.follow(ctx, db); err != nil {
 		return err
 	}
-	v.rows = slices.DeleteFunc(slices.Clone(v.rows), func(r row) bool { return r.Version == version })
+	v.rows = slices.DeleteFunc(slices.Clone(v.rows), func(r goosefile.Row) bool { return r.Version == version })
 	return v.Store.Delete(context.WithValue(ctx, versionRow{}, true), db, version)
 }
 

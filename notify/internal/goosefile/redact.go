@@ -1,9 +1,8 @@
-package migrate
+package goosefile
 
 import (
 	"cmp"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,10 +20,25 @@ const (
 
 var variable = regexp.MustCompile(`\$(?:\{(\w+)[^}$]*\}?|(\w+))`)
 
-// Redact replaces, in a message, each value that ENVSUB may have put in the SQL
-// with the name of its variable. Postgres and goose both quote SQL in errors.
-// sql is the text before substitution, and getenv gives the values.
-func Redact(message, sql string, getenv func(name string) string) string {
+// Redactor keeps the values that ENVSUB put in some files out of messages, since
+// Postgres quotes SQL in errors. The zero value knows of no file.
+type Redactor struct {
+	// sql holds the lines that ENVSUB applies to, as they were written.
+	sql string
+}
+
+// Add has the Redactor cover a file.
+func (r *Redactor) Add(f File) {
+	var sql strings.Builder
+	for _, line := range f.substituted() {
+		sql.WriteString(line + "\n")
+	}
+	r.sql += sql.String()
+}
+
+// Redact replaces each value in message with the name of its variable. getenv gives the values.
+func (r *Redactor) Redact(message string, getenv func(name string) string) string {
+	sql := r.sql
 	// joined holds the pieces that the SQL makes part of a longer word.
 	names, joined := map[string]string{}, map[string]bool{}
 	for _, at := range variable.FindAllStringSubmatchIndex(sql, -1) {
@@ -54,24 +68,6 @@ func Redact(message, sql string, getenv func(name string) string) string {
 		i += len(longestFirst[found])
 	}
 	return redacted.String()
-}
-
-func (s *source) redact(message string) string {
-	return Redact(message, s.earlier+s.substituted(), os.Getenv)
-}
-
-// substituted returns the lines for which ENVSUB is on.
-func (s *source) substituted() string {
-	var lines strings.Builder
-	substituting := false
-	for _, line := range s.lines {
-		if word, ok := annotation(line); ok && strings.HasPrefix(word, "envsub") {
-			substituting = word == "envsub on"
-		} else if substituting {
-			lines.WriteString(line + "\n")
-		}
-	}
-	return lines.String()
 }
 
 // pieces returns the forms in which an error can quote a value: whole, or from a
