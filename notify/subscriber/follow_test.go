@@ -26,6 +26,14 @@ type ends struct {
 	options string
 }
 
+// sample has -short skip most of a table's cases. It keeps those that need a
+// newer Postgres than the one that CI runs every test on.
+func (e ends) sample(t *testing.T, i int) {
+	if i%20 != 0 && e.version <= 15 {
+		testutil.Slow(t)
+	}
+}
+
 func (e ends) start(t *testing.T) *rig {
 	r := &rig{t: t}
 	r.U, r.F = testutil.NewPair(t)
@@ -70,7 +78,8 @@ const (
 
 // After each of these the copy is equal, and stays so through the later writes.
 func TestRepairLeavesACopyThatFollows(t *testing.T) {
-	for _, c := range []struct {
+	t.Parallel()
+	for i, c := range []struct {
 		name string
 		ends
 		migration, later, query string
@@ -154,6 +163,7 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 			migration: `ALTER TABLE t ADD w int DEFAULT 1`, later: `INSERT INTO t VALUES (3)`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			c.sample(t, i)
 			t.Parallel()
 			r := c.start(t)
 			o, refused := r.deploy(dropping, c.migration)
@@ -168,6 +178,8 @@ func TestRepairLeavesACopyThatFollows(t *testing.T) {
 
 // Each of these is rolled back, and the subscription goes on.
 func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const remade = `DROP PUBLICATION pub; %s; CREATE PUBLICATION pub FOR TABLE t`
 	type refusal struct{ migration, want string }
 	for name, c := range map[string]struct {
@@ -221,6 +233,7 @@ func TestAMigrationThatWouldStopTheCopyIsRefused(t *testing.T) {
 }
 
 func TestACopyWhoseRowsGoElsewhereIsNotConfirmed(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{publisher: byList + `; INSERT INTO t VALUES (1, 1)`, subscriber: keyless, publish: throughRoot}.start(t)
 	r.exec(`ALTER PUBLICATION pub SET (publish_via_partition_root = false)`)
@@ -234,6 +247,7 @@ func TestACopyWhoseRowsGoElsewhereIsNotConfirmed(t *testing.T) {
 }
 
 func TestAPublicationIsGuardedOutsideGoosesTransaction(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed}.start(t)
 	const statements = "DROP PUBLICATION pub;\n%s\nINSERT INTO t VALUES (1);\nCREATE PUBLICATION pub FOR TABLE t;"
@@ -249,6 +263,7 @@ func TestAPublicationIsGuardedOutsideGoosesTransaction(t *testing.T) {
 }
 
 func TestColumnListsMustAgreeAtEachWrite(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{version: 15, both: keyed, publisher: twoRows}.start(t)
 	r.U.Exec(`ALTER PUBLICATION spare ADD TABLE t`)
@@ -258,6 +273,7 @@ func TestColumnListsMustAgreeAtEachWrite(t *testing.T) {
 }
 
 func TestATableThatIsSubscribedByHandIsCompared(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed}.start(t)
 	r.requireSettled(looking)
@@ -272,6 +288,7 @@ func TestATableThatIsSubscribedByHandIsCompared(t *testing.T) {
 }
 
 func TestAnotherTablesLockHoldsUpNoMigration(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed + `; CREATE TABLE o (id int PRIMARY KEY CHECK (id > 0))`, publish: "TABLE t, o"}.start(t)
 	// From Postgres 16, listing a publication's tables waits for each one's lock.
@@ -296,6 +313,7 @@ func (r *rig) readAsNobody() (role string) {
 }
 
 func TestARefreshNeedsGrantsOnOurTablesToo(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "ALL TABLES")
 	reader := r.readAsNobody()
@@ -309,6 +327,7 @@ func TestARefreshNeedsGrantsOnOurTablesToo(t *testing.T) {
 }
 
 func TestANewTableNeedsItsGrant(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed}.start(t)
 	reader := r.readAsNobody()
@@ -326,6 +345,7 @@ func TestANewTableNeedsItsGrant(t *testing.T) {
 
 // These limit what may be written, and leave the copy right.
 func TestANewLimitIsNotConfirmedUntilItIsAccepted(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed + `; CREATE TABLE log (at int) PARTITION BY LIST (at); CREATE TABLE log_1 PARTITION OF log DEFAULT`,
 		publish: "TABLE t, log"}.start(t)
@@ -348,6 +368,7 @@ func TestANewLimitIsNotConfirmedUntilItIsAccepted(t *testing.T) {
 }
 
 func TestALostIdentityIsNotTakenAsMeant(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed}.start(t)
 	r.exec(`ALTER TABLE t REPLICA IDENTITY NOTHING`)
@@ -355,6 +376,7 @@ func TestALostIdentityIsNotTakenAsMeant(t *testing.T) {
 }
 
 func TestTheSubscribersOwnConstraintIsNeverDropped(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed, subscriber: `ALTER TABLE t ADD CONSTRAINT mine CHECK (v > 0)`}.start(t)
 	o, refused := r.deploy(dropping, `ALTER TABLE t ADD w int`)
@@ -367,6 +389,7 @@ func TestTheSubscribersOwnConstraintIsNeverDropped(t *testing.T) {
 }
 
 func TestAConstraintThatOnlyFollowedFromThePublishersIsNeverDropped(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed, publisher: `ALTER TABLE t ADD CONSTRAINT theirs UNIQUE (v)`, subscriber: `CREATE UNIQUE INDEX mine ON t (v, abs(v))`}.start(t)
 	_, refused := r.deploy(dropping, `ALTER TABLE t DROP CONSTRAINT theirs`)
@@ -380,6 +403,7 @@ func TestAConstraintThatOnlyFollowedFromThePublishersIsNeverDropped(t *testing.T
 }
 
 func TestATableThatIsFilledAndThenAttachedReachesAFlatCopy(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, events, seedEvents, viaRoot)
 	r.F.Exec(`CREATE TABLE flat (LIKE events INCLUDING ALL); DROP TABLE events; ALTER TABLE flat RENAME TO events`)

@@ -7,10 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 // Before each migration the copy is made wrong, which only a comparison can notice.
 func TestOnlyListedChangesSkipTheComparison(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods+`CREATE DOMAIN seven AS int DEFAULT 7; ALTER TABLE items ADD m mood, ADD s varchar(9), ADD spare int;`,
 		seedItems, "TABLE items")
@@ -47,6 +49,7 @@ func TestOnlyListedChangesSkipTheComparison(t *testing.T) {
 }
 
 func TestWithoutARepairOnlyADropSkipsTheComparison(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	// Both leave the right shape, and the wrong rows.
@@ -66,6 +69,7 @@ func TestWithoutARepairOnlyADropSkipsTheComparison(t *testing.T) {
 }
 
 func TestAResyncThatATriggerUndoesIsNoEvidence(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	r.F.Exec(`CREATE FUNCTION cap() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v := least(NEW.v, 100); RETURN NEW; END';
@@ -77,6 +81,7 @@ func TestAResyncThatATriggerUndoesIsNoEvidence(t *testing.T) {
 }
 
 func TestATableWithTwoFeedersKeepsTheOthersRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	other := r.U.Cluster.NewDB(t)
@@ -92,6 +97,7 @@ func TestATableWithTwoFeedersKeepsTheOthersRows(t *testing.T) {
 }
 
 func TestAChangeOfColumnsDeletesNoRowUnasked(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed, publisher: twoRows}.start(t)
 	r.F.Exec(`INSERT INTO t VALUES (3, 3)`)
@@ -103,6 +109,7 @@ func TestAChangeOfColumnsDeletesNoRowUnasked(t *testing.T) {
 }
 
 func TestACopyThatIsSentNoTruncateKeepsItsRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed, publisher: twoRows, publish: `TABLE t WITH (publish = 'insert, update, delete')`}.start(t)
 	r.U.Exec(`TRUNCATE t`)
@@ -112,6 +119,7 @@ func TestACopyThatIsSentNoTruncateKeepsItsRows(t *testing.T) {
 }
 
 func TestARepairDoesNotTakeItsOwnGuardsForLeftovers(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+events, seedItems+seedEvents, viaRoot)
 	var said string

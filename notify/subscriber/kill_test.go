@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 const victimVariable = "SUBSCRIBER_TEST_VICTIM"
@@ -45,6 +47,7 @@ func victim(job string) {
 }
 
 func TestARerunFinishesAKilledRepair(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items+`CREATE TABLE t0 (id int PRIMARY KEY);`, seedItems, "ALL TABLES")
 	load := r.load()

@@ -31,6 +31,7 @@ func (r *rig) resync(table string) {
 
 // Each of these leaves the subscriber wrong while its worker runs on.
 func TestLookingNeverConfirmsAWrongCopy(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+events, seedItems+seedEvents, viaRoot)
 	for _, c := range []struct{ migration, byHand, want, resync string }{
@@ -58,6 +59,7 @@ func TestLookingNeverConfirmsAWrongCopy(t *testing.T) {
 }
 
 func TestAdviceMendsTheSubscriber(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems+seedMoods, "ALL TABLES")
 	for _, migration := range []string{
@@ -86,6 +88,7 @@ func TestAdviceMendsTheSubscriber(t *testing.T) {
 }
 
 func TestLookingWaitsForTheCommit(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems, "TABLE items")
 	r.F.Exec(`INSERT INTO items VALUES (41, 0)`)
@@ -102,6 +105,7 @@ func TestLookingWaitsForTheCommit(t *testing.T) {
 }
 
 func TestACopyThatLeftTheSubscriptionIsNotAbsent(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems, "TABLE items, people")
 	r.exec(`ALTER PUBLICATION pub DROP TABLE items`)
@@ -113,6 +117,7 @@ func TestACopyThatLeftTheSubscriptionIsNotAbsent(t *testing.T) {
 }
 
 func TestAChainIsOnlyAsRightAsItsForwarder(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items, seedItems, "TABLE items")
 	r.exec(`ALTER TABLE items ALTER v TYPE int USING -v`)
@@ -136,6 +141,7 @@ func TestAChainIsOnlyAsRightAsItsForwarder(t *testing.T) {
 }
 
 func TestExamine(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, "", "ALL TABLES")
 	examiner := r.group(repairing).Targets()[0].(notify.Examiner)
@@ -153,6 +159,7 @@ func TestExamine(t *testing.T) {
 }
 
 func TestADefaultIsNeverShown(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	r.exec(`ALTER TABLE items ADD token text DEFAULT 'hunter2'`)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestMirrorFollowsAnUpgrade(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items, seedItems, "ALL TABLES")
 	// A new table brings a refresh, which also subscribes ours.
@@ -30,6 +31,7 @@ func TestMirrorFollowsAnUpgrade(t *testing.T) {
 }
 
 func TestMirrorSparesAForwardersOwnInstall(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	n := testutil.NewTopology(t)
 	_, err := sql.Install(t.Context(), n.F.Pool, sql.InstallOptions{})

@@ -12,11 +12,12 @@ import (
 // Each verdict is held against what Postgres then does with a write: where an
 // obstacle is named, the write must fail, stop the worker or leave the copy wrong.
 func TestObstaclesAreReal(t *testing.T) {
+	t.Parallel()
 	const (
 		text   = `CREATE TABLE t (id int PRIMARY KEY, v varchar(9))`
 		ranged = `CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id); `
 	)
-	for _, c := range []struct {
+	for i, c := range []struct {
 		name string
 		ends
 		want, write string
@@ -115,6 +116,7 @@ func TestObstaclesAreReal(t *testing.T) {
 				subscriber: ranged + `CREATE TABLE b PARTITION OF t FOR VALUES FROM (0) TO (2)`, publish: throughRoot}, "takes all the rows", twoRows},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			c.sample(t, i)
 			t.Parallel()
 			r := c.start(t)
 			var found string

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 var seeds = flag.Int("seeds", 1, "how many random histories TestRandomMigrations tries")
@@ -68,6 +70,8 @@ func (m model) statement() string {
 }
 
 func TestRandomMigrations(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 const (
@@ -86,6 +87,8 @@ var partitionSteps = []step{
 }
 
 func TestRepairCarriesSchemaChanges(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	ways := map[string]func(*rig, string){
 		"in step":        func(r *rig, migration string) { require.NoError(r.t, r.up(dropping, migration)) },
 		"after the fact": (*rig).exec,
@@ -111,6 +114,7 @@ func TestRepairCarriesSchemaChanges(t *testing.T) {
 }
 
 func TestRepairCatchesUpOnSeveralMigrations(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items, seedItems, "ALL TABLES")
 	load := r.load()
@@ -132,6 +136,7 @@ func TestRepairCatchesUpOnSeveralMigrations(t *testing.T) {
 }
 
 func TestRepairKeepsWhatIsTheSubscribersOwn(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+`CREATE TABLE private (id int);`, seedItems, "TABLE items")
 	r.F.Exec(`ALTER TABLE items ADD mine text DEFAULT 'mine'; INSERT INTO private VALUES (1)`)
@@ -142,6 +147,7 @@ func TestRepairKeepsWhatIsTheSubscribersOwn(t *testing.T) {
 }
 
 func TestDropsNeedTheirOwnPermission(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems+seedMoods, "TABLE items, people")
 	require.NoError(t, r.up(repairing, `ALTER TABLE items DROP v; DROP TABLE people`))
@@ -161,6 +167,7 @@ func TestDropsNeedTheirOwnPermission(t *testing.T) {
 }
 
 func TestLateRetryKeepsARecreatedTable(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems, "TABLE items, people")
 	r.exec(`DROP TABLE items`)
@@ -178,6 +185,7 @@ func TestLateRetryKeepsARecreatedTable(t *testing.T) {
 }
 
 func TestRepairLeavesOlderMarkersAlone(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems+seedMoods, "TABLE items, people")
 	r.U.Exec(`DELETE FROM shapedrop.targets`)
@@ -191,6 +199,7 @@ func TestRepairLeavesOlderMarkersAlone(t *testing.T) {
 }
 
 func TestRefusalsRollTheMigrationBack(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items+moods+`CREATE TYPE pair AS (a int); CREATE TABLE pairs (id int PRIMARY KEY, p pair);`,
 		seedItems+seedMoods, "ALL TABLES")
@@ -213,6 +222,7 @@ func TestRefusalsRollTheMigrationBack(t *testing.T) {
 }
 
 func TestWhatCannotBeCarriedHasAWayOut(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "ALL TABLES")
 	r.exec(`UPDATE items SET v = -v; ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (v); UPDATE items SET id = 0`)
@@ -223,6 +233,7 @@ func TestWhatCannotBeCarriedHasAWayOut(t *testing.T) {
 }
 
 func TestRepairRespectsOthers(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	subscription := r.subscription()
@@ -240,6 +251,7 @@ func TestRepairRespectsOthers(t *testing.T) {
 }
 
 func TestRepairRevivesWhatAMigrationDisabled(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	if r.F.Version() < 15 {
@@ -253,6 +265,7 @@ func TestRepairRevivesWhatAMigrationDisabled(t *testing.T) {
 }
 
 func TestRepairFollowsFiltersAndColumnLists(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	if r.F.Version() < 15 {
@@ -264,6 +277,7 @@ func TestRepairFollowsFiltersAndColumnLists(t *testing.T) {
 }
 
 func TestRepairRefusesWhatItCouldNotCopy(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	subscription := r.subscription()
@@ -296,6 +310,7 @@ func TestRepairCarriesOnWhenRowsArriveBeforeTheCommit(t *testing.T) {
 }
 
 func TestASubscriberMayPartitionInItsOwnWay(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, events, seedEvents, viaRoot)
 	r.F.Exec(`CREATE TABLE kept AS SELECT * FROM events; DROP TABLE events_1, events_2;
@@ -307,6 +322,7 @@ func TestASubscriberMayPartitionInItsOwnWay(t *testing.T) {
 }
 
 func TestRepairCarriesInheritanceIdentityAndForeignKeys(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items+`CREATE TABLE special (extra int, PRIMARY KEY (id)) INHERITS (items);
 		CREATE TABLE orders (id int PRIMARY KEY, item int REFERENCES items, code int NOT NULL, twice int GENERATED ALWAYS AS (id * 2) STORED);`,
@@ -326,6 +342,7 @@ func TestRepairCarriesInheritanceIdentityAndForeignKeys(t *testing.T) {
 }
 
 func TestAnArchiveKeepsItsRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert')")
 	r.U.Exec(`DELETE FROM items WHERE id > 10`)
@@ -339,6 +356,7 @@ func TestAnArchiveKeepsItsRows(t *testing.T) {
 }
 
 func TestRepairLeavesAnotherPublishersSubscriberAlone(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	// Slots are unique only within a cluster, so the stranger is on F's.

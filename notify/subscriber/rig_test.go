@@ -259,6 +259,8 @@ func (r *rig) requireSettled(options Options) outcome {
 // and whatever its other columns are just now.
 func (r *rig) load() *testutil.Writers {
 	return r.U.Write(2, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+		// Flat out, these writes and their replication would take up both cores.
+		time.Sleep(20 * time.Millisecond)
 		_, err := conn.Exec(ctx, fmt.Sprintf(`
 			DO $$ DECLARE t regclass; BEGIN
 				FOR t IN SELECT attrelid FROM pg_attribute JOIN pg_class c ON c.oid = attrelid

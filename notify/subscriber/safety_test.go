@@ -12,6 +12,7 @@ import (
 )
 
 func TestAFailedCastLeavesTheForwarderDecodable(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items, seedItems, "ALL TABLES")
 	r.F.VacuumInPause()
@@ -26,6 +27,7 @@ func TestAFailedCastLeavesTheForwarderDecodable(t *testing.T) {
 }
 
 func TestARetypeLosesNoValueOfAnArchive(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert')")
 	r.U.Exec(`DELETE FROM items WHERE id > 9`)
@@ -47,6 +49,7 @@ func TestARetypeLosesNoValueOfAnArchive(t *testing.T) {
 }
 
 func TestPaddingLosesNoValueOfAnArchive(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert')")
 	r.exec(`ALTER TABLE items ALTER v TYPE text; INSERT INTO items VALUES (41, 'many'); ALTER TABLE items ALTER v TYPE int USING id`)
@@ -59,6 +62,7 @@ func TestPaddingLosesNoValueOfAnArchive(t *testing.T) {
 }
 
 func TestADetachedPartitionOfAnArchiveKeepsItsRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, events, seedEvents, "ALL TABLES WITH (publish_via_partition_root, publish = 'insert')")
 	r.U.Exec(`DELETE FROM events WHERE id < 5`)
@@ -74,6 +78,7 @@ func TestADetachedPartitionOfAnArchiveKeepsItsRows(t *testing.T) {
 }
 
 func TestARecreatedTableEmptiesNoHeir(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items")
 	r.F.Exec(`CREATE TABLE mine () INHERITS (items); INSERT INTO mine VALUES (99, 99)`)
@@ -84,6 +89,7 @@ func TestARecreatedTableEmptiesNoHeir(t *testing.T) {
 }
 
 func TestRepairRefusesRowSecurityAndTwoWayReplication(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const rewrite = `ALTER TABLE items ALTER v TYPE bigint USING -v`
 	r := newPair(t, items, seedItems, "TABLE items")
@@ -101,6 +107,7 @@ func TestRepairRefusesRowSecurityAndTwoWayReplication(t *testing.T) {
 }
 
 func TestRepairNeverDisablesASynchronousStandby(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	// No commit waits here, or a failure would be a hang.
 	cluster := testutil.NewCluster(t, map[string]string{
@@ -130,6 +137,7 @@ func TestRepairNeverDisablesASynchronousStandby(t *testing.T) {
 }
 
 func TestAnotherPublishersStuckSubscriberIsLeftAlone(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+moods, seedItems+seedMoods, "TABLE items, people")
 	r.F.Exec(`INSERT INTO items VALUES (41, 0)`)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 // verify returns a line for each copy on each node.
@@ -23,6 +24,7 @@ func (r *rig) verify(options notify.VerifyOptions) (lines []string) {
 }
 
 func TestVerifyFindsTheHopThatDiffers(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newChain(t, items+events, seedItems+seedEvents, viaRoot)
 	r.D.Exec(`DELETE FROM events WHERE id < 3`)
@@ -31,6 +33,7 @@ func TestVerifyFindsTheHopThatDiffers(t *testing.T) {
 }
 
 func TestVerifyCallsNoStoppedCopyEqual(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items+events, seedItems, "TABLE items, events_1")
 	r.F.SubscriptionOwner().Exec(`ALTER SUBSCRIPTION ` + r.subscription() + ` DISABLE`)
@@ -42,6 +45,7 @@ func TestVerifyCallsNoStoppedCopyEqual(t *testing.T) {
 }
 
 func TestVerifyLetsAnArchiveKeepItsRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert, update')")
 	r.U.Exec(`DELETE FROM items WHERE id > 10`)
@@ -52,6 +56,7 @@ func TestVerifyLetsAnArchiveKeepItsRows(t *testing.T) {
 }
 
 func TestVerifyMissesNoCopy(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: heirs, publisher: `INSERT INTO t1 VALUES (1)`}.start(t)
 	r.F.Exec(`DELETE FROM t1`)
