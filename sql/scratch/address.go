@@ -30,7 +30,7 @@ func freePort() (int, error) {
 // fitsSocket reports whether Postgres can listen in dir. A socket's path holds
 // only some 100 bytes, and not every file system has sockets, so it tries.
 func fitsSocket(dir string) bool {
-	// To the server and to its clients, a comma makes a list.
+	// The server and its clients would read a path with a comma as a list of paths.
 	if runtime.GOOS == "windows" || strings.Contains(dir, ",") {
 		return false
 	}

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -21,7 +23,7 @@ import (
 )
 
 // jar packs files as the Maven artifact does: a .txz inside a zip.
-func jar(t *testing.T, files map[string]string) []byte {
+func jar(t *testing.T, files map[string]string, links ...tar.Header) []byte {
 	t.Helper()
 	var packed bytes.Buffer
 	zipped := zip.NewWriter(&packed)
@@ -30,6 +32,10 @@ func jar(t *testing.T, files map[string]string) []byte {
 	compressed, err := xz.NewWriter(entry)
 	require.NoError(t, err)
 	archive := tar.NewWriter(compressed)
+	for _, link := range links {
+		link.Typeflag = tar.TypeSymlink
+		require.NoError(t, archive.WriteHeader(&link))
+	}
 	for name, text := range files {
 		require.NoError(t, archive.WriteHeader(&tar.Header{Name: name, Mode: 0o700, Size: int64(len(text))}))
 		_, err := archive.Write([]byte(text))
@@ -70,10 +76,11 @@ func withoutPostgres(t *testing.T, handler http.HandlerFunc) (*httptest.Server, 
 }
 
 func TestFetchesOnce(t *testing.T) {
+	slow(t)
 	archive := jar(t, wrappers(t))
 	_, requests := withoutPostgres(t, serve(archive, archive))
-	places := usualPlaces()
-	cache := places[len(places)-1:]
+	dirs := packagerDirs()
+	cache := dirs[len(dirs)-1:]
 
 	var said []string
 	progress := func(message string) { said = append(said, message) }
@@ -107,6 +114,32 @@ func TestFailedFetchSaysHowToInstall(t *testing.T) {
 			requireEmpty(t, filepath.Dir(fetchedDir()))
 		})
 	}
+}
+
+func TestUnpackKeepsLinksAndStaysInItsFolder(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, unpack(jar(t, map[string]string{"lib/libpq.so.5": "text"}, tar.Header{Name: "lib/libpq.so", Linkname: "libpq.so.5"}), dir))
+	text, err := os.ReadFile(filepath.Join(dir, "lib/libpq.so"))
+	require.NoError(t, err)
+	require.Equal(t, "text", string(text))
+
+	outside := t.TempDir()
+	require.Error(t, unpack(jar(t, map[string]string{"../" + filepath.Base(outside) + "/file": ""}), dir))
+	require.Error(t, unpack(jar(t, map[string]string{"out/file": ""}, tar.Header{Name: "out", Linkname: outside}), dir))
+	requireEmpty(t, outside)
+}
+
+func TestAMirrorNeedsNoChecksum(t *testing.T) {
+	mirror, _ := withoutPostgres(t, func(w http.ResponseWriter, r *http.Request) {
+		if matched, _ := path.Match("/maven/io/zonky/test/postgres/embedded-postgres-binaries-*/18.3.0/embedded-postgres-binaries-*-18.3.0.jar", r.URL.Path); !matched {
+			http.NotFound(w, r)
+			return
+		}
+		fmt.Fprint(w, "the jar")
+	})
+	got, err := download(t.Context(), mirror.URL+"/maven/")
+	require.NoError(t, err)
+	require.Equal(t, "the jar", string(got))
 }
 
 func TestFetchCanBeTurnedOff(t *testing.T) {

@@ -30,7 +30,7 @@ var (
 // 18 on PATH, named by pg_config, in a packager's usual place, or downloaded
 // earlier. It downloads nothing.
 func FindBinDir(ctx context.Context) (string, error) {
-	dir, err := find(ctx, usualPlaces())
+	dir, err := find(ctx, packagerDirs())
 	if errors.Is(err, errNotFound) {
 		return "", fmt.Errorf("%w: %s", err, installAdvice())
 	}
@@ -39,20 +39,20 @@ func FindBinDir(ctx context.Context) (string, error) {
 
 func chooseBinDir(ctx context.Context, options Options) (string, error) {
 	if options.BinDir != "" {
-		return chosen(ctx, options.BinDir)
+		return checkBinDir(ctx, options.BinDir)
 	}
-	return findOrFetch(ctx, usualPlaces(), options.Progress)
+	return findOrFetch(ctx, packagerDirs(), options.Progress)
 }
 
-func find(ctx context.Context, places []string) (string, error) {
+func find(ctx context.Context, lastResorts []string) (string, error) {
 	if dir := os.Getenv(binDirVariable); dir != "" {
-		dir, err := chosen(ctx, dir)
+		dir, err := checkBinDir(ctx, dir)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", binDirVariable, err)
 		}
 		return dir, nil
 	}
-	// A relative entry would run whatever lies in the current folder.
+	// A relative entry is skipped: it would run whatever is in the current folder.
 	firstUsable := func(dirs ...string) string {
 		for _, dir := range dirs {
 			if !filepath.IsAbs(dir) {
@@ -68,7 +68,7 @@ func find(ctx context.Context, places []string) (string, error) {
 		return dir, nil
 	}
 	configured, _ := exec.CommandContext(ctx, "pg_config", "--bindir").Output()
-	if dir := firstUsable(append([]string{strings.TrimSpace(string(configured))}, places...)...); dir != "" {
+	if dir := firstUsable(append([]string{strings.TrimSpace(string(configured))}, lastResorts...)...); dir != "" {
 		return dir, nil
 	}
 	if err := ctx.Err(); err != nil {
@@ -77,9 +77,9 @@ func find(ctx context.Context, places []string) (string, error) {
 	return "", errNotFound
 }
 
-// chosen checks a folder that the user named, which may hold a version newer
+// checkBinDir checks a folder that the user named, which may hold a version newer
 // than any that we know.
-func chosen(ctx context.Context, dir string) (string, error) {
+func checkBinDir(ctx context.Context, dir string) (string, error) {
 	resolved, version, err := inspect(ctx, dir)
 	if err != nil {
 		return "", fmt.Errorf("%s holds no working Postgres server: name the folder with initdb and postgres: %w",
@@ -91,7 +91,8 @@ func chosen(ctx context.Context, dir string) (string, error) {
 	return resolved, nil
 }
 
-// inspect returns where dir's server programs really lie, and their version.
+// inspect returns the folder of dir's server programs, with links resolved, and
+// their major version.
 func inspect(ctx context.Context, dir string) (string, int, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -124,9 +125,9 @@ func parseVersion(banner string) (int, error) {
 	return strconv.Atoi(match[1])
 }
 
-// usualPlaces lists where packagers put the server, newest version first.
-func usualPlaces() []string {
-	var places []string
+// packagerDirs lists where packagers put the server, newest version first.
+func packagerDirs() []string {
+	var dirs []string
 	for version := newestVersion; version >= oldestVersion; version-- {
 		for _, pattern := range []string{
 			"/usr/lib/postgresql/%d/bin",                          // Debian, Ubuntu
@@ -138,10 +139,10 @@ func usualPlaces() []string {
 			"/Applications/Postgres.app/Contents/Versions/%d/bin", // Postgres.app
 			`C:\Program Files\PostgreSQL\%d\bin`,                  // the Windows installer
 		} {
-			places = append(places, fmt.Sprintf(pattern, version))
+			dirs = append(dirs, fmt.Sprintf(pattern, version))
 		}
 	}
-	return append(places, filepath.Join(fetchedDir(), "bin"))
+	return append(dirs, filepath.Join(fetchedDir(), "bin"))
 }
 
 func installAdvice() string {

@@ -26,6 +26,7 @@ func writeFiles(t *testing.T, dir string, files map[string]string) {
 // wrappers returns a small installation that hands over to the real one.
 func wrappers(t *testing.T) map[string]string {
 	t.Helper()
+	// Root's server cannot enter every installation, and BinDir is one that it can.
 	binDir := start(t, Options{}).BinDir()
 	files := map[string]string{}
 	for _, program := range []string{"initdb", "postgres", "pg_ctl"} {
@@ -56,7 +57,7 @@ func TestFind(t *testing.T) {
 
 	for _, c := range []struct {
 		name, setting, path string
-		places              []string
+		dirs                []string
 		want, problem       string
 	}{
 		{name: "the setting comes first", setting: at("v14"), path: at("v18"), want: "v14"},
@@ -66,15 +67,15 @@ func TestFind(t *testing.T) {
 		{name: "a wrong setting is not passed over", setting: at("client"), path: at("v18"), problem: "SHAPEDROP_PG_BINDIR: " + at("client")},
 		{name: "PATH comes before pg_config", path: at("config") + ":" + at("v18"), want: "v18"},
 		{name: "a link is followed", path: at("links"), want: "v18"},
-		{name: "pg_config comes before the usual places", path: at("config"), places: []string{at("v18")}, want: "v14"},
-		{name: "clients are passed over", path: at("client") + ":" + at("libpq"), places: []string{at("none"), at("v14")}, want: "v14"},
+		{name: "pg_config comes before the usual places", path: at("config"), dirs: []string{at("v18")}, want: "v14"},
+		{name: "clients are passed over", path: at("client") + ":" + at("libpq"), dirs: []string{at("none"), at("v14")}, want: "v14"},
 		{name: "other versions are passed over", path: at("v13") + ":" + at("v19") + ":" + at("v14"), want: "v14"},
 		{name: "a relative PATH is passed over", path: "v18", problem: "no Postgres server"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Setenv(binDirVariable, c.setting)
 			t.Setenv("PATH", c.path)
-			dir, err := find(t.Context(), c.places)
+			dir, err := find(t.Context(), c.dirs)
 			if c.problem != "" {
 				require.ErrorContains(t, err, c.problem)
 				return

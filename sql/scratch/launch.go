@@ -31,7 +31,7 @@ func (s *Server) launchOn(ctx context.Context, pick func() (int, error)) error {
 		case err != nil:
 			return none, backoff.Permanent(err)
 		}
-		// Left alone on a restart, when others may be calling URL.
+		// A restart must not write the field: other goroutines may be calling URL.
 		if s.port != port {
 			s.port = port
 		}
@@ -58,7 +58,7 @@ func (s *Server) launch(ctx context.Context, port int) (err error) {
 			return ctx.Err()
 		case <-s.process.exited:
 			output := s.process.output()
-			if strings.Contains(output, "could not bind") {
+			if saysPortTaken(output) {
 				return fmt.Errorf("the throwaway Postgres cannot listen on port %d: %w", port, errPortTaken)
 			}
 			return fmt.Errorf("the throwaway Postgres did not start: %s", output)
@@ -68,8 +68,12 @@ func (s *Server) launch(ctx context.Context, port int) (err error) {
 	return nil
 }
 
-// ready reads the status line of the lock file, as pg_ctl does. Connecting
-// instead could reach whoever won the port.
+// saysPortTaken has only the log's words to go by: postgres exits with 1 whatever
+// kept it from starting. They are in English, since it runs under LC_ALL=C.
+func saysPortTaken(log string) bool { return strings.Contains(log, "could not bind") }
+
+// ready reads the status line of postmaster.pid, as pg_ctl does. A trial
+// connection could reach another server that took the port first.
 func (s *Server) ready() bool {
 	const pidLine, statusLine = 0, 7
 	text, _ := os.ReadFile(filepath.Join(s.DataDir(), "postmaster.pid"))

@@ -37,7 +37,7 @@ func (a account) attributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Credential: a.credential}
 }
 
-func (a account) give(path string) error {
+func (a account) chown(path string) error {
 	if a.credential == nil {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (a account) give(path string) error {
 }
 
 // canEnter reports false if dir or a folder above it is closed to the account,
-// on the way as written or on the way that links lead.
+// either in the path as written or in the path with its links resolved.
 func (a account) canEnter(dir string) bool {
 	if a.credential == nil {
 		return true
@@ -64,10 +64,10 @@ func (a account) canEnter(dir string) bool {
 // quit asks for an immediate shutdown.
 func quit(cmd *exec.Cmd) error { return cmd.Process.Signal(syscall.SIGQUIT) }
 
-// guardScript learns from its input which program is running. The input ends
-// when our process does, however it does. It then ends that program and deletes
-// the folder $1.
-const guardScript = `
+// watchdogScript reads, a line at a time, the pid of the program that is running.
+// Its input closes when our process ends, even by SIGKILL. It then stops that
+// program and deletes the folder $1.
+const watchdogScript = `
 trap '' HUP INT TERM
 while read -r line; do pid=$line; done
 if [ -n "$pid" ] && kill -s QUIT "$pid"; then
@@ -77,15 +77,15 @@ fi
 rm -rf -- "$1"
 `
 
-// guard cleans up after a caller that ended without calling Stop. Linux's
+// A watchdog cleans up after a caller that ended without calling Stop. Linux's
 // parent-death signal would leave the files, and macOS has none.
-type guard struct {
+type watchdog struct {
 	shell *exec.Cmd
 	input io.WriteCloser
 }
 
-func newGuard(dir string, a account) (*guard, error) {
-	shell := exec.Command("/bin/sh", "-c", guardScript, "shapedrop-pg-guard", dir)
+func newWatchdog(dir string, a account) (*watchdog, error) {
+	shell := exec.Command("/bin/sh", "-c", watchdogScript, "shapedrop-pg-guard", dir)
 	shell.Dir, shell.SysProcAttr = "/", a.attributes()
 	shell.Env = append(environment(), "PATH=/usr/bin:/bin:"+os.Getenv("PATH"))
 	input, err := shell.StdinPipe()
@@ -95,15 +95,15 @@ func newGuard(dir string, a account) (*guard, error) {
 	if err := shell.Start(); err != nil {
 		return nil, err
 	}
-	return &guard{shell: shell, input: input}, nil
+	return &watchdog{shell: shell, input: input}, nil
 }
 
-func (g *guard) watch(pid int) { fmt.Fprintln(g.input, pid) }
+func (g *watchdog) watch(pid int) { fmt.Fprintln(g.input, pid) }
 
-// forget keeps the guard from signalling a process id that is free for reuse.
-func (g *guard) forget() { fmt.Fprintln(g.input) }
+// forget keeps the watchdog from signalling a process id that is free for reuse.
+func (g *watchdog) forget() { fmt.Fprintln(g.input) }
 
-func (g *guard) release() {
+func (g *watchdog) release() {
 	_ = g.shell.Process.Kill()
 	_ = g.shell.Wait()
 }

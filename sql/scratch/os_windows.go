@@ -19,7 +19,7 @@ func (account) attributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
 }
 
-func (account) give(string) error { return nil }
+func (account) chown(string) error { return nil }
 
 func (account) canEnter(string) bool { return true }
 
@@ -30,10 +30,10 @@ func quit(cmd *exec.Cmd) error {
 	return exec.Command(pgCtl, "kill", "QUIT", strconv.Itoa(cmd.Process.Pid)).Run()
 }
 
-// guard is a job object, whose processes Windows ends when ours does.
-type guard struct{ job windows.Handle }
+// watchdog is a job object, whose processes Windows ends when ours does.
+type watchdog struct{ job windows.Handle }
 
-func newGuard(string, account) (*guard, error) {
+func newWatchdog(string, account) (*watchdog, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, err
@@ -45,10 +45,10 @@ func newGuard(string, account) (*guard, error) {
 		_ = windows.CloseHandle(job)
 		return nil, err
 	}
-	return &guard{job: job}, nil
+	return &watchdog{job: job}, nil
 }
 
-func (g *guard) watch(pid int) {
+func (g *watchdog) watch(pid int) {
 	handle, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE, false, uint32(pid))
 	if err == nil {
 		_ = windows.AssignProcessToJobObject(g.job, handle)
@@ -56,6 +56,6 @@ func (g *guard) watch(pid int) {
 	}
 }
 
-func (g *guard) forget() {}
+func (g *watchdog) forget() {}
 
-func (g *guard) release() { _ = windows.CloseHandle(g.job) }
+func (g *watchdog) release() { _ = windows.CloseHandle(g.job) }

@@ -57,10 +57,10 @@ func (s *Server) start(cmd *exec.Cmd) (*process, error) {
 		return nil, fmt.Errorf("cannot start a throwaway Postgres: %w", err)
 	}
 	p := &process{cmd: cmd, log: s.home.log, offset: offset, exited: make(chan struct{})}
-	s.home.guard.watch(cmd.Process.Pid)
+	s.home.watchdog.watch(cmd.Process.Pid)
 	go func() {
 		p.err = cmd.Wait()
-		s.home.guard.forget()
+		s.home.watchdog.forget()
 		close(p.exited)
 	}()
 	return p, nil
@@ -84,7 +84,7 @@ func (s *Server) run(ctx context.Context, cmd *exec.Cmd) error {
 	return nil
 }
 
-// stop asks first, because a killed Postgres leaks its shared memory.
+// stop tries an immediate shutdown before a kill, which would leak shared memory.
 func (p *process) stop() {
 	select {
 	case <-p.exited:

@@ -4,6 +4,17 @@
 // Every role needs a password, and the superuser's is random. The server gets
 // none of the caller's environment, but it is no sandbox: a superuser can do
 // what the server's account can. That is the caller's, or "nobody" for root.
+//
+//	scratch.go       Start, and a Server's life
+//	find.go          finding an installed Postgres
+//	fetch.go         downloading one if there is none
+//	installation.go  copying one that the server's account cannot enter
+//	home.go          the server's private folder
+//	launch.go        starting postgres, and waiting until it is ready
+//	process.go       running and stopping one of Postgres's programs
+//	address.go       its port or socket
+//	url.go           its connection URL
+//	os_*.go          the server's account, and cleaning up if the caller dies
 package scratch
 
 import (
@@ -68,8 +79,8 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		if s.password, err = options.Init(s.DataDir()); err != nil {
 			return err
 		}
-		return fs.WalkDir(s.home.root.FS(), "data", func(name string, _ fs.DirEntry, err error) error {
-			return errors.Join(err, s.home.account.give(filepath.Join(s.home.dir, name)))
+		return filepath.WalkDir(s.DataDir(), func(path string, _ fs.DirEntry, err error) error {
+			return errors.Join(err, s.home.account.chown(path))
 		})
 	})
 }
@@ -98,7 +109,7 @@ func (s *Server) create(ctx context.Context, binDir string, fill func(context.Co
 			err = errors.Join(err, s.Stop())
 		}
 	}()
-	if s.binDir, err = s.home.reach(ctx, binDir); err != nil {
+	if s.binDir, err = s.home.usableBinDir(ctx, binDir); err != nil {
 		return nil, err
 	}
 	if err := fill(ctx); err != nil {
@@ -113,8 +124,8 @@ func (s *Server) create(ctx context.Context, binDir string, fill func(context.Co
 	return s, nil
 }
 
-// initdb runs for every cluster. Copying a cached one would be quicker, but the
-// copies would share a system identifier, and so pass for one another.
+// initdb runs for every cluster. Plain copies of a cached one would share a system
+// identifier, which is how shapedrop tells one cluster from another.
 func (s *Server) initdb(ctx context.Context) error {
 	passwordFile := filepath.Join(s.home.dir, "password")
 	if err := s.home.write(passwordFile, s.password); err != nil {

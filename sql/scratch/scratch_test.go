@@ -34,6 +34,14 @@ func TestMain(m *testing.M) {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
+// slow is testutil.Slow, which cannot be imported from here.
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short")
+	}
+}
+
 func start(t *testing.T, options Options) *Server {
 	t.Helper()
 	server, err := Start(t.Context(), options)
@@ -154,6 +162,7 @@ func TestServer(t *testing.T) {
 }
 
 func TestSocket(t *testing.T) {
+	slow(t)
 	for name, c := range map[string]struct{ folder, addresses string }{
 		"opens no port":               {`a b+'c"&`, ""},
 		"gives way under a long path": {strings.Repeat("x", 100), "127.0.0.1"},
@@ -182,6 +191,7 @@ func TestSocket(t *testing.T) {
 }
 
 func TestBadSettingIsNamed(t *testing.T) {
+	slow(t)
 	temp := openDir(t)
 	t.Setenv("TMPDIR", temp)
 	_, err := Start(t.Context(), Options{Settings: map[string]string{"wal_level": "loud"}})
@@ -207,6 +217,7 @@ func TestCancelledDuringInitdb(t *testing.T) {
 }
 
 func TestEndsWithItsParent(t *testing.T) {
+	slow(t)
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			parent := exec.CommandContext(t.Context(), os.Args[0])
@@ -233,8 +244,9 @@ func TestEndsWithItsParent(t *testing.T) {
 	}
 }
 
-// For root, this takes the mirror and the other temporary folder.
+// For root, this takes a copy of the installation and the other temporary folder.
 func TestInstallationAndTempInPrivateFolder(t *testing.T) {
+	slow(t)
 	private := t.TempDir()
 	require.NoError(t, os.Chmod(private, 0o700))
 	prefix := filepath.Join(private, "postgres")

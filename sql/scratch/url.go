@@ -28,7 +28,7 @@ func (s *Server) URL(database string) string {
 		{"PGSSLKEY", "sslkey", ""},
 		{"PGSSLCERTMODE", "sslcertmode", "allow"},
 	} {
-		// A service's entry can set any of them.
+		// The entry in pg_service.conf that PGSERVICE names can set any of them.
 		if os.Getenv(o.variable) != "" || os.Getenv("PGSERVICE") != "" {
 			query.Set(o.parameter, o.value)
 		}
@@ -40,7 +40,7 @@ func (s *Server) URL(database string) string {
 	} else {
 		address.Host = net.JoinHostPort(s.host(), port)
 	}
-	// To libpq, a plus is a plus.
+	// libpq does not decode a plus as a space.
 	address.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	return address.String()
 }
