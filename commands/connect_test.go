@@ -12,6 +12,8 @@ import (
 )
 
 func TestTLSReachesTheReplicationConnection(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := testutil.NewTLSDB(t)
 	db.Exec("CREATE TABLE a (id int); CREATE TABLE b (id int)")
 	dir := testutil.Dir(t, map[string]string{"1_a.sql": "-- +goose Up\nDROP TABLE a;", "2_b.sql": "-- +goose Up\nDROP TABLE b;"})
@@ -32,16 +34,19 @@ func TestTLSReachesTheReplicationConnection(t *testing.T) {
 }
 
 func TestPrismaURL(t *testing.T) {
+	t.Parallel()
 	got := runIn(t, t.TempDir(), nil, "shapedrop", "version", "--db", testutil.NewDB(t).URL+"&schema=public&connection_limit=1&pgbouncer=true")
 	require.Equal(t, finished{0, "version 0\n"}, got)
 }
 
 func TestEnvFileSavedOnWindows(t *testing.T) {
+	t.Parallel()
 	dir := testutil.Dir(t, map[string]string{".env": "\ufeffGOOSE_DBSTRING=" + testutil.NewDB(t).URL + "\r\nGOOSE_DRIVER=postgres\r\n"})
 	require.Equal(t, finished{0, "version 0\n"}, runIn(t, dir, nil, "shapedrop", "version"))
 }
 
 func TestEightUpsAtOnce(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	eightUps(t, db, "--db", db.URL)
 }

@@ -81,6 +81,7 @@ func (c *realClient) awaitRows(rows string) {
 }
 
 func TestElectricClientShowsTheRightRows(t *testing.T) {
+	testutil.Slow(t)
 	for name, change := range shopChanges {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
@@ -111,6 +112,7 @@ func TestElectricClientShowsTheRightRows(t *testing.T) {
 }
 
 func TestElectricClientStaysWrongWithoutAPurge(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	client := follow(t, s, "items")
 	s.db.Exec(shopChanges["rewrite"].sql)

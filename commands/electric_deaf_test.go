@@ -9,12 +9,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 // shapedrop with no target will do for another migration tool.
 var execAnotherTool = []string{"exec", "--", "env", "SHAPEDROP_ELECTRIC=", "SHAPEDROP_ELECTRIC_STREAM_ID=", "shapedrop", "up"}
 
 func TestElectricThatPurgesNothing(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for name, change := range shopChanges {
 		for route, command := range map[string][]string{"direct": {"up"}, "cached": execAnotherTool} {
 			t.Run(name+" "+route, func(t *testing.T) {
@@ -41,6 +45,7 @@ func TestElectricThatPurgesNothing(t *testing.T) {
 }
 
 func TestElectricThatPurgesNothingBehindACacheOfPolls(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	s.electric.Subscribe("items")
 	s.electric.SetDeaf(true)
@@ -86,6 +91,8 @@ func worstCache(down func() bool) func(http.ResponseWriter, *http.Request, http.
 }
 
 func TestElectricBehindACache(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for _, trouble := range []string{"purges nothing", "is down"} {
 		t.Run(trouble, func(t *testing.T) {
 			s := newShop(t)

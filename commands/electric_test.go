@@ -13,6 +13,8 @@ import (
 )
 
 func TestElectricUpPurgesEveryShapeOnTheTable(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for name, change := range shopChanges {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
@@ -39,6 +41,8 @@ func TestElectricUpPurgesEveryShapeOnTheTable(t *testing.T) {
 
 // Each of these ends in a confirmation, and must not if nothing is purged.
 func TestElectricThroughEveryCommand(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	rewrite := shopChanges["rewrite"].sql
 	for name, command := range map[string]func(*shop) []string{
 		"notify": func(*shop) []string { return []string{"notify", "items"} },
@@ -77,6 +81,7 @@ func TestElectricThroughEveryCommand(t *testing.T) {
 }
 
 func TestElectricUnderTail(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	shape := s.electric.Subscribe("items")
 	s.electric.SetDeaf(true)
@@ -96,6 +101,8 @@ func TestElectricUnderTail(t *testing.T) {
 }
 
 func TestElectricThatIsDown(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for _, table := range []string{"items", "others"} {
 		t.Run(table, func(t *testing.T) {
 			s := newShop(t)
@@ -109,6 +116,7 @@ func TestElectricThatIsDown(t *testing.T) {
 }
 
 func TestElectricThatHangs(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	shape := s.electric.Subscribe("items")
 	s.electric.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
@@ -120,6 +128,8 @@ func TestElectricThatHangs(t *testing.T) {
 }
 
 func TestElectricSendsNoDecoyPastASubscriber(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for _, on := range []string{"all tables", "Electric's publication"} {
 		t.Run(on, func(t *testing.T) {
 			t.Parallel()
@@ -163,6 +173,7 @@ func mirrorTables(publisher, subscriber *testutil.DB, which string) {
 }
 
 func TestElectricSendsNoDecoyPastAnotherPlugin(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	shape := s.electric.Subscribe("items")
 	slot := "audit_" + s.db.Name
@@ -190,6 +201,8 @@ func TestElectricSendsNoDecoyPastAnotherPlugin(t *testing.T) {
 }
 
 func TestElectricKilledBetweenDecoyAndProof(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for name, evidence := range map[string]string{"rewrite": "witnessed", "drop": "consumed", "recreate": "consumed"} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
@@ -244,6 +257,7 @@ func TestElectricRequireWitnessed(t *testing.T) {
 }
 
 func TestElectricTwoInstances(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	// The one test with a stock stream id, since a slot's name is the cluster's.
 	stock := standin.Start(t, s.db, standin.Options{})
@@ -264,6 +278,7 @@ func TestElectricTwoInstances(t *testing.T) {
 }
 
 func TestElectricManyTables(t *testing.T) {
+	testutil.Slow(t)
 	const tables = 1200
 	t.Parallel()
 	s := newShopOn(t, testutil.NewDB(t))
@@ -284,6 +299,7 @@ func TestElectricManyTables(t *testing.T) {
 }
 
 func TestElectricBadUsage(t *testing.T) {
+	testutil.Slow(t)
 	s := newShop(t)
 	for want, args := range map[string][]string{
 		"must be like":          {"--electric", "localhost:3000"},

@@ -11,6 +11,8 @@ import (
 )
 
 func TestANameThatIsNotUTF8(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for encoding, want := range map[string]string{"SQL_ASCII": "caf\uFFFD", "LATIN1": "café"} {
 		t.Run(encoding, func(t *testing.T) {
 			t.Parallel()

@@ -17,6 +17,8 @@ import (
 )
 
 func TestTranscriptsWithTools(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	playTranscripts(t, "testdata/tools")
 }
 
@@ -105,6 +107,8 @@ func tableFile(name string) string {
 }
 
 func TestParityWithGoose(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const up, down = "-- +goose Up\n", "\n-- +goose Down\n"
 	three := func(pairs ...string) map[string]string {
 		files := map[string]string{"1_a.sql": tableFile("a"), "2_b.sql": tableFile("b"), "3_c.sql": tableFile("c")}
@@ -151,6 +155,8 @@ func TestParityWithGoose(t *testing.T) {
 }
 
 func TestParityWithGooseAtRandom(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for seed := range uint64(2) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()

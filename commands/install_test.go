@@ -13,6 +13,7 @@ import (
 )
 
 func TestADatabaseAtVersion1NeedsNoUpgradeToBeLookedAfter(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	files, err := filepath.Glob("../sql/migrations/001/*.sql")
@@ -31,6 +32,7 @@ func TestADatabaseAtVersion1NeedsNoUpgradeToBeLookedAfter(t *testing.T) {
 }
 
 func TestALockOnTheMarkersIsNamedAndConfirmsNothing(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db, hook := testutil.NewDB(t), testutil.NewReceiver(t)
 	withSubscribers(t, 0, db, nil, "install")

@@ -62,6 +62,8 @@ server_round_robin = 1
 }
 
 func TestPgBouncer(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for _, direct := range []bool{false, true} {
 		t.Run(fmt.Sprint("slot-db=", direct), func(t *testing.T) {
 			db, receiver := testutil.NewDB(t), testutil.NewReceiver(t)
@@ -119,6 +121,8 @@ func TestPgBouncer(t *testing.T) {
 
 // The statements end before, while and after they are being cancelled.
 func TestPgBouncerOutlivesCancelledStatements(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	pooled := testutil.Open(t, pgbouncer(t, testutil.NewDB(t)))
 	config := pooled.Pool.Config().ConnConfig
 	sql.CancelOnServer(config, time.Minute)
@@ -150,11 +154,15 @@ func TestPgBouncerOutlivesCancelledStatements(t *testing.T) {
 }
 
 func TestPgBouncerEightUpsAtOnce(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := testutil.NewDB(t)
 	eightUps(t, db, "--db", pgbouncer(t, db))
 }
 
 func TestPgBouncerSessionState(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db, receiver := testutil.NewDB(t), testutil.NewReceiver(t)
 	db.Exec("CREATE TABLE a (id int)")
 	dir := testutil.Dir(t, map[string]string{

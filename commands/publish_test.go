@@ -10,6 +10,8 @@ import (
 )
 
 func TestUpkeepAndRepairCarryNewTables(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	u, f := testutil.NewPair(t)
 	u.Exec(`CREATE PUBLICATION app; CREATE PUBLICATION app_log WITH (publish = 'insert, truncate')`)
 	f.Subscribe(u, "app, app_log", "")

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -58,6 +59,8 @@ var subscriberSeries = map[string]string{
 
 // writeAnyTable writes to whichever of the series' tables exist just now.
 func writeAnyTable(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+	// Flat out, these writes and their replication would take up both cores.
+	time.Sleep(10 * time.Millisecond)
 	table := []string{"accounts", "customers", "orders", "sessions"}[random.IntN(4)]
 	statement := "INSERT INTO %s AS t (id, cents) VALUES (%d, 1) ON CONFLICT (id) DO UPDATE SET cents = t.cents + 1"
 	if random.IntN(4) == 0 {
@@ -71,6 +74,7 @@ func writeAnyTable(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error
 }
 
 func TestSubscribersFollowASeriesUnderLoad(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	n := testutil.NewTopology(t)
 	n.Replicate(`CREATE TABLE accounts (id int PRIMARY KEY, cents int NOT NULL); CREATE TABLE sessions (LIKE accounts INCLUDING ALL)`,
@@ -100,6 +104,7 @@ func TestSubscribersFollowASeriesUnderLoad(t *testing.T) {
 }
 
 func TestSubscriberIsLookedAtThenRepaired(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	publisher, replica := testutil.NewPair(t)
 	const ddl = `CREATE TABLE items (id int PRIMARY KEY, v int);`
@@ -129,6 +134,7 @@ func TestSubscriberIsLookedAtThenRepaired(t *testing.T) {
 }
 
 func TestSubscriberFlagsAreChecked(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	for want, args := range map[string][]string{

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -24,8 +26,12 @@ import (
 //	webhook STATUS             have the webhook answer so from now on
 //	purged                     print "schema.table kind" for all that it answered with 200
 func TestTranscripts(t *testing.T) {
+	t.Parallel()
 	playTranscripts(t, "testdata")
 }
+
+// shortTranscripts are those that -short plays.
+var shortTranscripts = []string{"up", "tail", "install", "files"}
 
 type transcript struct {
 	db       *testutil.DB
@@ -60,6 +66,9 @@ func playTranscripts(t *testing.T, dir string) {
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			tb := env.T().(testing.TB)
+			if !slices.Contains(shortTranscripts, path.Base(tb.Name())) {
+				testutil.Slow(tb)
+			}
 			s := transcript{testutil.NewDB(tb), testutil.NewReceiver(tb)}
 			env.Values[transcript{}] = s
 			env.Setenv("DATABASE_URL", s.db.URL)

@@ -12,6 +12,7 @@ import (
 const labels = "SELECT table_name, kind, source, migration, detail->>'reason' FROM shapedrop.markers ORDER BY seq"
 
 func TestAStrangersWordDoesNotReachAMarker(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+`CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
 		CREATE TABLE sales_1 PARTITION OF sales FOR VALUES IN (1); CREATE TABLE other ()`)
 	other, _ := stranger(t, db)
@@ -34,6 +35,7 @@ func TestAStrangersWordDoesNotReachAMarker(t *testing.T) {
 }
 
 func TestStrangersCannotRepeatAMarker(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items)
 	other, _ := stranger(t, db)
 	db.Exec("ALTER TABLE items ADD n int")
@@ -45,6 +47,7 @@ func TestStrangersCannotRepeatAMarker(t *testing.T) {
 }
 
 func TestWhoeverMadeAChangeLabelsIt(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+`CREATE FUNCTION retire() RETURNS void LANGUAGE sql SECURITY DEFINER AS 'DROP TABLE public.items'`)
 	other, _ := stranger(t, db)
 	run(t, strict(t, other), "SET shapedrop.migration = 42; SELECT retire(); SELECT shapedrop.capture_transaction(repeat('x', 5000))")
@@ -52,6 +55,7 @@ func TestWhoeverMadeAChangeLabelsIt(t *testing.T) {
 }
 
 func TestACaptureRunsNoOtherRolesCode(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	other, role := stranger(t, db)
 	db.Admin.Exec("CREATE SCHEMA theirs AUTHORIZATION " + role)
@@ -76,6 +80,7 @@ func TestACaptureRunsNoOtherRolesCode(t *testing.T) {
 }
 
 func TestDefaultPrivilegesLetNobodyIntoTheSchema(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	other, role := stranger(t, db)
 	db.Exec("ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO " + role)

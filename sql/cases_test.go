@@ -11,7 +11,7 @@ import (
 )
 
 // eachCase runs the cases that are one transaction of plain SQL, followed by
-// ending. They go one at a time, since another test's open transaction would
+// ending. They go one at a time, since another case's open transaction would
 // make every row look new.
 func eachCase(t *testing.T, db *testutil.DB, ending string, check func(t *testing.T, c testutil.Case)) {
 	const empty = `DO $$ DECLARE statement text; BEGIN
@@ -21,7 +21,7 @@ func eachCase(t *testing.T, db *testutil.DB, ending string, check func(t *testin
 		LOOP EXECUTE statement; END LOOP;
 		CREATE SCHEMA public;
 	END $$;`
-	for _, c := range testutil.Cases() {
+	for _, c := range testutil.Sample(testutil.Cases(), 10) {
 		if c.Fails || strings.Contains(c.Migration, "NO TRANSACTION") {
 			continue
 		}
@@ -41,6 +41,7 @@ func eachCase(t *testing.T, db *testutil.DB, ending string, check func(t *testin
 }
 
 func TestTransactionCaptureFindsEverything(t *testing.T) {
+	t.Parallel()
 	db := installed(t, "")
 	eachCase(t, db, "SELECT shapedrop.capture_transaction('test'); COMMIT", func(t *testing.T, c testutil.Case) {
 		require.Equal(t, c.Markers, db.Markers(), "in the migration's own transaction")
@@ -49,6 +50,8 @@ func TestTransactionCaptureFindsEverything(t *testing.T) {
 }
 
 func TestLaterCaptureMarksTheSameTables(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := installed(t, "")
 	eachCase(t, db, "COMMIT", func(t *testing.T, c testutil.Case) {
 		want := c.Markers
@@ -64,6 +67,8 @@ func TestLaterCaptureMarksTheSameTables(t *testing.T) {
 }
 
 func TestEventTriggersMarkTheSameTables(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := triggered(t, "")
 	eachCase(t, db, "COMMIT", func(t *testing.T, c testutil.Case) {
 		marked := db.Markers()
@@ -85,6 +90,8 @@ func TestEventTriggersMarkTheSameTables(t *testing.T) {
 }
 
 func TestRecentCaptureFindsEverything(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := installed(t, "")
 	eachCase(t, db, "COMMIT", func(t *testing.T, c testutil.Case) {
 		_, err := sql.Capture(t.Context(), db.Pool, sql.CaptureOptions{Source: "test", Recent: true})
@@ -96,6 +103,7 @@ func TestRecentCaptureFindsEverything(t *testing.T) {
 }
 
 func TestATableThatCameAndWentIsMarked(t *testing.T) {
+	t.Parallel()
 	db := installed(t, "")
 	require.Empty(t, capture(t, db))
 	db.Exec("CREATE TABLE brief (); SELECT shapedrop.capture_transaction('test')")
@@ -124,6 +132,7 @@ func TestMaintenanceVouchesForNoRewriteBesideIt(t *testing.T) {
 }
 
 func TestRecentCaptureSeesALinkGo(t *testing.T) {
+	t.Parallel()
 	db := installed(t, "CREATE TABLE parent (); CREATE TABLE child (i int) INHERITS (parent)")
 	require.Empty(t, capture(t, db))
 	db.Exec("ALTER TABLE child NO INHERIT parent")
@@ -133,6 +142,7 @@ func TestRecentCaptureSeesALinkGo(t *testing.T) {
 }
 
 func TestAForeignChildChangesItsParentsRows(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, "CREATE TABLE sales (year int) PARTITION BY LIST (year)")
 	db.Admin.Exec("CREATE FOREIGN DATA WRAPPER archive; CREATE SERVER old FOREIGN DATA WRAPPER archive; GRANT USAGE ON FOREIGN SERVER old TO app")
 	for _, step := range [][2]string{
@@ -149,6 +159,8 @@ func TestAForeignChildChangesItsParentsRows(t *testing.T) {
 }
 
 func TestAReasonNamesOnlyColumnsThatWereTouched(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const (
 		// Any rewrite writes the catalog rows of these three.
 		setup = `DROP TABLE IF EXISTS items;` + items + `

@@ -16,6 +16,8 @@ import (
 )
 
 func TestCapturesFromManyConnectionsLoseNothing(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const workers, rounds = 4, 6
 	for name, way := range map[string]struct {
 		open          func(testing.TB, string) *testutil.DB
@@ -68,6 +70,7 @@ func TestCapturesFromManyConnectionsLoseNothing(t *testing.T) {
 
 // Were a capture to wait, these tests would hang: the lock is never released.
 func TestCaptureDoesNotWaitForATable(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+`CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
 		CREATE TABLE keyless (n int); CREATE PUBLICATION feed FOR TABLE sales`)
 	db.Exec("ALTER TABLE items ALTER qty TYPE int USING 0; ALTER TABLE sales ATTACH PARTITION loose DEFAULT")
@@ -76,6 +79,7 @@ func TestCaptureDoesNotWaitForATable(t *testing.T) {
 }
 
 func TestCaptureDoesNotWaitForAnother(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+"CREATE TABLE other ()")
 	db.Exec("ALTER TABLE items ADD note text; DROP TABLE other")
 	holder := strict(t, db)
@@ -90,6 +94,7 @@ func TestCaptureDoesNotWaitForAnother(t *testing.T) {
 }
 
 func TestRepeatableRead(t *testing.T) {
+	t.Parallel()
 	const begin = "BEGIN ISOLATION LEVEL REPEATABLE READ;"
 	t.Run("a baseline that moved since the snapshot", func(t *testing.T) {
 		db := installed(t, items+"CREATE TABLE other ()")
@@ -113,6 +118,7 @@ func TestRepeatableRead(t *testing.T) {
 }
 
 func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, "CREATE TABLE a (); CREATE TABLE b ()")
 	first, second := strict(t, db), strict(t, db)
 	run(t, first, "BEGIN ISOLATION LEVEL SERIALIZABLE; DROP TABLE a")
@@ -123,6 +129,7 @@ func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
 }
 
 func TestChangeThatCommitsDuringACaptureIsMarkedOnce(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, "CREATE TABLE a ()")
 	compare := fmt.Sprintf("SELECT shapedrop.compare('{%s}', 'reconcile', NULL, false, false)", db.Value("SELECT 'a'::regclass::oid"))
 	// Once it is compiled, it gets as far as reading the baseline before it waits.
@@ -144,6 +151,8 @@ func TestChangeThatCommitsDuringACaptureIsMarkedOnce(t *testing.T) {
 }
 
 func TestAnOpenCaptureHidesNoChange(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	t.Run("to a new table", func(t *testing.T) {
 		db := installed(t, "")
 		other, _ := stranger(t, db)
@@ -186,6 +195,8 @@ func TestAnOpenCaptureHidesNoChange(t *testing.T) {
 }
 
 func TestWhoeverLocksUsOutIsNamed(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	capturing := func(ctx context.Context, db *testutil.DB) error {
 		_, err := sql.Capture(ctx, db.Pool, sql.CaptureOptions{Source: "test"})
 		return err

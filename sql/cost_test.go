@@ -13,6 +13,8 @@ import (
 // A capture runs under a migration's locks, so its work must not grow with the
 // schema. Counting the rows that it reads shows a plan that goes through a whole catalog.
 func TestATransactionsCaptureReadsFewRows(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const (
 		tables = 600
 		read   = `SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class

@@ -46,6 +46,7 @@ func inspect(t *testing.T, db *testutil.DB) sql.Status {
 var whole = sql.Status{Version: sql.Version, Owner: "app", Usable: true, Published: true}
 
 func TestEightInstallsAtOnceInstallOnce(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(items + "ALTER DATABASE " + db.Name + " SET default_transaction_isolation = serializable")
 	db.Pool.Reset()
@@ -74,6 +75,7 @@ func TestEightInstallsAtOnceInstallOnce(t *testing.T) {
 }
 
 func TestNewerSchemaIsRefused(t *testing.T) {
+	t.Parallel()
 	db := installed(t, "")
 	db.Exec("CREATE OR REPLACE FUNCTION shapedrop.version() RETURNS integer LANGUAGE sql AS 'SELECT 999'")
 	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
@@ -83,6 +85,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 }
 
 func TestScriptRunsThroughPsql(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(items)
 	program(t, db, sql.Script(false), "psql", "-X", "-v", "ON_ERROR_STOP=1")
@@ -92,6 +95,7 @@ func TestScriptRunsThroughPsql(t *testing.T) {
 }
 
 func TestScriptTakesOverALeftoverPublication(t *testing.T) {
+	t.Parallel()
 	db := installed(t, "")
 	db.Exec("DROP SCHEMA shapedrop CASCADE")
 	program(t, db, sql.Script(false), "psql", "-X", "-v", "ON_ERROR_STOP=1")
@@ -99,6 +103,7 @@ func TestScriptTakesOverALeftoverPublication(t *testing.T) {
 }
 
 func TestAllTablesPublicationIsRefused(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
 	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
@@ -109,6 +114,7 @@ func TestAllTablesPublicationIsRefused(t *testing.T) {
 }
 
 func TestWhoMayInstall(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	other, role := stranger(t, db)
 	_, err := sql.Install(t.Context(), other.Pool, sql.InstallOptions{})
@@ -135,6 +141,7 @@ func TestWhoMayInstall(t *testing.T) {
 }
 
 func TestSearchPathAndNamesChangeNothing(t *testing.T) {
+	t.Parallel()
 	const odd = `"x'; DROP TABLE items; --%s $$ \ ""é"`
 	db := testutil.NewDB(t)
 	db.Exec(items + `
@@ -165,6 +172,7 @@ func TestSearchPathAndNamesChangeNothing(t *testing.T) {
 }
 
 func TestUninstallLeavesNothing(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(items)
 	const objects = `SELECT (SELECT count(*) FROM pg_class), (SELECT count(*) FROM pg_proc), (SELECT count(*) FROM pg_type),
@@ -203,6 +211,7 @@ func TestUninstallLeavesNothing(t *testing.T) {
 }
 
 func TestAPublicationOfOurName(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items)
 	publication := db.Value("SELECT oid FROM pg_publication")
 	refusal := func() error {

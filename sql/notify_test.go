@@ -8,6 +8,7 @@ import (
 )
 
 func TestNotifyFindsTheTable(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+`CREATE SCHEMA "Back Office"; CREATE TABLE "Back Office".items (); CREATE TABLE "Items.2" ()`)
 	relid := func(name string) string { return db.Value("SELECT $1::regclass::oid", name) }
 	plain, back := "public|items|"+relid("items"), "Back Office|items|"+relid(`"Back Office".items`)
@@ -34,6 +35,7 @@ func TestNotifyFindsTheTable(t *testing.T) {
 }
 
 func TestNotifyRefusesBadInput(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+"CREATE VIEW plenty AS TABLE items; CREATE SCHEMA aside; CREATE TABLE aside.hidden ()")
 	for arguments, want := range map[string]string{
 		`'nothing'`:                  "knows no table nothing",
@@ -54,6 +56,7 @@ func TestNotifyRefusesBadInput(t *testing.T) {
 }
 
 func TestNotifyIsForTheOwner(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items)
 	other, role := stranger(t, db)
 	refused := func(table string) {
@@ -78,6 +81,7 @@ func TestNotifyIsForTheOwner(t *testing.T) {
 }
 
 func TestMarkerDetail(t *testing.T) {
+	t.Parallel()
 	db := installed(t, items+"CREATE TABLE books () INHERITS (items); CREATE PUBLICATION feed FOR TABLE ONLY items")
 	itemsID, booksID := db.Value("SELECT 'items'::regclass::oid"), db.Value("SELECT 'books'::regclass::oid")
 	db.Exec(`SET LOCAL shapedrop.migration = 7; DROP TABLE books; ALTER TABLE items RENAME TO stock; ALTER TABLE stock DROP qty;

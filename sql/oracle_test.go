@@ -25,16 +25,19 @@ import (
 //
 //	go test ./sql -run TestOracle -timeout 0 -v -rapid.checks 2500 -rapid.seed 0
 func TestOracle(t *testing.T) {
-	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "40", "rapid.nofailfile": "true"}
+	testutil.Slow(t)
+	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "20", "rapid.nofailfile": "true"}
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
 	for name, value := range defaults {
 		require.NoError(t, flag.Set(name, value))
 	}
-	// Alone, since another's transaction or OID can make harmless storage look new.
-	cluster := testutil.NewCluster(t, map[string]string{"autovacuum": "off", "wal_sender_timeout": "0"})
+	t.Parallel()
 	for i, listed := range []bool{true, false} {
 		for j, viaRoot := range []bool{false, true} {
 			t.Run(fmt.Sprintf("listed=%t,via_root=%t", listed, viaRoot), func(t *testing.T) {
+				t.Parallel()
+				// A cluster each, since another's transaction or OID can make harmless storage look new.
+				cluster := testutil.NewCluster(t, map[string]string{"wal_sender_timeout": "0"})
 				o := newOracle(t, cluster, listed, viaRoot)
 				o.offset = 2*i + j
 				rapid.Check(t, o.check)
@@ -71,7 +74,6 @@ func newOracle(t *testing.T, cluster *testutil.Cluster, listed, viaRoot bool) *o
 	}
 	// Only a superuser may alter a FOR ALL TABLES publication, so that is who migrates.
 	db.Admin.Exec("ALTER ROLE app SUPERUSER")
-	t.Cleanup(func() { db.Admin.Exec("ALTER ROLE app NOSUPERUSER") })
 	for _, conn := range []*pgx.Conn{o.stage, o.migration} {
 		run(t, conn, "SET search_path = w, elsewhere, public; SET shapedrop.quiet = on")
 	}

@@ -19,6 +19,7 @@ func login(t *testing.T, db *testutil.DB, name, group string) *testutil.DB {
 }
 
 func TestALoginInstallsForTheRoleThatItsRightComesFrom(t *testing.T) {
+	t.Parallel()
 	for _, group := range []string{"app", "deployers"} {
 		db := testutil.NewDB(t)
 		if group != "app" {
@@ -34,6 +35,7 @@ func TestALoginInstallsForTheRoleThatItsRightComesFrom(t *testing.T) {
 }
 
 func TestALoginHandsTheSchemaToItsGroup(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	first, second := login(t, db, "first", "app"), login(t, db, "second", "app")
 	db.Exec(items)

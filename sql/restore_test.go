@@ -47,11 +47,13 @@ func restore(t *testing.T, dump string, into *testutil.DB, options ...string) {
 }
 
 func TestRestoreElsewhere(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	source := installed(t, shop)
 	dump := program(t, source, "", "pg_dump", "-Fc")
 	for name, cluster := range map[string]*testutil.Cluster{
 		"another database": source.Cluster,
-		"another cluster":  testutil.NewCluster(t, map[string]string{"autovacuum": "off"}),
+		"another cluster":  testutil.NewCluster(t, nil),
 	} {
 		for when, captureFirst := range map[string]bool{"after": true, "before": false} {
 			t.Run(name+", changed "+when+" the first capture", func(t *testing.T) {
@@ -77,6 +79,8 @@ func TestRestoreElsewhere(t *testing.T) {
 }
 
 func TestRestoreBringsTheEventTriggers(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := testutil.NewDB(t)
 	restore(t, program(t, triggered(t, shop), "", "pg_dump", "-Fc"), db)
 	run(t, strict(t, db), "DROP TABLE doomed")
@@ -85,6 +89,8 @@ func TestRestoreBringsTheEventTriggers(t *testing.T) {
 }
 
 func TestTemplateCopy(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	source := installed(t, shop)
 	source.Pool.Close()
 	source.Admin.Pool.Reset()
@@ -98,6 +104,8 @@ func TestTemplateCopy(t *testing.T) {
 }
 
 func TestRestoreInPlaceIsMarked(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const setup = items + "CREATE TABLE other (n int)"
 	for name, open := range map[string]func(testing.TB, string) *testutil.DB{"plain": installed, "event triggers": triggered} {
 		t.Run(name, func(t *testing.T) {

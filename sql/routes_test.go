@@ -8,6 +8,7 @@ import (
 
 // These routes take a superuser, which the cases in cases.txt do not have.
 func TestRoutesThatCoverManyTablesAreMarkedWhereTheyLetMoreThrough(t *testing.T) {
+	t.Parallel()
 	const setup = items + `CREATE TABLE open (id int); CREATE SCHEMA shown;
 		CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE sales_1 PARTITION OF sales DEFAULT;
 		CREATE PUBLICATION feed FOR TABLE items WHERE (id > 1), sales_1 WHERE (year > 1), open`

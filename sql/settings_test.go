@@ -11,6 +11,7 @@ import (
 )
 
 func TestOwnSettings(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	settings := []struct{ name, theirs, ours string }{
 		{"statement_timeout", "'1min'", "0"},

@@ -10,6 +10,7 @@ import (
 )
 
 func TestEventTriggersMarkAnyRoleInItsOwnTransaction(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, "")
 	other, role := stranger(t, db)
 	db.Exec("GRANT CREATE ON SCHEMA public TO " + role)
@@ -31,6 +32,7 @@ func TestEventTriggersMarkAnyRoleInItsOwnTransaction(t *testing.T) {
 }
 
 func TestRewriteReasonsAreInWords(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, items)
 	steps := [][2]string{
 		{"ALTER qty TYPE bigint", "column rewrite"},
@@ -50,6 +52,7 @@ func TestRewriteReasonsAreInWords(t *testing.T) {
 }
 
 func TestEventTriggersLetExtensionsAndRestoresThrough(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, shop)
 	run(t, strict(t, db.Admin), "CREATE EXTENSION citext; CREATE EXTENSION hstore; DROP EXTENSION hstore")
 	require.Empty(t, db.Markers())
@@ -61,6 +64,7 @@ func TestEventTriggersLetExtensionsAndRestoresThrough(t *testing.T) {
 }
 
 func TestBrokenCaptureFailsNoDDL(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, items)
 	db.Exec("ALTER TABLE shapedrop.markers ADD CONSTRAINT broken CHECK (false)")
 	db.Exec("DROP TABLE items")
@@ -70,6 +74,7 @@ func TestBrokenCaptureFailsNoDDL(t *testing.T) {
 }
 
 func TestEventTriggersLendTheOwnerNoRights(t *testing.T) {
+	t.Parallel()
 	db := installed(t, `CREATE TABLE ran (role name);
 		CREATE FUNCTION note() RETURNS int LANGUAGE sql AS 'INSERT INTO public.ran VALUES (current_user) RETURNING 1'`)
 	db.Exec("CREATE FUNCTION shapedrop.on_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END'")
@@ -93,6 +98,7 @@ const slowMarkers = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
 	CREATE TRIGGER stall BEFORE INSERT ON shapedrop.markers FOR EACH ROW EXECUTE FUNCTION stall()`
 
 func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
+	t.Parallel()
 	db := triggered(t, items+"CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c (); CREATE TABLE d ()")
 	db.Exec(slowMarkers)
 	conn := db.Conn()
@@ -128,6 +134,7 @@ func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
 
 // A capture raises and catches errors of its own, to let go of a table's lock.
 func TestExitOnErrorEndsNoSessionInACapture(t *testing.T) {
+	t.Parallel()
 	for _, ending := range []string{"", "SELECT shapedrop.capture()"} {
 		db := triggered(t, `CREATE TABLE whole (id int) PARTITION BY LIST (id); CREATE TABLE part (id int); INSERT INTO part VALUES (1)`)
 		conn := strict(t, db)

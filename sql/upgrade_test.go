@@ -23,6 +23,8 @@ import (
 // in SHAPEDROP_TEST_UPGRADE_BINDIR. It runs its own servers, because pg_upgrade
 // needs them shut down cleanly and their files kept.
 func TestPgUpgrade(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	shared := testutil.Shared(t)
 	oldBin := shared.BinDir()
 	newBin := cmp.Or(os.Getenv("SHAPEDROP_TEST_UPGRADE_BINDIR"), oldBin)

@@ -60,6 +60,7 @@ func definition(t *testing.T, db *testutil.DB) string {
 }
 
 func TestUpgradeFromVersion1(t *testing.T) {
+	t.Parallel()
 	const record = `SELECT m.id, m.seq, m.kind, m.schema_name, m.table_name, m.relid, m.detail, m.created_at,
 			l.target, l.state, l.evidence, n.key, n.value
 		FROM shapedrop.markers m JOIN shapedrop.ledger l ON l.marker = m.id JOIN shapedrop.notes n USING (target)`
@@ -106,6 +107,7 @@ func TestUpgradeFromVersion1(t *testing.T) {
 }
 
 func TestVersion1sEventTriggersFailNoDDLOnceUpgraded(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(items)
 	atVersion1(t, db, true)
@@ -117,6 +119,7 @@ func TestVersion1sEventTriggersFailNoDDLOnceUpgraded(t *testing.T) {
 }
 
 func TestUpgradeFindsWhatVersion1Missed(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	if db.Version() < 18 {
 		t.Skip("needs Postgres 18")
@@ -129,6 +132,7 @@ func TestUpgradeFindsWhatVersion1Missed(t *testing.T) {
 }
 
 func TestUpgradeTakesNoForeignPartitionForNew(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE FOREIGN DATA WRAPPER archive; CREATE SERVER old FOREIGN DATA WRAPPER archive; GRANT USAGE ON FOREIGN SERVER old TO app")
 	db.Exec("CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE FOREIGN TABLE sales_1 PARTITION OF sales DEFAULT SERVER old")
@@ -138,6 +142,7 @@ func TestUpgradeTakesNoForeignPartitionForNew(t *testing.T) {
 }
 
 func TestVersion1Uninstalls(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	atVersion1(t, db, true)
 	_, err := sql.Uninstall(t.Context(), db.Pool, nil)
@@ -146,6 +151,7 @@ func TestVersion1Uninstalls(t *testing.T) {
 }
 
 func TestUpgradeStopsNoSubscriberOfAllTables(t *testing.T) {
+	t.Parallel()
 	publisher, subscriber := testutil.NewPair(t)
 	publisher.Exec(items + "CREATE TYPE size AS ENUM ('s'); CREATE TABLE shirts (size size PRIMARY KEY)")
 	atVersion1(t, publisher, true)

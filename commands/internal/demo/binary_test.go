@@ -22,6 +22,8 @@ import (
 
 // TestBinary runs the built program, since its signals are part of the demo.
 func TestBinary(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	program := testutil.Binary(t)
 
 	// command returns a demo that must leave its TMPDIR empty.
@@ -41,6 +43,7 @@ func TestBinary(t *testing.T) {
 	}
 
 	t.Run("tells its story, and keeps away from the user's set-up", func(t *testing.T) {
+		t.Parallel()
 		theirs := testutil.NewDB(t)
 		webhook := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
 			t.Error("the demo called the user's webhook")
@@ -60,6 +63,7 @@ func TestBinary(t *testing.T) {
 	})
 
 	t.Run("cleans up on Ctrl-C", func(t *testing.T) {
+		t.Parallel()
 		demo, temp := command(t)
 		var stderr bytes.Buffer
 		demo.Stderr, demo.SysProcAttr = &stderr, &syscall.SysProcAttr{Setpgid: true}

@@ -16,6 +16,7 @@ import (
 func TestMain(m *testing.M) { testutil.Main(m) }
 
 func TestReplicaFollowsEveryRowChange(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(setUp)
 	r, err := follow(t.Context(), db.URL, table, publication)
@@ -41,6 +42,7 @@ func TestReplicaFollowsEveryRowChange(t *testing.T) {
 }
 
 func TestCacheRefusesUnsignedPurge(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(setUp)
 	c, err := startCache(t.Context(), db.URL)
@@ -55,6 +57,8 @@ func TestCacheRefusesUnsignedPurge(t *testing.T) {
 }
 
 func TestDemoFailsIfNothingIsPurged(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	idle, err := exec.LookPath("true")
 	require.NoError(t, err)
 	var out bytes.Buffer

@@ -74,7 +74,9 @@ func as(t *testing.T, db *testutil.DB, role string) *testutil.DB {
 }
 
 func TestChangesNothing(t *testing.T) {
-	db := testutil.NewCluster(t, map[string]string{"autovacuum": "off"}).NewDB(t)
+	testutil.Slow(t)
+	t.Parallel()
+	db := testutil.NewCluster(t, nil).NewDB(t)
 	const state = "SELECT pg_snapshot_xmax(pg_current_snapshot()), (SELECT count(*) FROM pg_replication_slots)"
 
 	before := db.Value(state)
@@ -102,6 +104,8 @@ func TestCheckThatFailsIsNoPass(t *testing.T) {
 }
 
 func TestNotWritable(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	db.Admin.Exec("ALTER ROLE app IN DATABASE " + db.Name + " SET default_transaction_read_only = on")
 	db.Pool.Reset()
@@ -114,6 +118,8 @@ func TestNotWritable(t *testing.T) {
 }
 
 func TestWALLevelAndManagedServices(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewCluster(t, map[string]string{"wal_level": "replica"}).NewDB(t))
 	requireOnly(t, findings(t, db, Options{}), "^wal_level: it is replica.* => run ALTER SYSTEM SET wal_level = logical, and restart")
 
@@ -129,6 +135,7 @@ func TestWALLevelAndManagedServices(t *testing.T) {
 }
 
 func TestRights(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	deploy := as(t, db, `De"ploy `)
 	found := findings(t, deploy, Options{})
@@ -144,6 +151,8 @@ func TestRights(t *testing.T) {
 }
 
 func TestSlotConnection(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	slot := as(t, db, "streamer").Pool.Config().ConnConfig
 	found := findings(t, db, Options{Slot: slot})
@@ -159,6 +168,7 @@ func TestSlotConnection(t *testing.T) {
 }
 
 func TestSlots(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewCluster(t, map[string]string{"max_replication_slots": "2", "max_wal_senders": "2"}).NewDB(t))
 	awaitSenders := func(count string) {
 		testutil.Eventually(t, "WAL senders", func() bool { return db.Value("SELECT count(*) FROM pg_stat_replication") == count })
@@ -199,11 +209,14 @@ func TestSlots(t *testing.T) {
 }
 
 func TestSynchronousStandby(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := testutil.NewCluster(t, map[string]string{"synchronous_standby_names": "ANY 1 (east, *)", "synchronous_commit": "local"}).NewDB(t)
 	requireOnly(t, findings(t, install(t, db), Options{}), `^synchronous standby: .*ANY 1 \(east, \*\).* => list the real standbys`)
 }
 
 func TestInstall(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
 	requireOnly(t, findings(t, db, Options{}), "^install: .*not installed", "^install: publication everything is FOR ALL TABLES")
@@ -232,6 +245,8 @@ func (ailing) Examine(context.Context) []notify.Problem {
 }
 
 func TestOwedPurges(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	db.Exec("CREATE TABLE a (); CREATE TABLE b (); SELECT shapedrop.notify('a'), shapedrop.notify('b')")
 	requireOnly(t, findings(t, db, Options{}))
@@ -243,6 +258,8 @@ func TestOwedPurges(t *testing.T) {
 }
 
 func TestTargets(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	checks, err := Run(t.Context(), db.Pool, Options{Slot: db.Pool.Config().ConnConfig, Targets: []notify.Target{mute{}, ailing{}}})
 	require.NoError(t, err)

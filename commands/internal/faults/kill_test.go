@@ -21,6 +21,8 @@ var (
 const gate = "SELECT pg_advisory_xact_lock(1);"
 
 func TestKillUpAtEachStage(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for _, stage := range []struct {
 		name, migration string
 		// hold is what the test does, in an open transaction, to stop up there.
@@ -38,6 +40,7 @@ func TestKillUpAtEachStage(t *testing.T) {
 		{"between the purge and the ledger", "DROP TABLE IF EXISTS t1;", "SELECT FROM shapedrop.targets FOR UPDATE", true},
 	} {
 		t.Run(stage.name, func(t *testing.T) {
+			t.Parallel()
 			r := newRig(t, testutil.NewDB(t), 2)
 			dir := testutil.Dir(t, map[string]string{"1_drop.sql": "-- +goose Up\n" + stage.migration + "\n"})
 			r.start("install").Exits(0)
@@ -63,8 +66,11 @@ func TestKillUpAtEachStage(t *testing.T) {
 }
 
 func TestKillWhileTheTargetHangs(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for _, command := range []string{"up", "confirm", "tail"} {
 		t.Run(command, func(t *testing.T) {
+			t.Parallel()
 			r := newRig(t, testutil.NewDB(t), 2)
 			dir := testutil.Dir(t, map[string]string{"1_drop.sql": "-- +goose Up\nDROP TABLE t1;\n"})
 			r.start("install").Exits(0)
@@ -86,6 +92,8 @@ func TestKillWhileTheTargetHangs(t *testing.T) {
 // TestRandomKills kills up, confirm and tail at random moments of a deploy, from
 // the first install on, and then lets up finish it.
 func TestRandomKills(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const tables = 24
 	files := map[string]string{}
 	for i := 1; i <= tables; i++ {

@@ -27,6 +27,7 @@ func (r *rig) drop(table string) testutil.Received {
 }
 
 func TestTailOutlivesARestart(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newRig(t, testutil.NewCluster(t, nil).NewDB(t), 3)
 	tail := r.tail()
@@ -44,6 +45,7 @@ func TestTailOutlivesARestart(t *testing.T) {
 }
 
 func TestTailOutlivesTheLossOfItsSlot(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newRig(t, testutil.NewCluster(t, map[string]string{"max_slot_wal_keep_size": "16MB"}).NewDB(t), 3)
 	tail := r.tail()
@@ -73,6 +75,7 @@ func TestTailOutlivesTheLossOfItsSlot(t *testing.T) {
 }
 
 func TestTailOutlivesACutAndAStall(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newRig(t, testutil.NewDB(t), 2)
 	proxy := testutil.NewProxy(t, r.db)
@@ -92,6 +95,7 @@ func TestTailOutlivesACutAndAStall(t *testing.T) {
 }
 
 func TestUpCutOffMidMigrationIsFinishedByARerun(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, testutil.NewDB(t), 2)
 	proxy := testutil.NewProxy(t, r.db)
 	dir := testutil.Dir(t, map[string]string{
@@ -114,6 +118,7 @@ func TestUpCutOffMidMigrationIsFinishedByARerun(t *testing.T) {
 }
 
 func TestConfirmOnAStalledLineConfirmsNothing(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newRig(t, testutil.NewDB(t), 1)
 	proxy := testutil.NewProxy(t, r.db)
@@ -133,6 +138,7 @@ func TestConfirmOnAStalledLineConfirmsNothing(t *testing.T) {
 }
 
 func TestAPromotedStandbyCarriesOn(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	r := newRig(t, testutil.NewCluster(t, nil).NewDB(t), 4)
 	r.start("install").Exits(0)
@@ -162,6 +168,8 @@ func TestAPromotedStandbyCarriesOn(t *testing.T) {
 }
 
 func TestAFlappingTargetGetsEverythingInTheEnd(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	r := newRig(t, testutil.NewDB(t), 12)
 	tail := r.tail()
 	statuses := []int{http.StatusOK, http.StatusBadGateway, http.StatusAccepted, http.StatusFound}

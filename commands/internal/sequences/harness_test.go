@@ -4,10 +4,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 // TestHarness checks the test itself, without shapedrop.
 func TestHarness(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	servers := startServers(t)
 	t.Run("judge", func(t *testing.T) { testJudge(t, servers) })
 	t.Run("generator", func(t *testing.T) { testGenerator(t, servers) })

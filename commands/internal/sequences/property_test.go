@@ -44,7 +44,11 @@ func seedRange(t *testing.T) (first, last uint64) {
 }
 
 func TestSequences(t *testing.T) {
+	t.Parallel()
 	first, last := seedRange(t)
+	if testing.Short() {
+		last = min(last, first+1)
+	}
 	require.True(t, *lanesFlag >= 1 && *lanesFlag <= maxLanes, "-lanes takes 1 to %d", maxLanes)
 	testutil.Binary(t)
 	servers, results, start := startServers(t), newTally(), time.Now()

@@ -27,6 +27,8 @@ func setUp(t *testing.T) (*testutil.DB, *testutil.Receiver, func(...string) *tes
 }
 
 func TestWhatIsTypedIntoPsqlReachesTheWebhookOnlyIfItCommits(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db, receiver, start := setUp(t)
 	psql := func(script string) {
 		command := exec.CommandContext(t.Context(), filepath.Join(db.Cluster.BinDir(), "psql"), "-X", "-v", "ON_ERROR_STOP=1", db.URL)
@@ -50,6 +52,8 @@ func TestWhatIsTypedIntoPsqlReachesTheWebhookOnlyIfItCommits(t *testing.T) {
 }
 
 func TestTailFindsUnannouncedChanges(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db, receiver, start := setUp(t)
 	start("--reconcile-every", "50ms").AwaitOutput("acting", 1)
 
@@ -59,6 +63,8 @@ func TestTailFindsUnannouncedChanges(t *testing.T) {
 }
 
 func TestWithNoSlotTailSaysWhyAndPolls(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db, receiver := testutil.NewCluster(t, map[string]string{"wal_level": "replica"}).NewDB(t), testutil.NewReceiver(t)
 	db.Exec("CREATE TABLE t (id int)")
 	testutil.Start(t, "tail", "--db", db.URL, "--webhook", receiver.URL).AwaitOutput("SET wal_level = logical", 1)
@@ -69,6 +75,8 @@ func TestWithNoSlotTailSaysWhyAndPolls(t *testing.T) {
 }
 
 func TestOneOfSeveralCopiesActs(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db, receiver, start := setUp(t)
 	first := start()
 	first.AwaitOutput("tailing the slot", 1)
@@ -86,6 +94,7 @@ func TestOneOfSeveralCopiesActs(t *testing.T) {
 }
 
 func TestLogsHealthAndMetrics(t *testing.T) {
+	t.Parallel()
 	db, receiver, start := setUp(t)
 	tail := start("--listen", "127.0.0.1:0", "--log-format", "json")
 	tail.AwaitOutput("tailing the slot", 1)
