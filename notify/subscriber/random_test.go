@@ -14,7 +14,10 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-var seeds = flag.Int("seeds", 1, "how many random histories TestRandomMigrations tries")
+var (
+	seeds     = flag.Int("seeds", 1, "how many random histories TestRandomMigrations tries")
+	firstSeed = flag.Int("seeds.first", 0, "the seed of the first")
+)
 
 // A model knows just enough of a schema to write DDL that is valid. It draws on
 // few names, so that they keep changing hands.
@@ -72,7 +75,7 @@ func (m model) statement() string {
 func TestRandomMigrations(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()
-	for seed := range *seeds {
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			r := newChain(t, `CREATE TABLE p (id int PRIMARY KEY, a int);`, `INSERT INTO p SELECT n, n FROM generate_series(1, 30) n`, "ALL TABLES")
