@@ -34,7 +34,7 @@ var loadTemplate = sync.OnceValues(func() (template, error) {
 	if err != nil {
 		return template{}, err
 	}
-	binDir, err := scratch.FindBinDir(ctx)
+	binDir, err := findOrFetch(ctx)
 	if err != nil {
 		return template{}, err
 	}
@@ -49,6 +49,21 @@ var loadTemplate = sync.OnceValues(func() (template, error) {
 	}
 	return t, t.build(ctx)
 })
+
+// findOrFetch starts a server if it finds no Postgres, since that downloads one.
+func findOrFetch(ctx context.Context) (string, error) {
+	if binDir, err := scratch.FindBinDir(ctx); err == nil {
+		return binDir, nil
+	}
+	server, err := scratch.Start(ctx, scratch.Options{})
+	if err != nil {
+		return "", err
+	}
+	if err := server.Stop(); err != nil {
+		return "", err
+	}
+	return scratch.FindBinDir(ctx)
+}
 
 // build works beside t.dir and then renames, since other packages' tests may be
 // building the same template.
