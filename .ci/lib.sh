@@ -10,6 +10,9 @@ export PATH=$tools/bin:$PATH:/usr/sbin
 # A missing Postgres must fail, not start a download.
 export SHAPEDROP_PG_MIRROR=off
 
+# Build as the release does, so that all steps share one set of compiled packages.
+export CGO_ENABLED=${CGO_ENABLED:-0} GOFLAGS=-trimpath
+
 die() {
 	echo "$0: $*" >&2
 	exit 1
@@ -64,4 +67,28 @@ npm_locked() {
 # need_postgres installs the distribution's server, unless it has one.
 need_postgres() {
 	compgen -G '/usr/lib/postgresql/1[4-8]/bin/initdb' >/dev/null || apt_install postgresql
+}
+
+# on_postgres VERSION COMMAND... runs a command with a Postgres that step_install installed.
+on_postgres() { SHAPEDROP_PG_BINDIR=$tools/postgresql-$1/bin "${@:2}"; }
+
+# run_steps STEP... runs the calling script's function step_STEP for each. A failed
+# step does not hide the later ones. Each gets a shell of its own, because bash
+# ignores "set -e" in a function whose result is tested.
+run_steps() {
+	local step failed=() script=.ci/${0##*/}
+	for step; do
+		declare -F "step_$step" >/dev/null || die "no step is called $step"
+	done
+	if (($# == 1)); then
+		"step_$1"
+		return
+	fi
+	for step; do
+		printf '\n=== %s (at %d s)\n' "$step" "$SECONDS"
+		bash "$script" "$step" || failed+=("$step")
+		[[ ${failed[*]} != install ]] || break
+	done
+	((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+	printf '\n=== all steps passed in %d s\n' "$SECONDS"
 }

@@ -1,0 +1,32 @@
+name: long
+
+on:
+  schedule:
+    - cron: "43 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  long:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 300
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [oracle, kills, sequences, histories, resync, postgres-14, postgres-18, race, platforms]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # go install from a git URL reads the history
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: bash .ci/long install ${{ matrix.part }}
