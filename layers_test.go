@@ -18,7 +18,7 @@ const module = "github.com/shapedrop/shapedrop/"
 
 // libraries are the packages directly under notify that are not targets. Any other
 // one there counts as a target, so a new target needs no entry.
-var libraries = []string{"check", "internal", "migrate", "publish", "run", "stream"}
+var libraries = []string{"check", "display", "internal", "migrate", "publish", "run", "stream"}
 
 // within reports whether pkg is dir or is below it.
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
@@ -71,7 +71,7 @@ func violation(pkg, importPath string) string {
 	case layer(pkg) < layer(imported):
 		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/internal/pg, sql"
 	case targetOf(imported) != "" && targetOf(imported) != targetOf(pkg) && within(pkg, "notify"):
-		return "only commands imports a target"
+		return "only commands imports a target (list what is no target in libraries)"
 	}
 	return ""
 }
