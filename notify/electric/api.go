@@ -18,7 +18,7 @@ import (
 	"unicode"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
+	"github.com/shapedrop/shapedrop/notify/internal/httptarget"
 )
 
 const (
@@ -46,7 +46,7 @@ type api struct {
 }
 
 func newAPI(address, secret string) (*api, error) {
-	base, err := httpurl.Parse(address)
+	base, err := httptarget.Parse(address)
 	if err != nil {
 		return nil, fmt.Errorf("an Electric URL %w", err)
 	}

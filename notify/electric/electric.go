@@ -21,7 +21,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
+	"github.com/shapedrop/shapedrop/notify/internal/httptarget"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -134,7 +134,7 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 			return nil, err
 		}
 		id := strings.ToLower(cmp.Or(instance.StreamID, "default"))
-		name, err := httpurl.Name(instance.Name, url.URL{Scheme: client.base.Scheme, Host: client.base.Host, Path: client.base.Path})
+		name, err := httptarget.Name(instance.Name, url.URL{Scheme: client.base.Scheme, Host: client.base.Host, Path: client.base.Path})
 		if err != nil {
 			return nil, fmt.Errorf("an Electric URL %w", err)
 		}

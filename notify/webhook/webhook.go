@@ -1,5 +1,9 @@
 // Package webhook is the target that posts markers to a URL, signed as the
 // Standard Webhooks specification says.
+//
+//	webhook.go  the target, and its requests
+//	reply.go    what each reply means
+//	examine.go  checking the set-up
 package webhook
 
 import (
@@ -18,7 +22,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/internal/httpurl"
+	"github.com/shapedrop/shapedrop/notify/internal/httptarget"
 )
 
 // Acknowledged is the evidence of a marker whose request got a 200 or a 204.
@@ -47,28 +51,26 @@ type Config struct {
 
 // Target is a webhook.
 type Target struct {
-	name   string
-	url    *url.URL
-	signer *standardwebhooks.Webhook
-	client *http.Client
-	// round and the body make up a request's id, which is thus the same only for
-	// a retry to this target. It changes once a receiver has taken a request
-	// without purging: one that remembers ids would answer 200 to a repeat.
-	round uuid.UUID
-	// putOff is a Retry-After that came part of the way through a Purge, which
-	// could not pass it on without losing what was acknowledged.
-	putOff struct {
-		err   error
-		until time.Time
-	}
+	name    string
+	url     *url.URL
+	signer  *standardwebhooks.Webhook
+	client  *httptarget.Client
+	timeout time.Duration
+	// A request's id is a hash of idSalt and the body, so only a retry to this target
+	// repeats one. The salt changes once a receiver has accepted a request without
+	// purging, because one that remembers ids would answer 200 to a repeat.
+	idSalt uuid.UUID
+	// delay is a Retry-After that came part of the way through a Purge, which
+	// could not return it without losing what was acknowledged.
+	delay httptarget.Delay
 }
 
 // New checks config and returns its target. It sends nothing.
 func New(config Config) (*Target, error) {
-	t := &Target{round: uuid.New()}
+	t := &Target{idSalt: uuid.New(), timeout: config.Timeout}
 	var err error
-	if t.url, err = httpurl.Parse(config.URL); err == nil {
-		t.name, err = httpurl.Name(config.Name, *t.url)
+	if t.url, err = httptarget.Parse(config.URL); err == nil {
+		t.name, err = httptarget.Name(config.Name, *t.url)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the webhook's URL %w", err)
@@ -78,14 +80,10 @@ func New(config Config) (*Target, error) {
 			return nil, errors.New(`the webhook's secret is not base64: make one with echo "whsec_$(openssl rand -base64 32)"`)
 		}
 	}
-	if config.Timeout <= 0 {
-		config.Timeout = defaultTimeout
+	if t.timeout <= 0 {
+		t.timeout = defaultTimeout
 	}
-	t.client = &http.Client{
-		Timeout: config.Timeout,
-		// A login page answers 200 too.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	t.client = httptarget.NewClient(t.url)
 	return t, nil
 }
 
@@ -95,8 +93,8 @@ func (t *Target) Name() string { return t.name }
 // Purge implements notify.Target. It stops at the first request that is not
 // acknowledged, so a receiver gets markers in order.
 func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
-	if left := time.Until(t.putOff.until); left > 0 {
-		return nil, &notify.RetryError{Err: t.putOff.err, After: left}
+	if err := t.delay.Err(); err != nil {
+		return nil, err
 	}
 	results := make([]notify.Result, len(markers))
 	for done, limit := 0, maxBody; done < len(markers); {
@@ -112,12 +110,12 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 		case err != nil && done == 0:
 			return nil, err
 		case err != nil:
-			// Keep what was acknowledged. The rest meets the error again.
+			// Keep what was acknowledged. The rest is offered again.
 			for i := done; i < len(results); i++ {
 				results[i].Note = err.Error()
 			}
 			if retry, ok := errors.AsType[*notify.RetryError](err); ok {
-				t.putOff.err, t.putOff.until = retry.Err, time.Now().Add(retry.After)
+				t.delay.Start(retry)
 			}
 			return results, nil
 		}
@@ -160,32 +158,31 @@ func newMessage(markers []notify.Marker, limit int) (message, error) {
 
 // post returns no error only for a reply that means "purged".
 func (t *Target) post(ctx context.Context, m message) (status int, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url.String(), bytes.NewReader(m.body))
-	if err != nil {
-		return 0, withoutURL(err)
-	}
-	id, now := uuid.NewSHA1(t.round, m.body).String(), time.Now()
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("User-Agent", "shapedrop")
-	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
-	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	id, now := uuid.NewSHA1(t.idSalt, m.body).String(), time.Now()
+	header := http.Header{"Content-Type": {"application/json"}}
+	header.Set(standardwebhooks.HeaderWebhookID, id)
+	header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	if t.signer != nil {
 		signature, err := t.signer.Sign(id, now, m.body)
 		if err != nil {
 			return 0, fmt.Errorf("sign the request: %w", err)
 		}
-		request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+		header.Set(standardwebhooks.HeaderWebhookSignature, signature)
 	}
 
-	reply, err := t.client.Do(request)
-	if err != nil {
-		return 0, withoutURL(err)
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+	reply, err := t.client.Do(ctx, http.MethodPost, t.url, header, m.body)
+	if errors.Is(err, httptarget.ErrTimeout) {
+		return 0, errors.New("gave no answer in time: check the receiver, or raise the webhook's timeout")
+	} else if err != nil {
+		return 0, err
 	}
-	defer func() { _ = reply.Body.Close() }()
+	defer reply.Body.Close()
 	// The body is never shown: a server may echo the request, secrets and all.
 	_, _ = io.CopyN(io.Discard, reply.Body, maxReply)
-	if err = judge(reply, now); err != nil && reply.StatusCode < http.StatusBadRequest {
-		t.round = uuid.New()
+	if err = replyError(reply, now); err != nil && reply.StatusCode < http.StatusBadRequest {
+		t.idSalt = uuid.New()
 	}
 	return reply.StatusCode, err
 }

@@ -44,6 +44,7 @@ func serve(t *testing.T, timeout time.Duration, handler http.HandlerFunc) *Targe
 }
 
 func TestRequestsAreSignedAndKeepTheirID(t *testing.T) {
+	t.Parallel()
 	receiver := testutil.NewReceiver(t)
 	target, err := New(Config{URL: receiver.URL, Secret: secret})
 	require.NoError(t, err)
@@ -66,6 +67,7 @@ func TestRequestsAreSignedAndKeepTheirID(t *testing.T) {
 }
 
 func TestAnIDIsRepeatedOnlyInARetry(t *testing.T) {
+	t.Parallel()
 	receiver := testutil.NewReceiver(t)
 	newTarget := func() *Target {
 		target, err := New(Config{URL: receiver.URL})
@@ -89,6 +91,7 @@ func TestAnIDIsRepeatedOnlyInARetry(t *testing.T) {
 }
 
 func TestOnly200And204Confirm(t *testing.T) {
+	t.Parallel()
 	for _, status := range []int{200, 201, 202, 204, 206, 301, 302, 304, 307, 308, 400, 401, 404, 410, 413, 429, 500, 503} {
 		target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/purge" {
@@ -109,31 +112,21 @@ func TestOnly200And204Confirm(t *testing.T) {
 }
 
 func TestRetryAfterIsPassedOn(t *testing.T) {
-	target := serve(t, 0, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Retry-After", "7")
-		w.WriteHeader(http.StatusAccepted)
-	})
-	_, err := target.Purge(t.Context(), markers(1, 1))
-	retry, ok := errors.AsType[*notify.RetryError](err)
-	require.True(t, ok)
-	require.Equal(t, 7*time.Second, retry.After)
-
-	now := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
-	require.Equal(t, time.Minute, parseRetryAfter("Wed, 02 Jan 2030 03:05:05 GMT", now))
-	require.Equal(t, maxRetryAfter, parseRetryAfter("4000000000", now))
-}
-
-func FuzzParseRetryAfter(f *testing.F) {
-	for _, seed := range []string{"", "3", "-1", "99999999999999999999", "Wed, 02 Jan 1990 03:05:05 GMT", "soon"} {
-		f.Add(seed)
+	t.Parallel()
+	for header, want := range map[string]time.Duration{"7": 7 * time.Second, "4000000000": maxRetryAfter} {
+		target := serve(t, 0, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", header)
+			w.WriteHeader(http.StatusAccepted)
+		})
+		_, err := target.Purge(t.Context(), markers(1, 1))
+		retry, ok := errors.AsType[*notify.RetryError](err)
+		require.True(t, ok)
+		require.Equal(t, want, retry.After)
 	}
-	f.Fuzz(func(t *testing.T, header string) {
-		after := parseRetryAfter(header, time.Now())
-		require.True(t, after >= 0 && after <= maxRetryAfter, after)
-	})
 }
 
 func TestLargeBatchesAreSplitAndWhatWasAcknowledgedCounts(t *testing.T) {
+	t.Parallel()
 	var accepted atomic.Int32
 	target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -158,6 +151,7 @@ func TestLargeBatchesAreSplitAndWhatWasAcknowledgedCounts(t *testing.T) {
 }
 
 func TestAMisbehavingReceiverConfirmsNothingAndLeaksNothing(t *testing.T) {
+	t.Parallel()
 	raw := func(reply string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			conn, _, err := http.NewResponseController(w).Hijack()
@@ -181,6 +175,7 @@ func TestAMisbehavingReceiverConfirmsNothingAndLeaksNothing(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			_, err := serve(t, 500*time.Millisecond, handler).Purge(t.Context(), markers(1, 1))
 			require.Error(t, err)
 			require.NotContains(t, err.Error(), "hunter2")
@@ -189,6 +184,7 @@ func TestAMisbehavingReceiverConfirmsNothingAndLeaksNothing(t *testing.T) {
 }
 
 func TestBadConfigIsRefusedWithoutRepeatingIt(t *testing.T) {
+	t.Parallel()
 	for _, config := range []Config{
 		{URL: "example.test/hunter2"}, {URL: "ftp://me:hunter2@example.test"}, {URL: "http://me:hunter2@/"},
 		{URL: "http://me:hunter2@example.test:port"}, {URL: "http://example.test", Secret: "hunter2!"},
@@ -203,6 +199,7 @@ func TestBadConfigIsRefusedWithoutRepeatingIt(t *testing.T) {
 }
 
 func TestRetryAfterIsObeyedPartOfTheWayThroughABatch(t *testing.T) {
+	t.Parallel()
 	var requests atomic.Int32
 	target := serve(t, 0, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.ReadAll(r.Body)
@@ -222,6 +219,7 @@ func TestRetryAfterIsObeyedPartOfTheWayThroughABatch(t *testing.T) {
 }
 
 func TestAMarkerThatCannotGetThroughSaysWhatToRaise(t *testing.T) {
+	t.Parallel()
 	_, err := serve(t, 0, func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusRequestEntityTooLarge)
 	}).Purge(t.Context(), markers(2, 1))

@@ -1,5 +1,11 @@
-// Package httpurl reads the URL of a target that speaks HTTP.
-package httpurl
+// Package httptarget is what the targets that speak HTTP share. Their URLs hold
+// secrets and their errors are stored and printed, so no error from this package
+// quotes a URL or a reply.
+//
+//	url.go     reading a target's URL, and naming the target after it
+//	client.go  sending a request, and hiding secrets in errors and other text
+//	retry.go   Retry-After
+package httptarget
 
 import (
 	"errors"
@@ -15,8 +21,8 @@ var (
 	stray = regexp.MustCompile(`(?i)[?&\s][^/]*=|(password|secret|token|auth|api.?key|;key)=|:[^/]*@`)
 )
 
-// Parse refuses a URL so mistyped that a secret may have become its host, which
-// errors repeat. Its errors never quote the URL, and read on from "the URL".
+// Parse reads a URL. It refuses one so mistyped that a secret may have become its
+// host, because network errors name the host. Put "the URL " before its errors.
 func Parse(address string) (*url.URL, error) {
 	parsed, err := url.Parse(address)
 	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" {
