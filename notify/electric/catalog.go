@@ -3,125 +3,111 @@ package electric
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// No query here takes a lock on a user's table, as pg_publication_tables would.
-
-// place is what holds a table's name now.
-type place struct {
-	name         name
-	schemaExists bool
-	// relID is the relation with the name, or 0. relKind is its pg_class.relkind,
-	// or "T" for a type that is no relation, or "" if the name is free.
-	relID   uint32
-	relKind string
-	// membership is the OID of its own row in Electric's publication, or 0.
-	membership   uint32
-	fullIdentity bool
-	key          []string
-	// ours says that this role may put a decoy there.
-	ours bool
+// member is a table that Electric's publication lists by name.
+type member struct {
+	*catalog.Table
+	// membership is the OID of its row in pg_publication_rel.
+	membership uint32
 }
 
-func (p place) isTable() bool { return p.relKind == "r" || p.relKind == "p" }
+// acceptsShapes reports whether one more shape on the table changes nothing in
+// Postgres. Any other table Electric would publish, or lock to set its replica
+// identity, so we ask for no shape on it.
+func (m member) acceptsShapes() bool { return m.membership != 0 && m.Identity == "f" }
 
-// published reports whether one more shape on the table changes nothing in
-// Postgres. Being published through an ancestor is not enough for that.
-func (p place) published() bool { return p.membership != 0 && p.fullIdentity }
-
-// locate returns the place of each name, in order.
-func (t *Target) locate(ctx context.Context, names []name) ([]place, error) {
-	schemas, tables := make([]string, len(names)), make([]string, len(names))
-	for i, n := range names {
-		schemas[i], tables[i] = n.schema, n.table
+// memberOf adds its membership to a table of c, which may be nil. That is 0 for a
+// table that is published only through an ancestor, or not at all.
+func (t *Target) memberOf(c *catalog.Catalog, table *catalog.Table) member {
+	if p := c.Publication(t.publication); p != nil && table != nil {
+		return member{table, p.Members[table.OID].OID}
 	}
-	rows, _ := t.db.Query(ctx, `
-		SELECT wanted.schema, wanted.name, n.oid IS NOT NULL, coalesce(c.oid, 0),
-		       coalesce(c.relkind::text,
-		                (SELECT 'T' FROM pg_type WHERE typnamespace = n.oid AND typname = wanted.name
-		                 -- CREATE TABLE moves an array type out of its way by itself.
-		                 AND (typelem = 0 OR typtype = 'd')), ''),
-		       coalesce((SELECT m.oid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = m.prpubid
-		                 WHERE m.prrelid = c.oid AND p.pubname = $3), 0),
-		       coalesce(c.relreplident = 'f', false),
-		       ARRAY(SELECT a.attname::text FROM pg_constraint k
-		             JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
-		             WHERE k.conrelid = c.oid AND k.contype = 'p' ORDER BY a.attnum),
-		       coalesce(pg_has_role(c.relowner, 'USAGE'), true)
-		       AND coalesce(has_schema_privilege(n.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE'))
-		FROM unnest($1::text[]::name[], $2::text[]::name[]) WITH ORDINALITY AS wanted (schema, name, position)
-		LEFT JOIN pg_namespace n ON n.nspname = wanted.schema
-		LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.name
-		ORDER BY wanted.position`, schemas, tables, t.publication)
-	places, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (p place, err error) {
-		err = row.Scan(&p.name.schema, &p.name.table, &p.schemaExists, &p.relID, &p.relKind,
-			&p.membership, &p.fullIdentity, &p.key, &p.ours)
-		return p, err
-	})
+	return member{Table: table}
+}
+
+// members lists the tables of Electric's publication, and reads no others.
+func (t *Target) members(ctx context.Context) (members []member, err error) {
+	c, err := catalog.Read(ctx, t.db, catalog.Publications)
 	if err != nil {
-		return nil, fmt.Errorf("look up tables: %w", err)
+		return nil, err
 	}
-	return places, nil
+	p := c.Publication(t.publication)
+	if p == nil || len(p.Members) == 0 {
+		return nil, nil
+	}
+	if c, err = catalog.Read(ctx, t.db, catalog.Tables, slices.Collect(maps.Keys(p.Members))...); err != nil {
+		return nil, err
+	}
+	for _, table := range c.Tables {
+		members = append(members, t.memberOf(c, table))
+	}
+	return members, nil
 }
 
-// memberships maps those of the tables that still exist to the OID of their row
-// in Electric's publication, or to 0.
-func (t *Target) memberships(ctx context.Context, relIDs []uint32) (map[uint32]uint32, error) {
-	rows, _ := t.db.Query(ctx, `
-		SELECT c.oid, coalesce((SELECT m.oid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = m.prpubid
-		                        WHERE m.prrelid = c.oid AND p.pubname = $2), 0)
-		FROM pg_class c WHERE c.oid = ANY ($1::oid[])`, relIDs, t.publication)
-	found := map[uint32]uint32{}
-	var relID, membership uint32
-	_, err := pgx.ForEachRow(rows, []any{&relID, &membership}, func() error {
-		found[relID] = membership
-		return nil
-	})
+// readTables finds out what has become of each marked table, and of its name.
+func (t *Target) readTables(ctx context.Context, purges []*tablePurge) error {
+	var names []pg.Name
+	for _, p := range purges {
+		names = append(names, p.name)
+	}
+	holders, err := t.decoys.Holders(ctx, names)
 	if err != nil {
-		return nil, fmt.Errorf("read publication %q: %w", t.publication, err)
+		return err
 	}
-	return found, nil
+	var relIDs []uint32
+	for i, p := range purges {
+		relIDs = append(relIDs, p.relID, holders[i].OID)
+	}
+	c, err := catalog.Read(ctx, t.db, catalog.Tables, relIDs...)
+	if err != nil {
+		return err
+	}
+	for i, p := range purges {
+		p.holder, p.current, p.marked = holders[i], t.memberOf(c, c.Named(p.name)), t.memberOf(c, c.Table(p.relID))
+	}
+	return nil
 }
 
-// lockedByElectric is true of a slot s if someone holds the advisory lock that
-// an Electric takes on its slot's name. Unlike what a slot reads, any role can see it.
+// lockedByElectric is true of a slot s if someone holds the advisory lock that an
+// Electric takes on its slot's name. Any role can see that, unlike what a slot reads.
 const lockedByElectric = `EXISTS (
 	SELECT FROM pg_locks l
 	WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1 AND l.database = s.datoid
 	  AND (l.classid::bigint << 32 | l.objid::bigint) = hashtext(s.slot_name::text))`
 
-// link is the state of Electric's slot and publication.
-type link struct {
-	// publication is its OID, or 0.
-	publication uint32
-	// fault is set if they are not there, or are not an Electric's.
-	fault *notify.Problem
+// slotState is the state of Electric's slot and of the publication that it reads.
+type slotState struct {
+	publicationOID uint32
+	// problem is set if either is missing, or is not an Electric's.
+	problem *notify.Problem
 	// idle says that nothing is reading the slot at the moment.
 	idle bool
 }
 
-func (t *Target) survey(ctx context.Context) (link, error) {
-	var l link
+func (t *Target) readSlot(ctx context.Context) (s slotState, err error) {
 	var exists, locked bool
 	var slots []string
 	var reads *string
-	err := t.db.QueryRow(ctx, `
+	err = t.db.QueryRow(ctx, `
 		SELECT coalesce((SELECT oid FROM pg_publication WHERE pubname = $2), 0),
 		       s.slot_name IS NOT NULL, s.active IS NOT TRUE, `+lockedByElectric+`,
-		       -- Shown only to Electric's own role, and to pg_read_all_stats.
+		       -- Only START_REPLICATION's text names it, and only Electric's role and pg_read_all_stats see that.
 		       (SELECT substring(query FROM $$publication_names '"?([^'"]+)$$) FROM pg_stat_activity WHERE pid = s.active_pid),
 		       ARRAY(SELECT slot_name::text FROM pg_replication_slots
 		             WHERE database = current_database() AND starts_with(slot_name, $3) ORDER BY 1)
 		FROM (SELECT) AS one
 		LEFT JOIN pg_replication_slots s ON s.slot_name = $1 AND s.database = current_database() AND s.plugin = 'pgoutput'`,
-		t.slot, t.publication, slotPrefix).Scan(&l.publication, &exists, &l.idle, &locked, &reads, &slots)
+		t.slot, t.publication, slotPrefix).Scan(&s.publicationOID, &exists, &s.idle, &locked, &reads, &slots)
 	if err != nil {
-		return l, fmt.Errorf("look up slot %q: %w", t.slot, err)
+		return s, fmt.Errorf("look up slot %q: %w", t.slot, err)
 	}
 	fix := "check that this Electric syncs this database, and pass its ELECTRIC_REPLICATION_STREAM_ID as --electric-stream-id"
 	if len(slots) > 0 {
@@ -129,37 +115,46 @@ func (t *Target) survey(ctx context.Context) (link, error) {
 	}
 	switch {
 	case !exists:
-		l.fault = &notify.Problem{What: fmt.Sprintf("this database has no pgoutput slot %q", t.slot), Fix: fix}
-	case l.publication == 0:
-		l.fault = &notify.Problem{What: fmt.Sprintf("this database has no publication %q", t.publication), Fix: fix}
-	case !l.idle && !locked:
-		l.fault = &notify.Problem{What: fmt.Sprintf("what reads slot %q is not an Electric", t.slot), Fix: fix}
+		s.problem = &notify.Problem{What: fmt.Sprintf("this database has no pgoutput slot %q", t.slot), Fix: fix}
+	case s.publicationOID == 0:
+		s.problem = &notify.Problem{What: fmt.Sprintf("this database has no publication %q", t.publication), Fix: fix}
+	case !s.idle && !locked:
+		s.problem = &notify.Problem{What: fmt.Sprintf("what reads slot %q is not an Electric", t.slot), Fix: fix}
 	case reads != nil && !strings.EqualFold(*reads, t.publication):
-		l.fault = &notify.Problem{
+		s.problem = &notify.Problem{
 			What: fmt.Sprintf("slot %q reads publication %q, not %q", t.slot, *reads, t.publication),
 			Fix:  "pass that name as --electric-publication",
 		}
 	}
-	return l, nil
+	return s, nil
 }
 
 // positions returns how far Electric has confirmed its slot, and where the next
 // WAL record will go.
-func (t *Target) positions(ctx context.Context) (confirmed, insert uint64, err error) {
+func (t *Target) positions(ctx context.Context) (confirmed, insert pg.LSN, err error) {
 	err = t.db.QueryRow(ctx, `
 		SELECT coalesce((SELECT confirmed_flush_lsn FROM pg_replication_slots
-		                 WHERE slot_name = $1 AND database = current_database()), '0/0') - '0/0',
-		       pg_current_wal_insert_lsn() - '0/0'`, t.slot).Scan(&confirmed, &insert)
+		                 WHERE slot_name = $1 AND database = current_database()), '0/0')::text,
+		       pg_current_wal_insert_lsn()::text`, t.slot).Scan(&confirmed, &insert)
 	if err != nil {
 		err = fmt.Errorf("read the position of slot %q: %w", t.slot, err)
 	}
 	return confirmed, insert, err
 }
 
-// named lists the slots and publications of all the instances.
-func (t *Target) named() (slots, publications []string) {
-	for _, instance := range t.instances {
-		slots, publications = append(slots, instance.slot), append(publications, instance.publication)
+// exemptPublication keeps Electric's edits to its publication from being marked as
+// changes. One with Electric's default prefix is exempt already.
+func (t *Target) exemptPublication(ctx context.Context) error {
+	if strings.HasPrefix(t.publication, publicationPrefix) {
+		return nil
 	}
-	return slots, publications
+	// A wrong name would silence the markers of someone else's publication.
+	if slot, err := t.readSlot(ctx); err != nil || slot.problem != nil {
+		return err
+	}
+	if _, err := t.db.Exec(ctx,
+		"INSERT INTO shapedrop.exempt_publications (name) VALUES ($1) ON CONFLICT DO NOTHING", t.publication); err != nil {
+		return fmt.Errorf("exempt publication %q from markers: %w", t.publication, err)
+	}
+	return nil
 }

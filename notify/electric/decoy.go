@@ -1,114 +1,166 @@
 package electric
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// beginDecoy takes a transaction id before anything else. A slot created from
-// then on waits for this transaction and never decodes it, so the slots that
-// the guard sees are all that could. The timeouts bound how long a real table is
-// waited for, with everyone queued behind, and held if this process stalls.
-const beginDecoy = `BEGIN ISOLATION LEVEL READ COMMITTED;
-	SET LOCAL lock_timeout = '100ms';
-	SET LOCAL idle_in_transaction_session_timeout = '5s';
-	SET LOCAL shapedrop.quiet = on;
-	SELECT pg_current_xact_id()`
+// resendAfter is how long one process waits to repeat a decoy that did nothing.
+const resendAfter = time.Minute
 
-const rightsAdvice = "use a role that owns the table and Electric's publication, and may CREATE in the schema"
-
-// errBusy marks a decoy that lost a race, and is worth sending again soon.
-var errBusy = errors.New("the table is in use")
-
-// sendDecoys has Electric remove every shape under some names in one schema.
-// record runs in the same transaction. An error may be a *refusal or errBusy.
-func (t *Target) sendDecoys(ctx context.Context, places []place, record func(pgx.Tx) error) error {
-	schema := places[0].name.schema
-	var tables []string
-	for _, at := range places {
-		tables = append(tables, at.name.table)
+// refuseDecoys sets refused on the purges that may have no decoy. It applies the guard
+// ahead of time, so that a refusal takes no lock.
+func (t *Target) refuseDecoys(ctx context.Context, purges []*tablePurge) (err error) {
+	if len(purges) == 0 {
+		return nil
 	}
-	err := pgx.BeginTxFunc(ctx, t.db, pgx.TxOptions{BeginQuery: beginDecoy}, func(tx pgx.Tx) error {
-		if err := record(tx); err != nil {
-			return err
+	always, err := t.instanceRefusal(ctx)
+	if err != nil {
+		return err
+	}
+	bySchema := map[string][]*decoy.Refusal{}
+	for _, p := range purges {
+		refusals, checked := bySchema[p.name.Schema]
+		if !checked && always == nil {
+			if refusals, err = t.decoys.Refusals(ctx, p.name.Schema); err != nil {
+				return err
+			}
+			bySchema[p.name.Schema] = refusals
 		}
-		var publishesAll bool
-		if err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND puballtables)",
-			t.publication).Scan(&publishesAll); err != nil {
-			return err
+		if p.refused = cmp.Or(always, cmp.Or(refusals...)); p.refused == nil && !p.holder.Permitted {
+			p.refused = decoy.MissingRight("this role does not own the table, or may not CREATE beside it")
 		}
-		raise, strike := decoyScripts(places, t.publication, publishesAll)
-		if _, err := tx.Exec(ctx, raise); err != nil {
-			return err
+	}
+	return nil
+}
+
+// instanceRefusal returns a reason to send no decoy on any table: the user's option, or
+// the version of an Electric that reads this one's publication.
+func (t *Target) instanceRefusal(ctx context.Context) (*decoy.Refusal, error) {
+	if t.options.NoDecoy {
+		return &decoy.Refusal{What: "the decoy is turned off", Fix: "leave out --electric-no-decoy"}, nil
+	}
+	for _, instance := range t.instances {
+		if instance.publication != t.publication || instance != t && instance.slot == t.slot {
+			continue
 		}
-		refusals, err := t.guard(ctx, tx, schema, tables)
-		if err != nil {
-			return err
+		if instance != t {
+			if err := instance.api.CheckActive(ctx); err != nil {
+				return nil, errors.New(instance.name + " shares the publication, and its version is needed: " + err.Error())
+			}
 		}
-		if len(refusals) > 0 {
-			return refusals[0]
+		if version := instance.api.Version(); !version.SurvivesDecoy() {
+			return &decoy.Refusal{
+				What: fmt.Sprintf("%s runs %s, and before 1.7.3 the decoy stalls Electric", instance.name, version),
+				Fix:  "upgrade Electric",
+			}, nil
 		}
-		_, err = tx.Exec(ctx, strike)
+	}
+	return nil, nil
+}
+
+// sendDecoys sends the purges' decoys, as many as there is time for.
+func (t *Target) sendDecoys(ctx context.Context, purges []*tablePurge) error {
+	// Tables that earlier calls found in use go last, or enough of them would use up
+	// the time of every call.
+	slices.SortStableFunc(purges, func(a, b *tablePurge) int { return a.FailedSends - b.FailedSends })
+	var holders []decoy.Holder
+	byName := map[pg.Name][]*tablePurge{}
+	for _, p := range purges {
+		if byName[p.name] == nil {
+			holders = append(holders, p.holder)
+		}
+		byName[p.name] = append(byName[p.name], p)
+	}
+	now := time.Now()
+	outcomes := t.decoys.Send(ctx, holders, func(tx pgx.Tx, names []pg.Name) error {
+		// The notes commit with the decoy, so they are true whenever this process is killed.
+		notes := map[string]any{}
+		for _, name := range names {
+			for _, p := range byName[name] {
+				sent := p.progress
+				sent.Sent, sent.Sender = now, t.runID
+				notes[p.key()] = sent
+			}
+		}
+		return t.putNotes(ctx, tx, notes)
+	})
+	for _, p := range purges {
+		err, tried := outcomes[p.name]
+		switch refused, isRefusal := errors.AsType[*decoy.Refusal](err); {
+		case !tried:
+		case err == nil:
+			p.Sent, p.Sender = now, t.runID
+		case isRefusal:
+			p.refused = refused
+		default:
+			p.failure = fmt.Errorf("the decoy is not sent yet: %w", err)
+			p.FailedSends++
+		}
+	}
+	return ctx.Err()
+}
+
+// setBarriers gives each decoy that lacks one a position for the slot to pass.
+func (t *Target) setBarriers(ctx context.Context, purges []*tablePurge) error {
+	if purges = filter(purges, func(p *tablePurge) bool { return p.sent() && p.Barrier == 0 }); len(purges) == 0 {
+		return nil
+	}
+	_, insert, err := t.positions(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range purges {
+		p.Barrier = insert
+	}
+	if refused, err := t.instanceRefusal(ctx); err == nil && refused == nil {
+		t.decoys.Fence(ctx)
+	}
+	return nil
+}
+
+// recheckDecoys judges the decoys of earlier calls. One that the slot passed to no
+// effect is made unsent again, if a second could be judged any better.
+func (t *Target) recheckDecoys(ctx context.Context, purges []*tablePurge) error {
+	if err := t.awaitEvidence(ctx, purges, 0); err != nil {
+		return err
+	}
+	for _, p := range purges {
+		old := p.Sender != t.runID || time.Since(p.Sent) > resendAfter
+		provable := p.anyAlive() || p.stillKnown || p.current.acceptsShapes()
+		if p.open() && p.asked && p.failure == nil && old && provable {
+			p.Chosen, p.Sent, p.Barrier, p.Started = false, time.Time{}, 0, time.Now()
+			p.asked, p.stillKnown = false, false
+		}
+	}
+	return nil
+}
+
+// doWithoutDecoys says why there is no decoy, and deletes the named shapes if Electric
+// allows that. It spares the canary, which has to witness what Electric does by itself.
+func (t *Target) doWithoutDecoys(ctx context.Context, purges []*tablePurge) {
+	for _, p := range purges {
+		if !t.reported[*p.refused] {
+			t.reported[*p.refused] = true
+			notify.Progress(ctx, fmt.Sprintf("no decoy for %s, because %s", t.name, p.refused.What))
+		}
+	}
+	t.askAbout(ctx, purges, func(ctx context.Context, p *tablePurge, canDelete func() bool) (err error) {
+		for _, s := range p.Named {
+			if t.applyPoll(s); !s.gone() && err == nil && canDelete() {
+				err = t.deleteShape(ctx, s)
+			}
+		}
 		return err
 	})
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
-		switch failure.Code {
-		case "42501": // insufficient_privilege
-			return &refusal{
-				What: "this role lacks a right that the decoy needs (" + failure.Message + ")",
-				Fix:  rightsAdvice,
-			}
-		case "55P03", "40P01": // lock_not_available, deadlock_detected
-			return errBusy
-		}
-	}
-	return err
-}
-
-// decoyScripts returns the SQL that puts the decoys in place, and the SQL that
-// truncates them and leaves everything as it was.
-func decoyScripts(places []place, publication string, publishesAll bool) (raise, strike string) {
-	// A subscriber that is sent the decoy in spite of the guard lacks this
-	// column, so it stops with an error instead of emptying its table.
-	column := "shapedrop_decoy_" + strings.ToLower(rand.Text())
-	var before, after, names []string
-	if at := places[0]; !at.schemaExists {
-		schema := pgx.Identifier{at.name.schema}.Sanitize()
-		before, after = append(before, "CREATE SCHEMA "+schema), append(after, "DROP SCHEMA "+schema)
-	}
-	for i, at := range places {
-		if at.relKind != "" {
-			// ALTER TABLE renames views, sequences and indexes too.
-			object := "TABLE"
-			if at.relKind == "T" || at.relKind == "c" {
-				object = "TYPE"
-			}
-			aside := name{at.name.schema, fmt.Sprintf("%s_%d", column, i)}
-			before = append(before, fmt.Sprintf("ALTER %s %s RENAME TO %s", object, at.name, aside.table))
-			after = append(after, fmt.Sprintf("ALTER %s %s RENAME TO %s", object, aside, pgx.Identifier{at.name.table}.Sanitize()))
-		}
-		before = append(before, fmt.Sprintf("CREATE TABLE %s (%s boolean)", at.name, column))
-		names = append(names, at.name.String())
-	}
-	decoys := strings.Join(names, ", ")
-	if !publishesAll {
-		before = append(before, "ALTER PUBLICATION "+pgx.Identifier{publication}.Sanitize()+" ADD TABLE "+decoys)
-	}
-	after = append([]string{"TRUNCATE " + decoys, "DROP TABLE " + decoys}, after...)
-	return strings.Join(before, ";\n"), strings.Join(after, ";\n")
-}
-
-// fence sends a decoy under a name that no shape has. Electric acknowledges a
-// transaction at once, but only as far as the start of its commit record, and
-// the WAL beyond that up to 15 s later. The end of a commit is all that SQL can
-// learn, so it takes a later transaction to see that Electric is past it.
-func (t *Target) fence(ctx context.Context) error {
-	at := place{name: name{"shapedrop", "electric_fence"}, schemaExists: true}
-	return t.sendDecoys(ctx, []place{at}, func(pgx.Tx) error { return nil })
 }

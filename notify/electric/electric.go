@@ -1,10 +1,26 @@
 // Package electric purges every shape that an Electric sync service holds on a
 // changed table, and proves that it did.
 //
-// Electric can neither list shapes nor purge a table on request, so the purge
-// goes through its replication stream: a decoy, an empty table that has the real
-// one's name for the length of one transaction, is published and truncated. The
-// proof is a canary, a shape that only a table-wide purge removes.
+// Electric can neither list shapes nor purge a table on request, so the purge goes
+// through its replication stream, as a decoy: a table that has the real one's name
+// for one transaction. The proof is the death of a canary: a shape of our own that
+// only a purge of the whole table removes.
+//
+//	electric.go      the target and its options
+//	prepare.go       before a migration: putting a canary on each published table
+//	history.go       which tables Electric has published since then
+//	purge.go         after a migration: the steps of a purge, in order
+//	progress.go      how far each table's purge has got, kept in the target's notes
+//	canary.go        choosing the canary, and the other shapes that have to die
+//	named_shapes.go  parsing the shapes that the user names
+//	decoy.go         whether a table gets a decoy, and what is done if not
+//	poll.go          the live request that sees a shape die
+//	observe.go       finding out whether each shape is alive, where no poll can tell
+//	evidence.go      judging the evidence: confirmed, waiting or stuck
+//	catalog.go       Electric's slot and publication, as Postgres shows them
+//	examine.go       checking the set-up
+//	internal/api     the client of Electric's HTTP API
+//	internal/decoy   the decoy's SQL, and the guard that protects other readers from it
 package electric
 
 import (
@@ -13,15 +29,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/internal/httptarget"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -43,8 +60,6 @@ const DefaultCanaries = 500
 const (
 	slotPrefix        = "electric_slot_"
 	publicationPrefix = "electric_publication_"
-	// parallelism is how many requests are in flight at once, held polls aside.
-	parallelism = 8
 )
 
 // Instance is one Electric.
@@ -73,7 +88,7 @@ type Options struct {
 	Vouched []string
 	// NoDecoy never sends the decoy, and relies on Electric's own reconciler.
 	NoDecoy bool
-	// RequireWitness refuses to settle for Consumed.
+	// RequireWitness does not accept Consumed.
 	RequireWitness bool
 	// Canaries is the most tables that Prepare puts a canary on. Each holds a
 	// connection to Electric.
@@ -83,30 +98,32 @@ type Options struct {
 // Target is one Electric, as a notify.Target. Close it when done.
 type Target struct {
 	db                      *pgxpool.Pool
-	api                     *api
+	api                     *api.Client
+	decoys                  decoy.Sender
 	name, slot, publication string
 	options                 Options
 	shapes                  []namedShape
 	// instances is every Electric that was named, this one included.
 	instances []*Target
-	// run tells this process's decoys from those of an earlier one.
-	run string
+	// runID tells this process's decoys from those of an earlier one.
+	runID string
 
-	// life ends the polls and the lookout, which outlast the calls that start them.
+	// life is the context of the polls and the history, which outlast the calls that start them.
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
-	autopsies  chan struct{}
+	// pollQueries limits the polls that query Postgres at once, since hundreds can end together.
+	pollQueries chan struct{}
+	history     atomic.Pointer[history]
 
-	mu      sync.Mutex
-	polls   map[string]*poll
-	lookout *lookout
+	mu    sync.Mutex
+	polls map[string]poll // by handle
 
-	// These belong to Purge, which is never called twice at once.
-	tidied    bool
-	explained map[refusal]bool
-	// heeds says that this Electric has been seen to act on a decoy.
-	heeds bool
+	// The rest belongs to Purge, which is never called twice at once.
+	purgedBefore bool
+	reported     map[decoy.Refusal]bool
+	// actsOnDecoys says that a decoy has been seen to kill a canary of this Electric.
+	actsOnDecoys bool
 }
 
 var (
@@ -128,16 +145,13 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 	}
 	targets := make([]*Target, len(instances))
 	names := map[string]bool{}
+	var slots []string
 	for i, instance := range instances {
-		client, err := newAPI(instance.URL, instance.Secret)
-		if err != nil {
-			return nil, err
-		}
-		id := strings.ToLower(cmp.Or(instance.StreamID, "default"))
-		name, err := httptarget.Name(instance.Name, url.URL{Scheme: client.base.Scheme, Host: client.base.Host, Path: client.base.Path})
+		client, name, err := api.New(instance.URL, instance.Name, instance.Secret)
 		if err != nil {
 			return nil, fmt.Errorf("an Electric URL %w", err)
 		}
+		id := strings.ToLower(cmp.Or(instance.StreamID, "default"))
 		t := &Target{
 			db:          db,
 			api:         client,
@@ -147,19 +161,22 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 			options:     options,
 			shapes:      shapes,
 			instances:   targets,
-			run:         rand.Text(),
-			autopsies:   make(chan struct{}, 2),
-			polls:       map[string]*poll{},
-			explained:   map[refusal]bool{},
+			runID:       rand.Text(),
+			pollQueries: make(chan struct{}, 2),
+			polls:       map[string]poll{},
+			reported:    map[decoy.Refusal]bool{},
 		}
-		if names[t.name] {
-			return nil, fmt.Errorf("two Electric instances are called %s: give each a name of its own", t.name)
+		if names[name] {
+			return nil, fmt.Errorf("two Electric instances are called %s: give each a name of its own", name)
 		}
 		if t.publication == "shapedrop" {
 			return nil, errors.New(`publication "shapedrop" carries the markers: name Electric's own`)
 		}
+		names[name], targets[i], slots = true, t, append(slots, t.slot)
+	}
+	for _, t := range targets {
 		t.life, t.end = context.WithCancel(context.Background())
-		names[t.name], targets[i] = true, t
+		t.decoys = decoy.Sender{DB: db, Publication: t.publication, Slots: slots, Vouched: options.Vouched}
 	}
 	return targets, nil
 }
@@ -172,7 +189,7 @@ func (t *Target) Owned() (slots, publications []string) {
 	return []string{t.slot}, []string{t.publication}
 }
 
-// Hook returns what calls Glance for each migration that has changed a table.
+// Hook returns a hook that calls Glance for each migration that has changed a table.
 func (t *Target) Hook() migrate.Hook {
 	return migrate.Hook{Captured: func(ctx context.Context, _ *pgx.Conn, markers []notify.Marker) error {
 		if len(markers) > 0 {
@@ -182,9 +199,9 @@ func (t *Target) Hook() migrate.Hook {
 	}}
 }
 
-// Close lets go of the polls held on canaries. The canaries stay.
+// Close ends the polls held on canaries. The canaries stay.
 func (t *Target) Close() {
 	t.end()
 	t.background.Wait()
-	t.api.client.CloseIdleConnections()
+	t.api.Close()
 }

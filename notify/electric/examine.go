@@ -6,103 +6,91 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-var secretProblem = notify.Problem{
-	What: "Electric refused the secret (401)",
-	Fix:  "set ELECTRIC_SECRET to the value that Electric has",
-}
-
 // Examine implements notify.Examiner. It creates no shape.
-func (t *Target) Examine(ctx context.Context) []notify.Problem {
-	var problems []notify.Problem
-	greeting := t.api.greet(ctx)
-	if errors.Is(greeting, errSecret) {
-		problems = append(problems, secretProblem)
-	} else if greeting != nil {
-		problems = append(problems, notify.Problem{What: greeting.Error(), Fix: "check the URL, and Electric's /v1/health"})
-	}
-	found, err := t.examineDatabase(ctx, greeting == nil)
-	if err != nil {
-		found = append(found, notify.Problem{What: err.Error(), Fix: "mend that and look again"})
-	}
-	return append(problems, found...)
-}
-
-func (t *Target) examineDatabase(ctx context.Context, up bool) (problems []notify.Problem, err error) {
-	link, err := t.survey(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if link.fault != nil {
-		return []notify.Problem{*link.fault}, nil
-	}
-	if up && link.idle {
-		problems = append(problems, notify.Problem{
-			What: fmt.Sprintf("Electric is active, but nothing reads slot %q", t.slot),
-			Fix:  "pass its ELECTRIC_REPLICATION_STREAM_ID as --electric-stream-id",
-		})
-	}
-	members, err := t.members(ctx)
-	if err != nil {
-		return problems, err
-	}
-	schemas := []string{"public"}
-	for _, member := range members {
-		if member.schema == "shapedrop" {
-			problems = append(problems, notify.Problem{
-				What: fmt.Sprintf("publication %q holds %s, and an UPDATE of it can make Electric drop every shape", t.publication, member),
-				Fix:  fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE %s", pgx.Identifier{t.publication}.Sanitize(), member),
-			})
-		} else if !slices.Contains(schemas, member.schema) {
-			schemas = append(schemas, member.schema)
-		}
-	}
-	if t.options.NoDecoy {
-		return problems, nil
-	}
-	refusals, err := t.foreseeRefusals(ctx, schemas, up)
-	for _, r := range refusals {
-		if problem := (notify.Problem{What: "no decoy can be sent: " + r.What, Fix: r.Fix}); !slices.Contains(problems, problem) {
+func (t *Target) Examine(ctx context.Context) (problems []notify.Problem) {
+	report := func(what, fix string) {
+		if problem := (notify.Problem{What: what, Fix: fix}); !slices.Contains(problems, problem) {
 			problems = append(problems, problem)
 		}
 	}
-	return problems, err
+	err := t.api.CheckActive(ctx)
+	if errors.Is(err, api.ErrSecret) {
+		problems = append(problems, api.SecretProblem)
+	} else if err != nil {
+		report(err.Error(), "check the URL, and Electric's /v1/health")
+	}
+	if err := t.examineDatabase(ctx, err == nil, report); err != nil {
+		report(err.Error(), "mend that and look again")
+	}
+	return problems
 }
 
-func (t *Target) foreseeRefusals(ctx context.Context, schemas []string, up bool) (refusals []*refusal, err error) {
-	if up {
-		old, err := t.tooOld(ctx)
-		if err != nil {
-			return nil, err
+func (t *Target) examineDatabase(ctx context.Context, active bool, report func(what, fix string)) error {
+	slot, err := t.readSlot(ctx)
+	switch {
+	case err != nil:
+		return err
+	case slot.problem != nil:
+		report(slot.problem.What, slot.problem.Fix)
+		return nil
+	case active && slot.idle:
+		report(fmt.Sprintf("Electric is active, but nothing reads slot %q", t.slot), "pass its ELECTRIC_REPLICATION_STREAM_ID as --electric-stream-id")
+	}
+	members, err := t.members(ctx)
+	for _, m := range members {
+		if m.Schema == "shapedrop" {
+			report(fmt.Sprintf("publication %q holds %s, and an UPDATE of it can make Electric drop every shape", t.publication, m.Name),
+				fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE %s", pg.Ident(t.publication), m.Name))
 		}
-		if old != nil {
-			refusals = append(refusals, old)
+	}
+	if err != nil || t.options.NoDecoy {
+		return err
+	}
+	refusals, err := t.allRefusals(ctx, members, active)
+	for _, refused := range refusals {
+		report("no decoy can be sent: "+refused.What, refused.Fix)
+	}
+	return err
+}
+
+// allRefusals lists every reason for which a decoy would be refused on one of the
+// members, or in schema public. The version is known only if Electric is active.
+func (t *Target) allRefusals(ctx context.Context, members []member, active bool) (refusals []*decoy.Refusal, err error) {
+	if active {
+		if refused, err := t.instanceRefusal(ctx); err != nil {
+			return nil, err
+		} else if refused != nil {
+			refusals = append(refusals, refused)
+		}
+	}
+	var names []pg.Name
+	schemas := []string{"public"}
+	for _, m := range members {
+		if names = append(names, m.Name); m.Schema != "shapedrop" && !slices.Contains(schemas, m.Schema) {
+			schemas = append(schemas, m.Schema)
 		}
 	}
 	for _, schema := range schemas {
-		found, err := t.guard(ctx, t.db, schema, nil)
-		if err != nil {
+		found, err := t.decoys.Refusals(ctx, schema)
+		if refusals = append(refusals, found...); err != nil {
 			return refusals, err
 		}
-		refusals = append(refusals, found...)
 	}
-	var count int
-	var first string
-	err = t.db.QueryRow(ctx, `
-		SELECT count(*), coalesce(min(format('%I.%I', nspname, relname)), '')
-		FROM pg_publication p JOIN pg_publication_rel m ON m.prpubid = p.oid
-		JOIN pg_class c ON c.oid = m.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE p.pubname = $1 AND NOT (pg_has_role(c.relowner, 'USAGE') AND has_schema_privilege(n.oid, 'CREATE'))`,
-		t.publication).Scan(&count, &first)
-	if count > 0 {
-		refusals = append(refusals, &refusal{
-			What: fmt.Sprintf("this role cannot rename %d of Electric's tables, such as %s", count, first),
-			Fix:  rightsAdvice,
-		})
+	holders, err := t.decoys.Holders(ctx, names)
+	var denied []string
+	for i, holder := range holders {
+		if !holder.Permitted {
+			denied = append(denied, members[i].Label)
+		}
+	}
+	if denied != nil {
+		refusals = append(refusals, decoy.MissingRight(fmt.Sprintf("this role cannot rename %d of Electric's tables, such as %s", len(denied), slices.Min(denied))))
 	}
 	return refusals, err
 }

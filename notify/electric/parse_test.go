@@ -1,14 +1,14 @@
 package electric
 
 import (
-	"io"
-	"net/http"
 	"net/url"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 func TestParseShape(t *testing.T) {
@@ -19,7 +19,7 @@ func TestParseShape(t *testing.T) {
 	} {
 		shape, err := parseShape(text)
 		require.NoError(t, err, text)
-		got, err := url.QueryUnescape(shape.query)
+		got, err := url.QueryUnescape(shape.definition)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}
@@ -41,44 +41,12 @@ func FuzzParseShape(f *testing.F) {
 		if err != nil {
 			return
 		}
-		query, err := url.ParseQuery(shape.query)
+		query, err := url.ParseQuery(shape.definition)
 		require.NoError(t, err)
 		query.Del("table")
 		again, err := parseShape(shape.table.String() + "?" + query.Encode())
 		require.NoError(t, err)
 		require.Equal(t, shape, again)
-	})
-}
-
-func TestWhichReleasesSurviveTheDecoy(t *testing.T) {
-	for version, want := range map[string]bool{
-		"1.7.3": true, "1.7.12": true, "1.10.0": true, "2.0.0-beta.1": true, "1.7.3+build": true,
-		"1.7.2": false, "1.7.3-rc.1": false, "0.9.9": false, "1.7": false, "": false, "v1.8.0": false, "1.8.0 ": false,
-	} {
-		require.Equal(t, want, parseRelease(serverPrefix+version).atLeast(survivesDecoy), version)
-	}
-}
-
-func FuzzReply(f *testing.F) {
-	f.Add(400, "ElectricSQL/1.7.12", "5", `{"message":"hush+hush","errors":{"table":["does not exist"]}}`)
-	f.Add(503, "ElectricSQL/1.0.0-beta.2", "Wed, 21 Oct 2026 07:28:00 GMT", `{"message":"\u001b hush hush"}`)
-	f.Add(409, "nginx", "-1", `[{"headers":{"control":"must-refetch"}}]`)
-	f.Fuzz(func(t *testing.T, status int, server, wait, body string) {
-		a, err := newAPI("http://electric.invalid", "hush hush")
-		require.NoError(t, err)
-		r, err := a.read(&http.Response{
-			StatusCode: status, Body: io.NopCloser(strings.NewReader(body)),
-			Header: http.Header{"Electric-Server": {server}, "Retry-After": {wait}},
-		}, "shape")
-		if err == nil {
-			require.True(t, strings.HasPrefix(server, serverPrefix))
-			err = a.unexpected(r)
-		}
-		for _, forbidden := range []string{"hush hush", "hush+hush", "\x1b", "\n"} {
-			require.NotContains(t, err.Error(), forbidden)
-		}
-		delay := retryAfter(wait, time.Now())
-		require.True(t, delay >= 0 && delay <= maxRetryAfter)
 	})
 }
 
@@ -98,4 +66,18 @@ func TestNew(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), "hush")
 	}
+}
+
+// A later release has to finish the purges that an earlier one stored.
+func TestStoredNotesKeepTheirForm(t *testing.T) {
+	const stored = `{"markers":["m"],"last_seq":7,"started":"2030-01-02T03:04:05Z","unused_in":1,"armed":true,
+		"canary":{"query":"where=false","handle":"1-1","relid":42,"taken":"2030-01-02T03:04:06Z","membership":2,"fate":"alive"},
+		"named":[{"query":"where=true","handle":"2-2","relid":42,"taken":"2030-01-02T03:04:07Z"}],
+		"seen_alive":"2030-01-02T03:04:08Z","sent":"2030-01-02T03:04:09Z","sender":"run","barrier":27523528,
+		"busy":3,"survived":true,"lost":true,"evidence":"consumed","note":"passed"}`
+	p := &tablePurge{name: pg.Name{Schema: "public", Table: "items"}, relID: 42, markers: []notify.Marker{{ID: "m"}}}
+	p.resume([]byte(stored), nil)
+	require.JSONEq(t, stored, p.encode())
+	require.Equal(t, `purge 42 "public"."items"`, p.key())
+	require.Equal(t, `canary "public"."items"`, preparedKey(p.name))
 }

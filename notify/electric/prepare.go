@@ -6,148 +6,66 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
-
-	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/shapedrop/shapedrop/notify"
 )
 
-// prepareBudget is the longest that taking canaries may delay a migration.
-const prepareBudget = 10 * time.Second
-
-// Prepare implements notify.Preparer. It starts to watch what Electric publishes,
+// Prepare implements notify.Preparer. It starts to record what Electric publishes,
 // and puts a canary on each such table, since none can be put on a table once it
 // has been dropped, renamed or unpublished.
 func (t *Target) Prepare(ctx context.Context) error {
-	if err := t.exempt(ctx); err != nil {
+	if err := t.exemptPublication(ctx); err != nil {
 		return err
 	}
-	link, err := t.survey(ctx)
+	slot, err := t.readSlot(ctx)
 	if err != nil {
 		return err
-	}
-	if link.fault != nil {
-		return errors.New(link.fault.What + ": " + link.fault.Fix)
+	} else if slot.problem != nil {
+		return errors.New(slot.problem.What + ": " + slot.problem.Fix)
 	}
 	// This needs only Postgres, so it is worth doing even if Electric is down.
-	if err := t.startLookout(ctx, link.publication); err != nil {
+	if err := t.startHistory(ctx, slot.publicationOID); err != nil {
 		return err
 	}
-	if err := t.api.greet(ctx); err != nil {
+	if err := t.api.CheckActive(ctx); err != nil {
 		return err
 	}
-	places, err := t.publishedPlaces(ctx)
+	tables, err := t.members(ctx)
 	if err != nil {
 		return err
 	}
-	if len(places) > t.options.Canaries {
+	tables = slices.DeleteFunc(tables, func(m member) bool { return !m.acceptsShapes() || m.Schema == "shapedrop" })
+	// Tables with named shapes go first, in case there are too many.
+	hasNamed := func(m member) bool { return len(t.shapesOn(m.Name)) > 0 }
+	tables = append(filter(tables, hasNamed), slices.DeleteFunc(tables, hasNamed)...)
+	if len(tables) > t.options.Canaries {
 		notify.Progress(ctx, fmt.Sprintf("%s publishes %d tables, and only %d get a canary now (--electric-canaries)",
-			t.name, len(places), t.options.Canaries))
-		places = places[:t.options.Canaries]
+			t.name, len(tables), t.options.Canaries))
+		tables = tables[:t.options.Canaries]
 	}
 
-	taken := make([]watched, len(places))
-	failures := make([]error, len(places))
-	bounded, cancel := context.WithTimeout(ctx, prepareBudget)
-	defer cancel()
-	each(places, func(i int, at place) { taken[i], failures[i] = t.watch(bounded, at) })
+	watched, failures := make([]watchedShapes, len(tables)), make([]error, len(tables))
+	askEach(ctx, tables, func(ctx context.Context, i int, table member) { watched[i], failures[i] = t.watchTable(ctx, table) })
 	notes := map[string]any{}
-	for i, at := range places {
-		if taken[i].Canary != nil {
-			notes[preparedKey(at.name)] = taken[i]
+	for i, table := range tables {
+		if watched[i].Canary != nil {
+			notes[preparedKey(table.Name)] = watched[i]
 		}
 	}
 	return cmp.Or(t.putNotes(ctx, t.db, notes), cmp.Or(failures...))
 }
 
-func (t *Target) watch(ctx context.Context, at place) (w watched, failure error) {
-	var err error
-	if w.Canary, err = t.takeCanary(ctx, at, at.key); err != nil {
-		return w, fmt.Errorf("take a canary on %s: %w", at.name, err)
+// watchTable takes a canary on a table, and finds the shapes that the user named on it.
+func (t *Target) watchTable(ctx context.Context, table member) (w watchedShapes, failure error) {
+	if w.Canary, failure = t.watchCanary(ctx, table, table.Key); failure != nil {
+		return w, fmt.Errorf("take a canary on %s: %w", table.Name, failure)
 	}
-	for _, shape := range t.shapesOn(at.name) {
-		p, err := t.takeNamed(ctx, at, shape)
-		if err != nil {
-			failure = fmt.Errorf("find the named shape on %s: %w", at.name, err)
-			continue
+	for _, named := range t.shapesOn(table.Name) {
+		if s, err := t.watch(ctx, table, named.definition, true); err != nil {
+			failure = fmt.Errorf("find the named shape on %s: %w", table.Name, err)
+		} else {
+			w.Named = append(w.Named, s)
 		}
-		w.Named = append(w.Named, p)
 	}
 	return w, failure
-}
-
-func (t *Target) shapesOn(table name) []namedShape {
-	return slices.DeleteFunc(slices.Clone(t.shapes), func(shape namedShape) bool { return shape.table != table })
-}
-
-// publishedPlaces lists the tables that can take a canary, those with named
-// shapes first.
-func (t *Target) publishedPlaces(ctx context.Context) ([]place, error) {
-	names, err := t.members(ctx)
-	if err != nil {
-		return nil, err
-	}
-	places, err := t.locate(ctx, names)
-	var first, rest []place
-	for _, at := range places {
-		switch {
-		case !at.published() || at.name.schema == "shapedrop":
-		case len(t.shapesOn(at.name)) > 0:
-			first = append(first, at)
-		default:
-			rest = append(rest, at)
-		}
-	}
-	return append(first, rest...), err
-}
-
-// members lists the tables that Electric's publication names.
-func (t *Target) members(ctx context.Context) ([]name, error) {
-	rows, _ := t.db.Query(ctx, `
-		SELECT nspname::text, relname::text
-		FROM pg_publication p JOIN pg_publication_rel m ON m.prpubid = p.oid
-		JOIN pg_class c ON c.oid = m.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE p.pubname = $1 ORDER BY 1, 2`, t.publication)
-	names, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (n name, err error) {
-		err = row.Scan(&n.schema, &n.table)
-		return n, err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read publication %q: %w", t.publication, err)
-	}
-	return names, nil
-}
-
-// exempt keeps Electric's edits to its publication from being marked as changes.
-func (t *Target) exempt(ctx context.Context) error {
-	if strings.HasPrefix(t.publication, publicationPrefix) {
-		return nil
-	}
-	// Not if the name is seen to be wrong, for that would silence the markers of
-	// someone else's publication.
-	link, err := t.survey(ctx)
-	if err != nil || link.fault != nil {
-		return err
-	}
-	if _, err := t.db.Exec(ctx,
-		"INSERT INTO shapedrop.exempt_publications (name) VALUES ($1) ON CONFLICT DO NOTHING", t.publication); err != nil {
-		return fmt.Errorf("exempt publication %q from markers: %w", t.publication, err)
-	}
-	return nil
-}
-
-// each calls do for every item, a few at a time.
-func each[T any](items []T, do func(int, T)) {
-	var group errgroup.Group
-	group.SetLimit(parallelism)
-	for i, item := range items {
-		group.Go(func() error {
-			do(i, item)
-			return nil
-		})
-	}
-	_ = group.Wait()
 }

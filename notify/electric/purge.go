@@ -8,194 +8,151 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/internal/httptarget"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// Each stage of Purge has a budget. What it leaves undone stays owed, and the
-// next call goes on from there.
+// Each step has a budget. What it leaves undone stays owed, and the next call to
+// Purge goes on from there.
 const (
-	askBudget   = 10 * time.Second
-	sendBudget  = 5 * time.Second
-	proveBudget = time.Second
-	// resendAfter is how long one process waits to repeat a decoy that did nothing.
-	resendAfter = time.Minute
+	askBudget      = 10 * time.Second
+	evidenceBudget = time.Second
 )
 
 // Purge implements notify.Target.
 func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
-	if !t.tidied {
-		if err := cmp.Or(t.exempt(ctx), t.tidy(ctx)); err != nil {
+	if !t.purgedBefore {
+		if err := cmp.Or(t.exemptPublication(ctx), t.deleteFinished(ctx)); err != nil {
 			return nil, err
 		}
-		t.tidied = true
+		t.purgedBefore = true
 	}
-	jobs, byMarker, err := t.load(ctx, markers)
+	purges, byMarker, err := t.load(ctx, markers)
 	if err != nil {
 		return nil, err
 	}
-	t.noteUnused(ctx, jobs)
-	if err := t.widen(ctx, jobs); err != nil {
+	t.findUnused(ctx, purges)
+	if err := t.coverOwed(ctx, purges); err != nil {
 		return nil, err
 	}
-	err = t.purge(ctx, only(jobs, (*job).open))
+	err = t.advance(ctx, filter(purges, (*tablePurge).open))
 
-	// What was seen is kept even if time has run out, for it may not be seen again.
-	saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	// What was seen is kept even if time has run out, since it may not be seen again.
+	saving, cancel := pg.Detached(ctx, 5*time.Second)
 	defer cancel()
-	if err = cmp.Or(err, t.save(saving, jobs)); err != nil {
+	if err = cmp.Or(err, t.save(saving, purges)); err != nil {
 		return nil, err
 	}
 	results := make([]notify.Result, len(markers))
-	for i, j := range byMarker {
-		if results[i] = j.result; !j.open() {
-			results[i] = notify.Result{Evidence: j.Evidence, Note: j.Note}
-			t.forget(j.probes())
+	for i, p := range byMarker {
+		if results[i] = p.result; !p.open() {
+			results[i] = notify.Result{Evidence: p.Evidence, Note: p.Note}
+			t.forgetEndedPolls(p.shapes())
 		}
 	}
 	return results, nil
 }
 
-func (t *Target) purge(ctx context.Context, jobs []*job) error {
-	if len(jobs) == 0 {
+// advance takes each purge through the steps that it has left.
+func (t *Target) advance(ctx context.Context, purges []*tablePurge) error {
+	if len(purges) == 0 {
 		return nil
 	}
-	link, err := t.connect(ctx)
+	slot, err := t.checkRunning(ctx)
 	if err != nil {
 		return err
 	}
-	for _, j := range jobs {
-		if link.fault != nil {
-			j.result = notify.Result{Note: link.fault.What + ": " + link.fault.Fix, Stuck: true}
-		} else if j.UnusedIn == link.publication {
-			j.Evidence, j.Note = Unused, "Electric did not publish it before or after the change"
-		}
+	for _, p := range purges {
+		p.judgeSetUp(slot)
 	}
-	if jobs = only(jobs, (*job).open); link.fault != nil || len(jobs) == 0 {
+	if purges = filter(purges, (*tablePurge).open); slot.problem != nil || len(purges) == 0 {
 		return nil
 	}
-	if err := t.place(ctx, jobs); err != nil {
+	if err := t.readTables(ctx, purges); err != nil {
 		return err
 	}
-	if err := t.review(ctx, only(jobs, (*job).sent)); err != nil {
+	if err := t.recheckDecoys(ctx, filter(purges, (*tablePurge).sent)); err != nil {
 		return err
 	}
-	jobs = only(jobs, (*job).open)
-	unsent := only(jobs, func(j *job) bool { return !j.sent() })
-	if err := t.permit(ctx, unsent); err != nil {
+	purges = filter(purges, (*tablePurge).open)
+	unsent := filter(purges, func(p *tablePurge) bool { return !p.sent() })
+	if err := t.refuseDecoys(ctx, unsent); err != nil {
 		return err
 	}
-	t.arm(ctx, unsent)
-	if err := t.send(ctx, only(unsent, func(j *job) bool { return j.Armed && j.refused == nil })); err != nil {
+	t.chooseShapes(ctx, unsent)
+	if err := t.sendDecoys(ctx, filter(unsent, func(p *tablePurge) bool { return p.Chosen && p.refused == nil })); err != nil {
 		return err
 	}
-	t.fallBack(ctx, only(unsent, func(j *job) bool { return j.Armed && j.refused != nil }))
-	return t.prove(ctx, jobs, proveBudget)
+	t.doWithoutDecoys(ctx, filter(unsent, func(p *tablePurge) bool { return p.Chosen && p.refused != nil }))
+	return t.awaitEvidence(ctx, purges, evidenceBudget)
 }
 
-// connect checks that Electric is up and reading its slot.
-func (t *Target) connect(ctx context.Context) (link, error) {
-	err := t.api.greet(ctx)
-	if errors.Is(err, errSecret) {
-		return link{fault: &secretProblem}, nil
+// checkRunning checks that Electric is up and reading its slot. An error may pass
+// by itself, and the state's problem will not.
+func (t *Target) checkRunning(ctx context.Context) (slotState, error) {
+	if err := t.api.CheckActive(ctx); errors.Is(err, api.ErrSecret) {
+		return slotState{problem: &api.SecretProblem}, nil
+	} else if err != nil {
+		return slotState{}, err
 	}
-	if err != nil {
-		return link{}, err
-	}
-	l, err := t.survey(ctx)
-	if err == nil && l.fault == nil && l.idle {
+	slot, err := t.readSlot(ctx)
+	if err == nil && slot.problem == nil && slot.idle {
 		err = fmt.Errorf("this Electric is active, but nothing reads slot %q: check --electric-stream-id", t.slot)
 	}
-	return l, err
+	return slot, err
 }
 
-// noteUnused records which tables nobody could have cached. It asks nothing of
-// Electric, because only this process can tell, and Electric may be down.
-func (t *Target) noteUnused(ctx context.Context, jobs []*job) {
-	fresh := only(jobs, func(j *job) bool { return j.stored == "" })
-	l := t.currentLookout()
-	if len(fresh) == 0 || l == nil || !t.look(ctx, l) {
-		return
-	}
-	for _, j := range fresh {
-		// A table that had a canary not long ago may have been unpublished by
-		// hand. It then keeps its shapes until Electric publishes it again.
-		lately := j.Canary != nil && time.Since(j.Canary.Taken) < time.Hour
-		if !lately && !j.Survived && !slices.ContainsFunc(j.markers, func(m notify.Marker) bool { return !l.neverSaw(m) }) {
-			j.UnusedIn = l.publication
-		}
-	}
-}
-
-// place finds out what has become of each job's table, and of its name.
-func (t *Target) place(ctx context.Context, jobs []*job) error {
-	names, relIDs := make([]name, len(jobs)), make([]uint32, len(jobs))
-	for i, j := range jobs {
-		names[i], relIDs[i] = j.table, j.relID
-	}
-	places, err := t.locate(ctx, names)
-	if err != nil {
+// awaitEvidence judges the purges again and again, until none is worth waiting for
+// or the budget is spent.
+func (t *Target) awaitEvidence(ctx context.Context, purges []*tablePurge, budget time.Duration) error {
+	if err := t.setBarriers(ctx, purges); err != nil {
 		return err
 	}
-	memberships, err := t.memberships(ctx, relIDs)
-	for i, j := range jobs {
-		j.place = places[i]
-		j.membership, j.exists = memberships[j.relID]
-	}
-	return err
-}
-
-// review looks at what came of the decoys of earlier calls, and clears the way
-// to repeat those that Electric passed to no effect.
-func (t *Target) review(ctx context.Context, jobs []*job) error {
-	if len(jobs) == 0 {
-		return nil
-	}
-	if err := t.prove(ctx, jobs, 0); err != nil {
-		return err
-	}
-	for _, j := range jobs {
-		due := j.Sender != t.run || time.Since(j.Sent) > resendAfter
-		provable := j.anyAlive() || j.stillServed || j.place.published()
-		if j.open() && j.asked && j.failure == nil && due && provable {
-			j.Armed, j.Sent, j.Barrier, j.Started = false, time.Time{}, 0, time.Now()
-			j.asked, j.stillServed = false, false
-		}
-	}
-	return nil
-}
-
-// permit applies the guard ahead of time, so that a refusal takes no lock.
-func (t *Target) permit(ctx context.Context, jobs []*job) (err error) {
-	if len(jobs) == 0 {
-		return nil
-	}
-	always := &refusal{What: "the decoy is turned off", Fix: "leave out --electric-no-decoy"}
-	if !t.options.NoDecoy {
-		if always, err = t.tooOld(ctx); err != nil {
+	deadline := time.Now().Add(budget)
+	for pause := time.Millisecond; len(purges) > 0; pause = min(2*pause, 50*time.Millisecond) {
+		confirmed, _, err := t.positions(ctx)
+		if err != nil {
 			return err
 		}
-	}
-	bySchema := map[string][]*refusal{}
-	for _, j := range jobs {
-		refusals, checked := bySchema[j.table.schema]
-		if !checked && always == nil {
-			if refusals, err = t.guard(ctx, t.db, j.table.schema, nil); err != nil {
-				return err
-			}
-			bySchema[j.table.schema] = refusals
+		// A purge is due once the slot has passed its decoy, or it is to have none.
+		due := func(p *tablePurge) bool {
+			return p.sent() && confirmed >= p.Barrier || !p.sent() && p.Chosen && p.refused != nil
 		}
-		if j.refused = cmp.Or(always, cmp.Or(refusals...)); j.refused == nil && !j.place.ours {
-			j.refused = &refusal{What: "this role does not own the table, or may not CREATE beside it", Fix: rightsAdvice}
+		if err := t.observe(ctx, filter(purges, due)); err != nil {
+			return err
+		}
+		for _, p := range purges {
+			t.judge(p, due(p))
+		}
+		purges = filter(purges, func(p *tablePurge) bool {
+			return p.open() && !p.result.Stuck && p.failure == nil && (p.sent() || p.refused != nil)
+		})
+		if len(purges) == 0 || time.Now().After(deadline) || pg.Sleep(ctx, pause) != nil {
+			break
 		}
 	}
 	return nil
 }
 
-func only(jobs []*job, keep func(*job) bool) (kept []*job) {
-	for _, j := range jobs {
-		if keep(j) {
-			kept = append(kept, j)
-		}
+// askEach calls ask for every item, a few at a time and all within askBudget.
+func askEach[T any](ctx context.Context, items []T, ask func(context.Context, int, T)) {
+	ctx, cancel := context.WithTimeout(ctx, askBudget)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(httptarget.Parallelism)
+	for i, item := range items {
+		group.Go(func() error {
+			ask(ctx, i, item)
+			return nil
+		})
 	}
-	return kept
+	_ = group.Wait()
+}
+
+func filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }

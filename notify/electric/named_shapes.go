@@ -10,34 +10,17 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
-
-// name is a table's name. Electric matches the decoy to shapes by it.
-type name struct{ schema, table string }
-
-// String quotes the name, as both SQL and Electric read it.
-func (n name) String() string { return pgx.Identifier{n.schema, n.table}.Sanitize() }
-
-// canaryQuery defines a shape that holds no rows and logs nothing. It selects
-// the key alone, as every shape must, so a change of columns that removes it
-// removes them all. For want of a key Electric takes every column as one.
-func canaryQuery(n name, key []string) string {
-	query := url.Values{"table": {n.String()}, "where": {"false"}, "log": {"changes_only"}}
-	if len(key) > 0 {
-		quoted := make([]string, len(key))
-		for i, column := range key {
-			quoted[i] = pgx.Identifier{column}.Sanitize()
-		}
-		query.Set("columns", strings.Join(quoted, ","))
-	}
-	return query.Encode()
-}
 
 // namedShape is a shape that the user wants to see dead.
 type namedShape struct {
-	table name
-	query string
+	table      pg.Name
+	definition string
+}
+
+func (t *Target) shapesOn(table pg.Name) []namedShape {
+	return slices.DeleteFunc(slices.Clone(t.shapes), func(named namedShape) bool { return named.table != table })
 }
 
 const maxShapes = 1000
@@ -75,12 +58,12 @@ func parseShape(text string) (namedShape, error) {
 	if parts == nil {
 		return namedShape{}, errors.New("it does not start with a table's name")
 	}
-	// Electric knows nothing of search_path.
-	table := name{"public", unquote(parts[2])}
+	// Electric ignores search_path.
+	table := pg.Name{Schema: "public", Table: unquote(parts[2])}
 	if parts[1] != "" {
-		table.schema = unquote(parts[1])
+		table.Schema = unquote(parts[1])
 	}
-	if len(table.schema) > 63 || len(table.table) > 63 {
+	if len(table.Schema) > 63 || len(table.Table) > 63 {
 		return namedShape{}, errors.New("a name is longer than 63 bytes")
 	}
 	query, err := url.ParseQuery(parts[3])

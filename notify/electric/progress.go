@@ -1,0 +1,246 @@
+package electric
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
+	"github.com/shapedrop/shapedrop/notify/internal/owed"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// progress is how far one table's purge has got. It is stored as a note, so that a
+// later process can finish it.
+type progress struct {
+	// Markers had all committed before anything below was seen or done.
+	Markers []string  `json:"markers"`
+	LastSeq int64     `json:"last_seq"`
+	Started time.Time `json:"started"`
+	// UnusedIn is the OID of the publication that the table was absent from.
+	UnusedIn uint32 `json:"unused_in,omitempty"`
+
+	// Chosen says that the watched shapes are chosen. From then on, a canary is one
+	// that was alive after the markers, most recently at SeenAlive.
+	Chosen bool `json:"armed,omitempty"`
+	watchedShapes
+	SeenAlive time.Time `json:"seen_alive,omitzero"`
+
+	// Sent is when the decoy went, from the process whose runID is Sender. Barrier
+	// is a WAL position at or after its commit.
+	Sent    time.Time `json:"sent,omitzero"`
+	Sender  string    `json:"sender,omitempty"`
+	Barrier pg.LSN    `json:"barrier,omitempty"`
+	// FailedSends counts the calls whose decoy failed, most often for want of the table's lock.
+	FailedSends int `json:"busy,omitempty"`
+	// Survived says that a shape was seen alive after the slot had passed a
+	// decoy. From then on the slot is no evidence.
+	Survived bool `json:"survived,omitempty"`
+	// Lost says that the poll on a canary failed. The slot is then no evidence until
+	// Electric has answered for a canary. Otherwise a proxy that breaks polls would
+	// be enough to get a marker confirmed.
+	Lost bool `json:"lost,omitempty"`
+
+	Evidence string `json:"evidence,omitempty"`
+	Note     string `json:"note,omitempty"`
+}
+
+// tablePurge is the purge of one table, for all its markers in a batch. A dropped
+// table and a new one of the same name get one each, since Electric's own checks
+// remove the shapes of one OID.
+type tablePurge struct {
+	progress
+	name    pg.Name
+	relID   uint32
+	markers []notify.Marker
+
+	// The rest lasts for one call to Purge. stored is the progress as its note has
+	// it, or "" if this purge is new.
+	stored string
+	// marked is the table with relID, whatever its name is now. current is the table
+	// that has the name now, and holder is that or any other object. The Table of
+	// either member is nil if there is none.
+	marked, current member
+	holder          decoy.Holder
+	refused         *decoy.Refusal
+	// asked says that Electric was asked what no poll could tell. stillKnown is its
+	// answer that a table which is gone is still in its cache.
+	asked, stillKnown bool
+	failure           error
+	result            notify.Result
+}
+
+func progressKey(relID uint32, name pg.Name) string { return fmt.Sprintf("purge %d %s", relID, name) }
+
+// preparedKey is that of the note in which Prepare stores a table's watchedShapes.
+func preparedKey(name pg.Name) string { return "canary " + name.String() }
+
+func (p *tablePurge) key() string { return progressKey(p.relID, p.name) }
+func (p *tablePurge) open() bool  { return p.Evidence == "" }
+func (p *tablePurge) sent() bool  { return !p.Sent.IsZero() }
+
+// load groups markers by table, and resumes the purges that already cover them.
+func (t *Target) load(ctx context.Context, markers []notify.Marker) (purges, byMarker []*tablePurge, err error) {
+	byKey := map[string]*tablePurge{}
+	var keys []string
+	for _, m := range markers {
+		p := &tablePurge{name: pg.Name{Schema: m.Schema, Table: m.Table}, relID: m.RelID}
+		if known := byKey[p.key()]; known != nil {
+			p = known
+		} else {
+			byKey[p.key()] = p
+			purges, keys = append(purges, p), append(keys, p.key(), preparedKey(p.name))
+		}
+		p.markers, byMarker = append(p.markers, m), append(byMarker, p)
+	}
+	notes, err := t.getNotes(ctx, keys)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, p := range purges {
+		p.resume(notes[p.key()], notes[preparedKey(p.name)])
+		if p.Evidence == Consumed && t.options.RequireWitness {
+			p.Evidence = "" // That was enough for another run, but not for this one.
+		}
+	}
+	return purges, byMarker, nil
+}
+
+// resume takes up the stored progress if that covers every marker, or starts afresh.
+// A note that cannot be read counts as absent.
+func (p *tablePurge) resume(stored, prepared []byte) {
+	var earlier progress
+	if json.Unmarshal(stored, &earlier) != nil || slices.Contains(earlier.Named, nil) {
+		earlier = progress{}
+	}
+	covered := map[string]bool{}
+	for _, id := range earlier.Markers {
+		covered[id] = true
+	}
+	if !slices.ContainsFunc(p.markers, func(m notify.Marker) bool { return !covered[m.ID] }) {
+		p.progress = earlier
+		p.stored = p.encode()
+		return
+	}
+	p.progress = progress{Started: time.Now()}
+	for _, m := range p.markers {
+		p.Markers, p.LastSeq = append(p.Markers, m.ID), max(p.LastSeq, m.Seq)
+	}
+	if earlier.Evidence == "" {
+		p.watchedShapes, p.Survived, p.Lost = earlier.watchedShapes, earlier.Survived, earlier.Lost
+	}
+	var w watchedShapes
+	if json.Unmarshal(prepared, &w) == nil && !slices.Contains(w.Named, nil) {
+		p.watchedShapes = w
+	}
+}
+
+// maxCovered bounds the markers that one call to coverOwed adds.
+const maxCovered = 20_000
+
+// coverOwed has each new purge cover every marker that is owed on its table, in this
+// batch or not. Otherwise a backlog would purge a table once for each batch, and two
+// unconfirmed batches would keep starting each other over.
+func (t *Target) coverOwed(ctx context.Context, purges []*tablePurge) error {
+	byKey, covered := map[string]*tablePurge{}, map[string]bool{}
+	var relIDs []uint32
+	for _, p := range purges {
+		if p.stored == "" && p.UnusedIn == 0 {
+			byKey[p.key()], relIDs = p, append(relIDs, p.relID)
+			for _, id := range p.Markers {
+				covered[id] = true
+			}
+		}
+	}
+	if relIDs == nil {
+		return nil
+	}
+	rows, _ := t.db.Query(ctx, `
+		SELECT m.id::text, m.seq, m.schema_name, m.table_name, m.relid FROM shapedrop.markers m, (SELECT $1::text AS name) t
+		WHERE m.relid = ANY ($2::oid[]) AND `+owed.SQL+` ORDER BY m.seq LIMIT $3::int`, t.name, relIDs, maxCovered)
+	var m notify.Marker
+	if _, err := pgx.ForEachRow(rows, []any{&m.ID, &m.Seq, &m.Schema, &m.Table, &m.RelID}, func() error {
+		if p := byKey[progressKey(m.RelID, pg.Name{Schema: m.Schema, Table: m.Table})]; p != nil && !covered[m.ID] {
+			p.Markers, p.LastSeq = append(p.Markers, m.ID), max(p.LastSeq, m.Seq)
+		}
+		return nil
+	}); err != nil {
+		return fmt.Errorf("read what %s owes: %w", t.name, err)
+	}
+	return nil
+}
+
+func (p *tablePurge) encode() string {
+	encoded, _ := json.Marshal(p.progress) // It holds nothing that can fail to encode.
+	return string(encoded)
+}
+
+// save stores the progress that has changed. It deletes what Prepare stored for the
+// tables that are now purged.
+func (t *Target) save(ctx context.Context, purges []*tablePurge) error {
+	notes := map[string]any{}
+	var purged []string
+	for _, p := range purges {
+		// Most tables of a large batch are Unused, and forgetting that costs only a decoy.
+		if p.Evidence != Unused && p.encode() != p.stored {
+			if notes[p.key()] = p.progress; !p.open() {
+				purged = append(purged, preparedKey(p.name))
+			}
+		}
+	}
+	if err := t.putNotes(ctx, t.db, notes); err != nil || purged == nil {
+		return err
+	}
+	return notify.Notes{DB: t.db, Target: t.name}.Delete(ctx, purged...)
+}
+
+// getNotes and putNotes are notify.Notes for a whole batch in one round trip.
+func (t *Target) getNotes(ctx context.Context, keys []string) (map[string][]byte, error) {
+	rows, _ := t.db.Query(ctx,
+		"SELECT key, value::text FROM shapedrop.notes WHERE target = $1 AND key = ANY ($2::text[])", t.name, keys)
+	notes := map[string][]byte{}
+	var key, value string
+	if _, err := pgx.ForEachRow(rows, []any{&key, &value}, func() error {
+		notes[key] = []byte(value)
+		return nil
+	}); err != nil {
+		return nil, fmt.Errorf("read the notes of %s: %w", t.name, err)
+	}
+	return notes, nil
+}
+
+func (t *Target) putNotes(ctx context.Context, db sql.DB, notes map[string]any) error {
+	if len(notes) == 0 {
+		return nil
+	}
+	encoded, err := json.Marshal(notes)
+	if err == nil {
+		_, err = db.Exec(ctx, `
+			INSERT INTO shapedrop.notes (target, key, value) SELECT $1, key, value FROM jsonb_each($2::text::jsonb)
+			ON CONFLICT (target, key) DO UPDATE SET value = excluded.value`, t.name, string(encoded))
+	}
+	if err != nil {
+		return fmt.Errorf("write the notes of %s: %w", t.name, err)
+	}
+	return nil
+}
+
+// deleteFinished deletes the progress of purges whose markers are no longer owed. It
+// is kept until the ledger says so, in case a process dies before it writes there.
+func (t *Target) deleteFinished(ctx context.Context) error {
+	_, err := t.db.Exec(ctx, `
+		DELETE FROM shapedrop.notes n USING shapedrop.targets t
+		WHERE t.name = $1 AND n.target = t.name AND starts_with(n.key, 'purge ') AND NOT EXISTS (
+		  SELECT FROM jsonb_array_elements_text(n.value->'markers') AS covered (id)
+		  JOIN shapedrop.markers m ON m.id = covered.id::uuid WHERE `+owed.SQL+`)`, t.name)
+	if err != nil {
+		return fmt.Errorf("delete the finished notes of %s: %w", t.name, err)
+	}
+	return nil
+}
