@@ -7,10 +7,10 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
 // namedShape is a shape that the user wants to see dead.
@@ -79,15 +79,8 @@ func parseShape(text string) (namedShape, error) {
 	return namedShape{table, query.Encode()}, nil
 }
 
-func unquote(part string) string {
-	if strings.HasPrefix(part, `"`) {
-		return strings.ReplaceAll(part[1:len(part)-1], `""`, `"`)
-	}
-	// Postgres folds ASCII letters only.
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r + 'a' - 'A'
-		}
-		return r
-	}, part)
+// unquote reads one identifier by SQL's rules for quotes and case, which are Electric's too.
+func unquote(identifier string) string {
+	token, _ := sqltext.NewScanner(identifier).Token()
+	return token.Text
 }

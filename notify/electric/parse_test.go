@@ -13,6 +13,7 @@ import (
 
 func TestParseShape(t *testing.T) {
 	for text, want := range map[string]string{
+		"Élan$1.E":                        `table="Élan$1"."e"`,
 		"Items":                           `table="public"."items"`,
 		`app."It""s?.x"?columns=id,title`: `columns=id,title&table="app"."It""s?.x"`,
 		"t?where=a = $1&params[1]=5%25":   `params[1]=5%&table="public"."t"&where=a = $1`,
