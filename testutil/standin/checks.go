@@ -27,7 +27,8 @@ func (e *Electric) requestCheck() {
 	}
 }
 
-// check runs both in the background. Electric logs their failures and goes on.
+// check runs the reconciler and the publication check in the background.
+// Electric logs their failures and goes on.
 func (e *Electric) check(ctx context.Context) {
 	period := time.NewTicker(e.options.Period)
 	defer period.Stop()
@@ -37,7 +38,7 @@ func (e *Electric) check(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-period.C:
-			// Both skip their turn while it sleeps.
+			// Neither runs while Electric's connections are closed.
 			if e.locked(func() { due = e.disconnect != nil }); !due {
 				continue
 			}
@@ -108,7 +109,7 @@ func (e *Electric) checkPublication(ctx context.Context) error {
 	e.purge(func(s *shape) bool { return !valid[s.table.oid] })
 	var failures []error
 	for _, n := range drop {
-		failures = append(failures, e.briefly(ctx, func(tx pgx.Tx) error {
+		failures = append(failures, e.withLockTimeout(ctx, func(tx pgx.Tx) error {
 			_, err := tx.Exec(ctx, e.alterPublication()+" DROP TABLE "+n.quoted())
 			return err
 		}))
@@ -122,7 +123,7 @@ func (e *Electric) checkPublication(ctx context.Context) error {
 // publish adds a table to the publication and gives it REPLICA IDENTITY FULL,
 // which takes its strongest lock and is never undone.
 func (e *Electric) publish(ctx context.Context, t *table) error {
-	return e.briefly(ctx, func(tx pgx.Tx) error {
+	return e.withLockTimeout(ctx, func(tx pgx.Tx) error {
 		var member, full bool
 		err := tx.QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
@@ -147,7 +148,7 @@ func (e *Electric) alterPublication() string {
 	return "ALTER PUBLICATION " + pgx.Identifier{e.Publication}.Sanitize()
 }
 
-// briefly runs a transaction that gives up on a lock after 5 s, as Electric's do.
-func (e *Electric) briefly(ctx context.Context, do func(pgx.Tx) error) error {
+// withLockTimeout runs a transaction that gives up on a lock after 5 s, as Electric's do.
+func (e *Electric) withLockTimeout(ctx context.Context, do func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, e.pool, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '5s'"}, do)
 }

@@ -156,9 +156,9 @@ func (e *Electric) get(w http.ResponseWriter, r *http.Request, readOnly bool) {
 		unavailable(w, 5, "Timeout waiting for the replication lock")
 		return
 	}
-	// The shape is created before the handle is looked at, so asking after a
-	// dead shape brings a new one to life.
-	s, err := e.obtain(r.Context(), d)
+	// The shape is created before the handle is looked at, so a request with a
+	// dead handle creates a replacement.
+	s, err := e.findOrCreate(r.Context(), d)
 	switch {
 	case errors.Is(err, errSchemaChanged):
 		refetch(w, r, "")
@@ -175,8 +175,8 @@ func (e *Electric) send(w http.ResponseWriter, r *http.Request, s *shape, offset
 	var log []message
 	var grew chan struct{}
 	var lsn uint64
-	look := func() { log, grew, lsn = s.log, s.grew, e.lastLSN }
-	e.locked(look)
+	readLog := func() { log, grew, lsn = s.log, s.grew, e.lastLSN }
+	e.locked(readLog)
 	position, _, _ := strings.Cut(offset, "_")
 	from, _ := strconv.Atoi(position)
 	if offset == "now" {
@@ -197,7 +197,7 @@ func (e *Electric) send(w http.ResponseWriter, r *http.Request, s *shape, offset
 		case <-grew:
 		case <-time.After(e.options.LongPoll):
 		}
-		e.locked(look)
+		e.locked(readLog)
 	}
 	header := w.Header()
 	header.Set("Electric-Handle", s.handle)

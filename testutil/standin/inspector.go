@@ -28,7 +28,7 @@ type column struct {
 	Type    string
 	SQLType string
 	NotNull bool
-	// KeyIndex is the column's place in the primary key, or -1.
+	// KeyIndex is the column's position in the primary key, or -1.
 	KeyIndex int
 }
 

@@ -82,8 +82,8 @@ func (e *Electric) matching(match func(*shape) bool) (found []*shape) {
 
 var errSchemaChanged = errors.New("the schema changed during the snapshot")
 
-// obtain finds a definition's shape, or creates it.
-func (e *Electric) obtain(ctx context.Context, d definition) (*shape, error) {
+// findOrCreate finds a definition's shape, or creates it.
+func (e *Electric) findOrCreate(ctx context.Context, d definition) (*shape, error) {
 	if s := e.find(d); s != nil {
 		return s, nil
 	}
@@ -94,7 +94,7 @@ func (e *Electric) obtain(ctx context.Context, d definition) (*shape, error) {
 	}
 	s := &shape{definition: d, id: d.identity(), grew: make(chan struct{}), gone: make(chan struct{})}
 	if e.matching(func(other *shape) bool { return other.table.oid == d.table.oid }) == nil {
-		// The set of tables is changing. A failure here is not this request's.
+		// The set of tables is changing. A failed check does not fail this request.
 		_ = e.checkPublication(ctx)
 	}
 	err := e.publish(ctx, d.table)
@@ -105,7 +105,7 @@ func (e *Electric) obtain(ctx context.Context, d definition) (*shape, error) {
 		err = errSchemaChanged
 	}
 	if errors.Is(err, errSchemaChanged) {
-		// The table's other shapes live on, and the reconciler is now blind to them.
+		// The table's other shapes live on, and the reconciler no longer checks them.
 		e.evict(d.table.oid)
 	}
 	if err != nil {
@@ -133,7 +133,7 @@ func (e *Electric) read(ctx context.Context, s *shape) error {
 		filter = "false"
 	}
 	var rows []row
-	err := e.briefly(ctx, func(tx pgx.Tx) error {
+	err := e.withLockTimeout(ctx, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, fmt.Sprintf(
 			"SELECT pg_current_snapshot()::text, (SELECT json_agg(json_build_object(%s)) FROM %s WHERE %s)",
 			strings.Join(pairs, ", "), s.table.name.quoted(), filter)).Scan(&s.snapshot, &rows)
@@ -177,7 +177,7 @@ func (s *shape) saw(xid uint32) bool {
 	return xid < high && !slices.Contains(strings.Split(running, ","), fmt.Sprint(xid))
 }
 
-// purge is remove, for what Electric does in answer to a change in Postgres.
+// purge removes shapes in answer to a change in Postgres, unless SetDeaf forbids it.
 func (e *Electric) purge(match func(*shape) bool) []*shape {
 	var deaf bool
 	if e.locked(func() { deaf = e.deaf }); deaf {

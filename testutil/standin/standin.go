@@ -5,6 +5,14 @@
 //
 // It leaves out what no purge depends on: subqueries, subsets, server-sent
 // events, chunks and storage on disk.
+//
+//	standin.go    starting it, and what a test can set and inspect
+//	http.go       the HTTP API
+//	shapes.go     creating and removing shapes
+//	stream.go     reading the slot, and what each message does to the shapes
+//	inspector.go  its cache of tables
+//	checks.go     its periodic checks, and the upkeep of its publication
+//	client.go     an application's requests, to it or to a real Electric
 package standin
 
 import (
@@ -25,7 +33,7 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-// Secret is what every stand-in demands. It needs escaping in a URL, so that a
+// Secret is every stand-in's ELECTRIC_SECRET. It needs escaping in a URL, so that a
 // test can look for both spellings in output.
 const Secret = "hush/of electric+1"
 
@@ -59,7 +67,8 @@ type Electric struct {
 	life    context.Context //nolint:containedctx // a request can wake the stream, which outlives it
 	stop    func()
 	workers sync.WaitGroup
-	// recheck asks for a publication check, as a change in the set of tables does.
+	// recheck asks for a publication check. Electric runs one whenever the set of
+	// tables with shapes changes.
 	recheck chan struct{}
 
 	// work serialises what changes shapes: creation, the stream and the checks.
@@ -218,9 +227,9 @@ func (e *Electric) locked(do func()) {
 	do()
 }
 
-// before reports whether the stand-in plays a release older than the one given.
+// before reports whether Options.Version is older than the one given.
 func (e *Electric) before(release ...int) bool {
-	var played [3]int
-	_, _ = fmt.Sscanf(e.options.Version, "%d.%d.%d", &played[0], &played[1], &played[2])
-	return slices.Compare(played[:], release) < 0
+	var version [3]int
+	_, _ = fmt.Sscanf(e.options.Version, "%d.%d.%d", &version[0], &version[1], &version[2])
+	return slices.Compare(version[:], release) < 0
 }

@@ -16,6 +16,7 @@ import (
 func TestMain(m *testing.M) { testutil.Main(m) }
 
 func start(t *testing.T, options standin.Options) (*testutil.DB, *standin.Electric) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec("CREATE TABLE items (id int PRIMARY KEY, price int); INSERT INTO items VALUES (1, 1), (2, 20)")
@@ -53,7 +54,7 @@ func TestTheReconcilerRunsByItself(t *testing.T) {
 	testutil.Eventually(t, "the purge", func() bool { return !electric.Has(shape) })
 }
 
-func TestAWriteBlindsTheReconciler(t *testing.T) {
+func TestAWriteHidesAChangeFromTheReconciler(t *testing.T) {
 	db, electric := start(t, standin.Options{})
 	all, some := electric.Subscribe("items"), electric.Subscribe("items", "columns", "id")
 	// A slot can carry a commit before it is visible, and the cache would then

@@ -13,7 +13,8 @@ import (
 )
 
 // statusInterval is how long a position learnt from a keepalive can go
-// unreported. A transaction is acknowledged at once, one byte into its commit.
+// unreported. A transaction is acknowledged at once, but only up to one byte past
+// the start of its commit record.
 const statusInterval = 15 * time.Second
 
 type relation = *pglogrepl.RelationMessage
@@ -129,7 +130,7 @@ func (e *Electric) apply(ctx context.Context, xid uint32, decoded pglogrepl.Mess
 	defer e.work.Unlock()
 	switch m := decoded.(type) {
 	case *pglogrepl.RelationMessage:
-		e.relate(m)
+		e.applyRelation(m)
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range m.RelationIDs {
 			if err := e.truncate(ctx, xid, nameOf(e.relations[oid])); err != nil {
@@ -148,18 +149,18 @@ func (e *Electric) apply(ctx context.Context, xid uint32, decoded pglogrepl.Mess
 
 func nameOf(r relation) name { return name{r.Namespace, r.RelationName} }
 
-// relate compares a Relation message with the last for its OID, by the names and
+// applyRelation compares a Relation message with the last for its OID, by the names and
 // types of its columns alone.
-func (e *Electric) relate(r relation) {
+func (e *Electric) applyRelation(r relation) {
 	known := e.relations[r.RelationID]
 	e.relations[r.RelationID] = r
 	same := known != nil && nameOf(known) == nameOf(r)
 	var affected []string
 	if same {
-		affected = append(lacking(known, r), lacking(r, known)...)
+		affected = append(changedColumns(known, r), changedColumns(r, known)...)
 	}
 	if affected == nil {
-		// The entry is reloaded from today's catalog, so the reconciler loses its baseline.
+		// The entry is reloaded from today's catalog, so the reconciler will see no change.
 		e.evict(r.RelationID)
 		if same {
 			return
@@ -177,8 +178,8 @@ func (e *Electric) relate(r relation) {
 	}
 }
 
-// lacking names the columns of a that b does not have with the same type.
-func lacking(a, b relation) (names []string) {
+// changedColumns names the columns of a that b does not have with the same type.
+func changedColumns(a, b relation) (names []string) {
 	for _, column := range a.Columns {
 		if !slices.ContainsFunc(b.Columns, func(other *pglogrepl.RelationMessageColumn) bool {
 			return other.Name == column.Name && other.DataType == column.DataType
