@@ -25,6 +25,13 @@ type contract struct {
 	schema string
 }
 
+// parallel lets a test run beside others, unless they would share a real Electric.
+func parallel(t *testing.T) {
+	if os.Getenv("SHAPEDROP_TEST_ELECTRIC_URL") == "" {
+		t.Parallel()
+	}
+}
+
 func newContract(t *testing.T) *contract {
 	t.Helper()
 	c := &contract{world: &world{T: t}, schema: "contract_" + strings.ToLower(rand.Text()[:10])}
@@ -34,6 +41,7 @@ func newContract(t *testing.T) *contract {
 		c.db = testutil.Open(t, database)
 		c.Client = standin.Client{T: t, URL: address, Secret: os.Getenv("ELECTRIC_SECRET")}
 	} else {
+		testutil.Slow(t)
 		t.Parallel()
 		c.db = testutil.NewDB(t)
 		c.Client = standin.Start(t, c.db, standin.Options{StreamID: c.db.Name}).Client
@@ -121,6 +129,7 @@ var unnoticed = map[string]struct {
 }
 
 func TestContractOnlyTheDecoyMendsWhatElectricNeverNotices(t *testing.T) {
+	parallel(t)
 	for name, u := range unnoticed {
 		t.Run(name, func(t *testing.T) {
 			c := newContract(t)
@@ -141,6 +150,7 @@ func TestContractOnlyTheDecoyMendsWhatElectricNeverNotices(t *testing.T) {
 }
 
 func TestContractACanaryWitnessesThePurgeOfATableThatIsGone(t *testing.T) {
+	parallel(t)
 	for _, name := range []string{"drop", "recreate", "rename"} {
 		t.Run(name, func(t *testing.T) {
 			c := newContract(t)

@@ -28,8 +28,7 @@ func requireNoSecret(t *testing.T, text string) {
 }
 
 func TestBadAnswersConfirmNothing(t *testing.T) {
-	t.Parallel()
-	w := newWorldOn(t, testutil.NewDB(t), standin.Options{}, electric.Options{})
+	w := newWorld(t, standin.Options{}, electric.Options{})
 	w.electric.Subscribe("items")
 	markers := w.change(rewrite)
 	shapes := func(r *http.Request) bool { return r.URL.Path == "/v1/shape" }
@@ -103,6 +102,7 @@ func TestAWrongSecretIsNotRetried(t *testing.T) {
 }
 
 func TestRetryAfterIsHonoured(t *testing.T) {
+	t.Parallel()
 	for _, status := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
@@ -133,6 +133,7 @@ func TestASleepingElectricIsWoken(t *testing.T) {
 }
 
 func TestAFlappingElectric(t *testing.T) {
+	t.Parallel()
 	for _, deaf := range []bool{false, true} {
 		t.Run(fmt.Sprint("deaf ", deaf), func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
@@ -188,9 +189,11 @@ func TestAConflictThatIsNotElectricsKillsNoCanary(t *testing.T) {
 }
 
 func TestALostPollIsNoEvidence(t *testing.T) {
-	for _, when := range []string{"before the decoy", "after the decoy"} {
+	t.Parallel()
+	for _, when := range testutil.Sample([]string{"after the decoy", "before the decoy"}, 2) {
 		t.Run(when, func(t *testing.T) {
-			w := newWorld(t, standin.Options{}, electric.Options{})
+			t.Parallel()
+			w := newWorldOn(t, testutil.NewDB(t), standin.Options{}, electric.Options{})
 			shape := w.electric.Subscribe("items")
 			w.electric.SetDeaf(true)
 			cut := make(chan struct{})

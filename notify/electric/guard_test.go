@@ -11,6 +11,7 @@ import (
 )
 
 func TestNoDecoyWhereItCouldDoHarm(t *testing.T) {
+	t.Parallel()
 	slot := func(prefix, plugin string) func(*world) {
 		return func(w *world) {
 			w.db.Exec("SELECT pg_create_logical_replication_slot($1, $2)", prefix+w.db.Name, plugin)
@@ -70,7 +71,11 @@ func TestNoDecoyWhereItCouldDoHarm(t *testing.T) {
 		"turned off": {set: func(w *world) { w.restart(electric.Options{NoDecoy: true}) }, why: "turned off"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, standin.Options{Version: c.version}, electric.Options{})
+			if name != "tables in schema" { // The one whose SQL depends on the version.
+				testutil.Slow(t)
+			}
+			t.Parallel()
+			w := newWorldOn(t, testutil.NewDB(t), standin.Options{Version: c.version}, electric.Options{})
 			shape := w.electric.Subscribe("items")
 			markers := w.change(rewrite)
 			if c.set != nil {
@@ -116,6 +121,7 @@ func TestVouching(t *testing.T) {
 
 func TestStandbys(t *testing.T) {
 	t.Parallel()
+	// A physical slot would outlast the database.
 	db := testutil.NewCluster(t, nil).NewDB(t)
 	w := newWorldOn(t, db, standin.Options{}, electric.Options{})
 	w.electric.Subscribe("items")
@@ -149,6 +155,7 @@ func TestSeveralInstances(t *testing.T) {
 }
 
 func TestASubscriberThatIsSentTheDecoyStopsAndKeepsItsRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	publisher, subscriber := testutil.NewPair(t)
 	w := newWorldOn(t, publisher, standin.Options{}, electric.Options{})

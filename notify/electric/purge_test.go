@@ -18,6 +18,7 @@ import (
 
 // Markers from tail, confirm, reconcile and notify come with no Prepare.
 func TestPurgeUnprepared(t *testing.T) {
+	t.Parallel()
 	for name, evidence := range map[string]string{
 		"drop": electric.Consumed, "recreate": electric.Consumed, "rename": electric.Consumed, "rewrite": electric.Witnessed,
 	} {
@@ -33,6 +34,7 @@ func TestPurgeUnprepared(t *testing.T) {
 }
 
 func TestAnElectricThatPurgesNothing(t *testing.T) {
+	t.Parallel()
 	for name, ddl := range changes {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
@@ -80,6 +82,7 @@ func TestTheSlotMustPassTheDecoy(t *testing.T) {
 }
 
 func TestALaterProcessFinishesWithoutASecondDecoy(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		change   string
 		delete   bool
@@ -106,12 +109,13 @@ func TestALaterProcessFinishesWithoutASecondDecoy(t *testing.T) {
 
 			w.confirms(markers, c.evidence)
 			require.Equal(t, []string{"public.items"}, w.decoys())
-			require.Equal(t, []string{"public.items"}, w.electric.Published(), "a probe published a table")
+			require.Equal(t, []string{"public.items"}, w.electric.Published(), "a request of ours published a table")
 		})
 	}
 }
 
 func TestACanaryThatDiedBeforeTheChangeIsNoWitness(t *testing.T) {
+	t.Parallel()
 	for _, process := range []string{"same", "later"} {
 		t.Run(process, func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
@@ -169,6 +173,20 @@ func TestABacklogInSeveralBatchesGetsOneDecoy(t *testing.T) {
 	require.Equal(t, []string{"public.items"}, w.decoys())
 }
 
+func TestProgressIsKeptUntilTheLedgerClearsItsMarkers(t *testing.T) {
+	w := newWorld(t, standin.Options{}, electric.Options{})
+	markers := w.change(drop)
+	w.confirms(markers, electric.Consumed)
+	notesAfterRestart := func() string {
+		w.restart(electric.Options{})
+		w.until(nil, final)
+		return w.db.Value("SELECT count(*) FROM shapedrop.notes")
+	}
+	require.Equal(t, "1", notesAfterRestart())
+	w.db.Exec("INSERT INTO shapedrop.ledger (marker, target, state) VALUES ($1, 'electric', 'waived')", markers[0].ID)
+	require.Equal(t, "0", notesAfterRestart())
+}
+
 func TestTheDecoyLeavesNoTrace(t *testing.T) {
 	w := newWorld(t, standin.Options{}, electric.Options{})
 	_, err := sql.Install(t.Context(), w.db.Admin.Pool, sql.InstallOptions{EventTriggers: true})
@@ -196,6 +214,7 @@ func TestTheDecoyLeavesNoTrace(t *testing.T) {
 }
 
 func TestWhateverHasTheNameNow(t *testing.T) {
+	t.Parallel()
 	const table = `"Odd ""s"" ;--"."it's.a%b&c"`
 	for name, then := range map[string]string{
 		"nothing":   "SELECT",
@@ -223,6 +242,7 @@ func TestWhateverHasTheNameNow(t *testing.T) {
 }
 
 func TestOddTablesGetACanary(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ before, change string }{
 		"no key":  {"ALTER TABLE items DROP CONSTRAINT items_pkey", rewrite},
 		"new key": {"SELECT", "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (price)"},
@@ -252,6 +272,7 @@ func TestABusyTableIsWaitedForBriefly(t *testing.T) {
 }
 
 func TestNamedShapes(t *testing.T) {
+	t.Parallel()
 	options := electric.Options{Shapes: []string{"items?where=id = $1&params[1]=1&columns=id,price"}}
 	t.Run("are found and die", func(t *testing.T) {
 		w := newWorld(t, standin.Options{}, options)

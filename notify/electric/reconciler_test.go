@@ -17,6 +17,7 @@ var noDecoy = electric.Options{NoDecoy: true}
 const waiting = "waiting for Electric's reconciler"
 
 func TestWaitsForTheReconciler(t *testing.T) {
+	t.Parallel()
 	for name, ddl := range map[string]string{"drop": drop, "recreate": recreate, "new column": "ALTER TABLE items ADD note text"} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, noDecoy)
@@ -49,6 +50,7 @@ func TestElectricWasQuickerThanWeWere(t *testing.T) {
 }
 
 func TestDoesNotWaitInVain(t *testing.T) {
+	t.Parallel()
 	for name, ddl := range map[string]string{
 		"rewrite":    rewrite,
 		"enum label": "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'",

@@ -11,6 +11,7 @@ import (
 )
 
 func TestUnused(t *testing.T) {
+	t.Parallel()
 	for name, ddl := range changes {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{RequireWitness: true})
@@ -20,6 +21,20 @@ func TestUnused(t *testing.T) {
 			require.Empty(t, w.electric.Truncated())
 		})
 	}
+}
+
+func TestALockedTableDelaysNeitherGlanceNorPurge(t *testing.T) {
+	w := newWorld(t, standin.Options{}, noDecoy)
+	w.prepare()
+	w.electric.Subscribe("items")
+	markers := w.change(rewrite)
+	w.sticks(markers, "never notices")
+	unused := w.change("DROP TABLE others")
+
+	defer w.db.Begin("LOCK items")()
+	w.target.Glance(t.Context())
+	w.confirms(unused, electric.Unused)
+	w.sticks(markers, "never notices")
 }
 
 func TestUnusedIsKeptUntilElectricIsBack(t *testing.T) {
@@ -36,6 +51,7 @@ func TestUnusedIsKeptUntilElectricIsBack(t *testing.T) {
 }
 
 func TestInDoubtItPurges(t *testing.T) {
+	t.Parallel()
 	t.Run("subscribed to since Prepare", func(t *testing.T) {
 		w := newWorld(t, standin.Options{}, electric.Options{})
 		w.prepare()
@@ -89,6 +105,22 @@ func TestInDoubtItPurges(t *testing.T) {
 		w.confirms(w.change("SELECT shapedrop.notify('leaf')"), electric.Consumed)
 		require.Equal(t, []string{"public.root"}, w.electric.Published())
 	})
+	t.Run("a publication takes in tables without listing them", func(t *testing.T) {
+		t.Parallel()
+		w := newWorldOn(t, testutil.NewDB(t), standin.Options{}, noDecoy)
+		w.db.Exec("SELECT shapedrop.capture()")
+		wide := []string{"ALL TABLES"}
+		if w.db.Version() >= 15 {
+			wide = append(wide, "TABLES IN SCHEMA public")
+		}
+		for _, tables := range wide {
+			w.prepare()
+			w.db.Admin.Exec("CREATE PUBLICATION electric_publication_wide FOR " + tables)
+			w.target.Glance(t.Context())
+			w.db.Admin.Exec("DROP PUBLICATION electric_publication_wide")
+			w.sticks(w.captured(rewrite), "never notices")
+		}
+	})
 	t.Run("the stream id is another Electric's", func(t *testing.T) {
 		w := newWorld(t, standin.Options{}, electric.Options{})
 		actual := standin.Start(t, w.db, standin.Options{StreamID: w.db.Name + "b"})
@@ -99,6 +131,7 @@ func TestInDoubtItPurges(t *testing.T) {
 		w.sticks(w.change(drop), actual.Slot)
 	})
 	t.Run("the publication is not the slot's", func(t *testing.T) {
+		testutil.Slow(t)
 		t.Parallel()
 		db := testutil.NewDB(t)
 		w := newWorldOn(t, db, standin.Options{}, noDecoy)
@@ -119,6 +152,7 @@ func TestInDoubtItPurges(t *testing.T) {
 }
 
 func TestNamesOfItsOwn(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	w := newWorldOn(t, db, standin.Options{Slot: "own_" + db.Name, Publication: "own"}, electric.Options{})

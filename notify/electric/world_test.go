@@ -45,8 +45,11 @@ type world struct {
 	target   *electric.Target
 }
 
+// newWorld makes the test parallel, and skips it under -short. The few tests that
+// run under -short call newWorldOn.
 func newWorld(t *testing.T, settings standin.Options, options electric.Options) *world {
 	t.Helper()
+	testutil.Slow(t)
 	t.Parallel()
 	return newWorldOn(t, testutil.NewDB(t), settings, options)
 }
@@ -111,7 +114,7 @@ func (w *world) captured(ddl string) []notify.Marker {
 // until purges again and again until each result is done.
 func (w *world) until(markers []notify.Marker, done func(notify.Result) bool) (results []notify.Result) {
 	w.Helper()
-	testutil.Eventually(w, "a verdict", func() bool {
+	testutil.Eventually(w, "the results", func() bool {
 		var err error
 		results, err = w.target.Purge(w.Context(), markers)
 		require.NoError(w, err)
