@@ -9,7 +9,12 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
+
+// firstRetry is how soon a target that still owes something is asked again.
+const firstRetry = 100 * time.Millisecond
 
 // Confirmer has targets purge what they owe, and enters their evidence in the
 // ledger. Each target goes at its own pace, so a dead one holds up no other.
@@ -25,8 +30,8 @@ type Confirmer struct {
 // Outcome is where a target stands at the end of Confirm.
 type Outcome struct {
 	Target string `json:"target"`
-	// Done says that the target owes nothing and has settled. It is the only
-	// field that means success.
+	// Done says that the target owes nothing, and that its Settle, if it has one,
+	// succeeded. It is the only field that means success.
 	Done bool `json:"done"`
 	// Confirmed counts the markers that this call confirmed.
 	Confirmed int64 `json:"confirmed"`
@@ -56,36 +61,37 @@ func (c Confirmer) Confirm(ctx context.Context) []Outcome {
 
 func (c Confirmer) confirm(ctx context.Context, target Target) Outcome {
 	outcome := Outcome{Target: target.Name()}
-	delays := newBackoff(5 * time.Second)
+	delays := pg.Backoff(firstRetry, 5*time.Second)
 	for from := int64(0); ; {
-		s := c.sweep(ctx, target, from)
-		outcome.Confirmed += s.confirmed
-		if s.clear() && from > 0 {
+		p := c.purgeOwed(ctx, target, from)
+		outcome.Confirmed += p.confirmed
+		if p.done() && from > 0 {
 			from = 0 // A marker with a lower seq may have committed during the wait.
 			continue
 		}
-		if s.clear() {
+		if p.done() {
 			outcome.Done, outcome.Trouble = true, ""
 			if err := c.settle(ctx, target); err != nil {
 				outcome.Done, outcome.Trouble = false, err.Error()
 			}
 			return outcome
 		}
-		if s.err == nil || ctx.Err() == nil || outcome.Trouble == "" {
-			outcome.Trouble = s.trouble
+		// An earlier pass's reason says more than that time ran out during this one.
+		if p.err == nil || ctx.Err() == nil || outcome.Trouble == "" {
+			outcome.Trouble = p.trouble
 		}
-		if s.err == nil && s.waiting == 0 || ctx.Err() != nil {
+		if p.err == nil && p.waiting == 0 || ctx.Err() != nil {
 			return outcome
 		}
-		delay := nextDelay(delays, s)
-		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < delay && retryAfter(s.err) > 0 {
+		delay := nextDelay(delays, p)
+		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < delay && retryAfter(p.err) > 0 {
 			return outcome // It asked for more time than there is.
 		}
-		reportRetry(ctx, target, s)
-		if !sleep(ctx, delay) {
+		reportRetry(ctx, target, p)
+		if pg.Sleep(ctx, delay) != nil {
 			return outcome
 		}
-		from = s.oldest
+		from = p.oldest
 	}
 }
 
@@ -94,8 +100,8 @@ func (c Confirmer) settle(ctx context.Context, target Target) error {
 	if !ok {
 		return nil
 	}
-	return c.inTurn(ctx, target, func(turn turn) (err error) {
-		lost := turn.hold(ctx, func(ctx context.Context) { err = settler.Settle(ctx) })
+	return c.withLock(ctx, target, func(lock targetLock) (err error) {
+		lost := lock.call(ctx, func(ctx context.Context) { err = settler.Settle(ctx) })
 		return cmp.Or(lost, err)
 	})
 }
@@ -108,18 +114,13 @@ func (c Confirmer) eachTarget(work func(int, Target)) {
 	group.Wait()
 }
 
-func newBackoff(longest time.Duration) *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{
-		InitialInterval: 100 * time.Millisecond, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.25,
-	}
-}
-
-// nextDelay starts over after a sweep that got somewhere.
-func nextDelay(delays *backoff.ExponentialBackOff, s sweep) time.Duration {
-	if s.confirmed > 0 {
+// nextDelay returns the wait before the next pass. The delays start again from the
+// shortest after a pass that confirmed something.
+func nextDelay(delays *backoff.ExponentialBackOff, p pass) time.Duration {
+	if p.confirmed > 0 {
 		delays.Reset()
 	}
-	return max(delays.NextBackOff(), retryAfter(s.err))
+	return max(delays.NextBackOff(), retryAfter(p.err))
 }
 
 func retryAfter(err error) time.Duration {
@@ -129,9 +130,9 @@ func retryAfter(err error) time.Duration {
 	return 0
 }
 
-func reportRetry(ctx context.Context, target Target, s sweep) {
-	if s.trouble == "" {
-		s.trouble = "not purged yet"
+func reportRetry(ctx context.Context, target Target, p pass) {
+	if p.trouble == "" {
+		p.trouble = "not purged yet"
 	}
-	Progress(ctx, fmt.Sprintf("%s: %s; trying again", target.Name(), s.trouble))
+	Progress(ctx, fmt.Sprintf("%s: %s; trying again", target.Name(), p.trouble))
 }

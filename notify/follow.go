@@ -6,6 +6,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Follow collects what is owed until ctx ends, beginning with the backlog.
@@ -18,7 +20,7 @@ import (
 func (c Confirmer) Follow(ctx context.Context, news <-chan int64) {
 	inboxes := make([]*inbox, len(c.Targets))
 	for i := range inboxes {
-		inboxes[i] = &inbox{bell: make(chan struct{}, 1)}
+		inboxes[i] = &inbox{wake: make(chan struct{}, 1)}
 	}
 	var followers sync.WaitGroup
 	defer followers.Wait()
@@ -42,11 +44,11 @@ func (c Confirmer) Follow(ctx context.Context, news <-chan int64) {
 }
 
 func (c Confirmer) follow(ctx context.Context, target Target, inbox *inbox) {
-	delays := newBackoff(15 * time.Second)
+	delays := pg.Backoff(firstRetry, 15*time.Second)
 	for from := int64(math.MaxInt64); ; {
 		from = min(from, inbox.take())
-		s := c.sweep(ctx, target, from)
-		if s.clear() && from == 0 {
+		p := c.purgeOwed(ctx, target, from)
+		if p.done() && from == 0 {
 			if err := c.settle(ctx, target); err != nil && ctx.Err() == nil {
 				Progress(ctx, fmt.Sprintf("%s: %v", target.Name(), err))
 			}
@@ -55,32 +57,33 @@ func (c Confirmer) follow(ctx context.Context, target Target, inbox *inbox) {
 			return
 		}
 
-		bell := inbox.bell
+		wake := inbox.wake
 		var retry <-chan time.Time
-		if s.clear() {
+		if p.done() {
 			from = math.MaxInt64
 			delays.Reset()
 		} else {
-			reportRetry(ctx, target, s)
-			from, retry = s.oldest, time.After(nextDelay(delays, s))
-			if s.err != nil {
-				bell = nil // A failing target gets its rest, however much news there is.
+			reportRetry(ctx, target, p)
+			from, retry = p.oldest, time.After(nextDelay(delays, p))
+			if p.err != nil {
+				wake = nil // A failing target is not asked before its delay is over, whatever comes in.
 			}
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-bell:
+		case <-wake:
 		case <-retry:
 		}
 	}
 }
 
-// inbox keeps the lowest seq that one target has yet to look at. It starts at 0.
+// inbox keeps the lowest seq that one target has yet to be offered. It starts at 0,
+// which is the whole table.
 type inbox struct {
 	mu     sync.Mutex
 	lowest int64
-	bell   chan struct{}
+	wake   chan struct{}
 }
 
 func (b *inbox) post(seq int64) {
@@ -88,7 +91,7 @@ func (b *inbox) post(seq int64) {
 	b.lowest = min(b.lowest, seq)
 	b.mu.Unlock()
 	select {
-	case b.bell <- struct{}{}:
+	case b.wake <- struct{}{}:
 	default:
 	}
 }

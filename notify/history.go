@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/owed"
 )
 
 // Entry is a marker, and where each registered target stands on it.
@@ -38,7 +40,7 @@ type Filter struct {
 
 // History calls visit with each entry that filter picks, oldest first.
 func (l Ledger) History(ctx context.Context, filter Filter, visit func(Entry) error) error {
-	return l.uncompiled(ctx, func(tx pgx.Tx) error { return history(ctx, tx, filter, visit) })
+	return l.transact(ctx, func(tx pgx.Tx) error { return history(ctx, tx, filter, visit) })
 }
 
 func history(ctx context.Context, tx pgx.Tx, filter Filter, visit func(Entry) error) error {
@@ -52,7 +54,7 @@ func history(ctx context.Context, tx pgx.Tx, filter Filter, visit func(Entry) er
 		FROM (
 			SELECT * FROM shapedrop.markers m
 			WHERE (m.seq > $1::bigint OR m.seq = ANY ($2::bigint[]))
-			  AND (NOT $3::boolean OR EXISTS (SELECT FROM shapedrop.targets t WHERE `+owes+`))
+			  AND (NOT $3::boolean OR EXISTS (SELECT FROM shapedrop.targets t WHERE `+owed.SQL+`))
 			  AND (parse_ident(nullif($4::text, '')) IN (ARRAY[m.table_name], ARRAY[m.schema_name, m.table_name])) IS NOT FALSE
 			ORDER BY m.seq DESC LIMIT nullif($5::int, 0)
 		) m ORDER BY m.seq`, filter.After, filter.Also, filter.Owed, filter.Table, filter.Last)
@@ -93,14 +95,14 @@ func (l Ledger) Unlocated(ctx context.Context, after int64) ([]string, error) {
 // Prune deletes the markers older than age, with their ledger lines, except
 // those that a registered target still owes. It returns how many of each.
 func (l Ledger) Prune(ctx context.Context, age time.Duration) (pruned, kept int64, err error) {
-	err = l.uncompiled(ctx, func(tx pgx.Tx) error {
+	err = l.transact(ctx, func(tx pgx.Tx) error {
 		// A target that registers meanwhile would owe what is being deleted.
 		if _, err := tx.Exec(ctx, `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; LOCK shapedrop.targets IN SHARE MODE`); err != nil {
 			return err
 		}
 		return tx.QueryRow(ctx, `
 			WITH old AS MATERIALIZED (
-				SELECT m.id, EXISTS (SELECT FROM shapedrop.targets t WHERE `+owes+`) AS owed
+				SELECT m.id, EXISTS (SELECT FROM shapedrop.targets t WHERE `+owed.SQL+`) AS owed
 				FROM shapedrop.markers m WHERE m.created_at < now() - make_interval(secs => $1::float8)
 			), pruned AS (
 				DELETE FROM shapedrop.markers WHERE id IN (SELECT id FROM old WHERE NOT owed) RETURNING 1

@@ -7,8 +7,9 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/notify/internal/owed"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -30,14 +31,10 @@ const (
 	Waived State = "waived"
 )
 
-// owes is the condition that target t owes marker m. As a scalar subquery it
-// is always one index lookup, whatever the planner believes about the tables.
-const owes = `coalesce((SELECT l.state = 'owed' FROM shapedrop.ledger l WHERE l.marker = m.id AND l.target = t.name), true)`
-
-// uncompiled runs queries with JIT off. The planner takes the small, unanalysed
-// table of targets for a large one, and would compile for longer than they run.
-// It also clears the search_path, where another role could overload an operator.
-func (l Ledger) uncompiled(ctx context.Context, queries func(pgx.Tx) error) error {
+// transact runs queries in a transaction, with JIT off. The planner takes the small,
+// unanalysed table of targets for a large one, and would compile for longer than they
+// run. It also clears the search_path, where another role could overload an operator.
+func (l Ledger) transact(ctx context.Context, queries func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, l.DB, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "SET LOCAL jit = off; SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
 			return err
@@ -50,8 +47,8 @@ func (l Ledger) uncompiled(ctx context.Context, queries func(pgx.Tx) error) erro
 // that there is, or with fromNow only those still to come.
 func (l Ledger) Register(ctx context.Context, name string, fromNow bool) error {
 	query := `INSERT INTO shapedrop.targets (name) VALUES ($1) ON CONFLICT DO NOTHING RETURNING name`
-	// Otherwise the markers are left alone: if someone has locked them, it is for the
-	// capture to say who.
+	// Only fromNow reads the marker table. If someone has locked that, the capture that
+	// follows is the better one to wait: it says who holds the lock.
 	if fromNow {
 		query = `WITH entered AS (` + query + `)
 			INSERT INTO shapedrop.ledger (marker, target, state)
@@ -83,7 +80,7 @@ func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) 
 		WITH debt AS MATERIALIZED (
 			SELECT m.id, m.schema_name FROM shapedrop.markers m, shapedrop.targets t
 			WHERE t.name = $1 AND parse_ident($2::text) IN (ARRAY[m.table_name], ARRAY[m.schema_name, m.table_name])
-			  AND ` + owes + `
+			  AND ` + owed.SQL + `
 		), spread AS (
 			SELECT count(DISTINCT schema_name) AS schemas FROM debt
 		), waived AS (
@@ -94,7 +91,7 @@ func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) 
 			WHERE l.state = 'owed' RETURNING 1
 		)
 		SELECT (SELECT count(*) FROM waived), schemas FROM spread`
-	err := l.uncompiled(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, query, target, table).Scan(&waived, &schemas) })
+	err := l.transact(ctx, func(tx pgx.Tx) error { return tx.QueryRow(ctx, query, target, table).Scan(&waived, &schemas) })
 	if err != nil {
 		return 0, fmt.Errorf("waive: %w", explainName(err))
 	}
@@ -106,7 +103,7 @@ func (l Ledger) Waive(ctx context.Context, target, table string) (int64, error) 
 
 // explainName adds the next step to parse_ident's refusal of a table's name.
 func explainName(err error) error {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "22023" {
+	if pg.IsInvalidName(err) {
 		return errors.New(`the table's name is not valid: spell it as in SQL, such as orders or sales."Order Lines"`)
 	}
 	return err
@@ -120,9 +117,9 @@ type Debt struct {
 
 // Debts returns the debt of every registered target, by name.
 func (l Ledger) Debts(ctx context.Context) (debts []Debt, err error) {
-	err = l.uncompiled(ctx, func(tx pgx.Tx) (err error) {
+	err = l.transact(ctx, func(tx pgx.Tx) (err error) {
 		rows, _ := tx.Query(ctx, `
-			SELECT t.name, (SELECT count(*) FROM shapedrop.markers m WHERE `+owes+`)
+			SELECT t.name, (SELECT count(*) FROM shapedrop.markers m WHERE `+owed.SQL+`)
 			FROM shapedrop.targets t ORDER BY t.name`)
 		debts, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Debt])
 		return err
@@ -162,7 +159,7 @@ func (l Ledger) Locate(ctx context.Context, lsnByID map[string]string) (unseen [
 func (l Ledger) owed(ctx context.Context, target string, from int64, limit int) ([]Marker, error) {
 	rows, _ := l.DB.Query(ctx, `
 		SELECT `+markerColumns+` FROM shapedrop.markers m, (SELECT $1::text AS name) t
-		WHERE m.seq >= $2::bigint AND `+owes+` ORDER BY m.seq LIMIT $3::int`, target, from, limit)
+		WHERE m.seq >= $2::bigint AND `+owed.SQL+` ORDER BY m.seq LIMIT $3::int`, target, from, limit)
 	markers, err := collectMarkers(rows)
 	if err != nil {
 		return nil, fmt.Errorf("read what is owed: %w", err)

@@ -1,6 +1,3 @@
-// Package notify is shapedrop's core: the markers that say a table changed
-// unseen, the targets that hold copies of tables, the ledger of who still owes
-// a purge, and the loop that collects those purges.
 package notify
 
 import (
@@ -8,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Kind says what happened to a table. Later releases may add kinds; a target
@@ -54,7 +51,7 @@ type Marker struct {
 
 // Identifier returns the table's name before the change, quoted for SQL.
 func (m Marker) Identifier() string {
-	return pgx.Identifier{m.Schema, m.Table}.Sanitize()
+	return pg.Name{Schema: m.Schema, Table: m.Table}.String()
 }
 
 // Change decodes the marker's detail.

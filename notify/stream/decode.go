@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // decoder turns pgoutput messages into markers.
@@ -17,14 +18,14 @@ type decoder struct {
 	// than ours can turn up, if someone adds a table to our publication.
 	relations map[uint32]*pglogrepl.RelationMessage
 	// commit is where the open transaction commits, or 0 between transactions.
-	commit pglogrepl.LSN
+	commit pg.LSN
 }
 
 func (d *decoder) inTransaction() bool { return d.commit != 0 }
 
 // decode returns the marker that a message holds, if any, and for a commit the
 // position where its transaction ends.
-func (d *decoder) decode(data []byte) (marker *notify.Marker, end pglogrepl.LSN, err error) {
+func (d *decoder) decode(data []byte) (marker *notify.Marker, end pg.LSN, err error) {
 	message, err := parse(data)
 	if err != nil {
 		return nil, 0, err

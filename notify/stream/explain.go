@@ -6,8 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // ApplicationName is what the replication connection calls itself.
@@ -31,20 +30,20 @@ func WouldBeSynchronous(setting string) bool {
 
 // explain adds the remedy to an error from opening a slot.
 func explain(err error, role string) error {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
+	pgErr := pg.ServerError(err)
+	if pgErr == nil {
 		return fmt.Errorf("no replication connection: %w", err)
 	}
 	switch pgErr.Code {
-	case "42501":
-		return fmt.Errorf("role %q cannot open a replication slot: run ALTER ROLE %s REPLICATION", role, pgx.Identifier{role}.Sanitize())
-	case "55000":
+	case pg.InsufficientPrivilege:
+		return fmt.Errorf("role %q cannot open a replication slot: run ALTER ROLE %s REPLICATION", role, pg.Ident(role))
+	case pg.ObjectNotInPrerequisiteState:
 		return fmt.Errorf("%s: run ALTER SYSTEM SET wal_level = logical on the primary, and restart it", pgErr.Message)
-	case "53400":
+	case pg.ConfigurationLimitExceeded:
 		return errors.New("all replication slots are in use: drop one that is not needed, or raise max_replication_slots")
-	case "53300":
+	case pg.TooManyConnections:
 		return fmt.Errorf("%s: raise max_wal_senders", pgErr.Message)
-	case "08P01", "42601":
+	case pg.ProtocolViolation, pg.SyntaxError:
 		// A pooler refuses the replication parameter, or drops it so that the
 		// server takes the slot command for SQL.
 		return fmt.Errorf("the connection seems to go through a pooler (%s), and a slot needs a direct one: "+

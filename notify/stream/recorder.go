@@ -23,7 +23,7 @@ type Recorder struct {
 	// after is the newest seq from before the slot. Any later one is in the stream.
 	after int64
 	stop  context.CancelFunc
-	bell  chan struct{}
+	wake  chan struct{}
 	// done is closed when the slot is, with the reason in err.
 	done chan struct{}
 	err  error
@@ -38,7 +38,7 @@ func Record(ctx context.Context, config *pgx.ConnConfig, ledger notify.Ledger, o
 	if err != nil {
 		return nil, err
 	}
-	r := &Recorder{ledger: ledger, bell: make(chan struct{}, 1), done: make(chan struct{}), lsnByID: map[string]string{}}
+	r := &Recorder{ledger: ledger, wake: make(chan struct{}, 1), done: make(chan struct{}), lsnByID: map[string]string{}}
 	if r.after, err = ledger.Latest(ctx); err != nil {
 		s.Close()
 		return nil, err
@@ -64,7 +64,7 @@ func (r *Recorder) read(ctx context.Context, s *Stream) error {
 		}
 		r.mu.Unlock()
 		select {
-		case r.bell <- struct{}{}:
+		case r.wake <- struct{}{}:
 		default:
 		}
 	}
@@ -103,7 +103,7 @@ func (r *Recorder) await(ctx context.Context, ids []string) error {
 			return nil
 		}
 		select {
-		case <-r.bell:
+		case <-r.wake:
 		case <-r.done:
 			return r.err
 		case <-timeout:

@@ -1,5 +1,11 @@
 // Package stream reads markers from a temporary logical replication slot, which
-// gives each its commit position, and gives it at once.
+// delivers each at once, with the position of its commit.
+//
+//	stream.go    opening the slot, and the replication protocol
+//	decode.go    pgoutput messages, as markers
+//	explain.go   why no slot could be had, and the remedy
+//	recorder.go  a slot for the length of one run, to record LSNs
+//	tail.go      a slot that is kept open, for tail
 package stream
 
 import (
@@ -17,10 +23,11 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// Options adjusts a stream's patience. The zero value is fine.
+// Options adjusts a stream's timeouts. The zero value is fine.
 type Options struct {
 	// OpenTimeout bounds the wait for a slot. It defaults to 3 seconds.
 	OpenTimeout time.Duration
@@ -38,7 +45,7 @@ type Stream struct {
 	decoder decoder
 	stall   time.Duration
 	// position is how far everything has been handed over.
-	position        pglogrepl.LSN
+	position        pg.LSN
 	heard, reported time.Time
 }
 
@@ -97,7 +104,7 @@ func (s *Stream) start(ctx context.Context, config *pgconn.Config) error {
 	cancelled := make(chan struct{})
 	keep := context.AfterFunc(ctx, func() {
 		defer close(cancelled)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		ctx, cancel := pg.Detached(ctx, time.Second)
 		defer cancel()
 		_ = s.conn.CancelRequest(ctx)
 	})

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 const (
@@ -20,11 +20,9 @@ const (
 	// visibleTimeout bounds the wait for a streamed marker to show in the table.
 	// Its commit may be waiting for a synchronous standby.
 	visibleTimeout = 2 * time.Second
-	// locateTimeout ends the wait on a connection that has silently stalled.
-	locateTimeout = 10 * time.Second
 )
 
-// Tail keeps a slot open, and makes it the news for a notify.Confirmer to follow.
+// Tail keeps a slot open, and tells notify.Confirmer.Follow of each marker in it.
 type Tail struct {
 	Config  *pgx.ConnConfig
 	Ledger  notify.Ledger
@@ -36,13 +34,11 @@ type Tail struct {
 	Seen func(notify.Marker)
 }
 
-// Run sends news until ctx ends. It reconnects by itself, and while it has no
-// slot it has the table polled. Each new slot is followed by a look at the whole
-// table, which is what joins backlog and stream with no gap.
+// Run sends Follow's news until ctx ends. It reconnects by itself, and while it has
+// no slot it has the marker table polled. After opening a slot it has the whole table
+// read once, so that no marker falls between the backlog and the stream.
 func (t Tail) Run(ctx context.Context, news chan<- int64) {
-	delays := &backoff.ExponentialBackOff{
-		InitialInterval: 200 * time.Millisecond, MaxInterval: 30 * time.Second, Multiplier: 2, RandomizationFactor: 0.25,
-	}
+	delays := pg.Backoff(200*time.Millisecond, 30*time.Second)
 	for {
 		s, err := Open(ctx, t.Config, t.Options)
 		if err == nil {
@@ -60,7 +56,7 @@ func (t Tail) Run(ctx context.Context, news chan<- int64) {
 		t.changed(err)
 		for retry := time.Now().Add(delays.NextBackOff()); time.Now().Before(retry); {
 			send(ctx, news, 0)
-			if !sleep(ctx, min(pollInterval, time.Until(retry))) {
+			if pg.Sleep(ctx, min(pollInterval, time.Until(retry))) != nil {
 				return
 			}
 		}
@@ -84,7 +80,7 @@ func (t Tail) read(ctx context.Context, s *Stream, news chan<- int64) error {
 	for {
 		markers, err := s.Next(ctx)
 		if err == nil {
-			err = t.locate(ctx, markers)
+			err = pg.Promptly(ctx, t.Ledger.DB, func(ctx context.Context) error { return t.locate(ctx, markers) })
 		}
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
@@ -101,11 +97,11 @@ func (t Tail) read(ctx context.Context, s *Stream, news chan<- int64) error {
 // watchStandbyNames returns once ctx ends, or a reload has made the open slot a
 // synchronous standby. Open can only look at the setting as it is then.
 func (t Tail) watchStandbyNames(ctx context.Context) error {
-	for sleep(ctx, pollInterval) {
+	for pg.Sleep(ctx, pollInterval) == nil {
 		var names string
-		asking, cancel := context.WithTimeout(ctx, locateTimeout)
-		err := t.Ledger.DB.QueryRow(asking, "SHOW synchronous_standby_names").Scan(&names)
-		cancel()
+		err := pg.Promptly(ctx, t.Ledger.DB, func(ctx context.Context) error {
+			return t.Ledger.DB.QueryRow(ctx, "SHOW synchronous_standby_names").Scan(&names)
+		})
 		if err == nil && WouldBeSynchronous(names) {
 			return errSynchronous
 		}
@@ -116,38 +112,22 @@ func (t Tail) watchStandbyNames(ctx context.Context) error {
 // locate enters the markers' LSNs, and returns once other sessions can see
 // them. A copy that was purged any sooner could refetch the old rows.
 func (t Tail) locate(ctx context.Context, markers []notify.Marker) error {
-	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
-	defer cancel()
 	lsnByID := make(map[string]string, len(markers))
 	for _, marker := range markers {
 		lsnByID[marker.ID] = *marker.LSN
 	}
-	for start, pause := time.Now(), time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	start := time.Now()
+	return pg.Poll(ctx, 100*time.Millisecond, func() (bool, error) {
 		unseen, err := t.Ledger.Locate(ctx, lsnByID)
-		// One that never shows is left to the next look at the whole table.
-		if err != nil || len(unseen) == 0 || time.Since(start) > visibleTimeout {
-			return err
-		}
 		maps.DeleteFunc(lsnByID, func(id, _ string) bool { return !slices.Contains(unseen, id) })
-		if !sleep(ctx, pause) {
-			return ctx.Err()
-		}
-	}
+		// One that never shows is left to the next reading of the whole table.
+		return len(unseen) == 0 || time.Since(start) > visibleTimeout, err
+	})
 }
 
 func send(ctx context.Context, news chan<- int64, seq int64) {
 	select {
 	case news <- seq:
 	case <-ctx.Done():
-	}
-}
-
-// sleep reports whether it slept its time out.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -52,7 +52,7 @@ func Acquire(ctx context.Context, db sql.DB, key int64, waiting func(holder stri
 	l := &Lock{db: db}
 	err := Promptly(ctx, db, func(ctx context.Context) (err error) {
 		if l.tx, err = db.Begin(ctx); err == nil {
-			_, err = l.tx.Exec(ctx, "SET TRANSACTION READ WRITE; "+sql.OwnSettingsLocally()+"; "+
+			_, err = l.tx.Exec(ctx, "SET TRANSACTION READ WRITE; "+sql.OwnSettingsLocally()+"; SET LOCAL jit = off; SET LOCAL synchronous_commit = off; "+
 				SetTimeout("idle_in_transaction_session_timeout", abandonedAfter))
 		}
 		return err
@@ -124,7 +124,8 @@ func (l *Lock) While(ctx context.Context, work func(context.Context)) error {
 	return context.Cause(l.held)
 }
 
-// Commit releases the lock, and keeps what Use has written.
+// Commit releases the lock, and keeps what Use has written. It does not wait for the
+// disk or a standby, so write only what it is safe to lose in a crash.
 func (l *Lock) Commit() error {
 	defer l.end(nil)
 	return l.promptly(l.tx.Commit)

@@ -4,77 +4,77 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 )
 
 // batchSize is the most markers that one Purge is given.
 const batchSize = 500
 
-// sweep is what came of offering one target all that it owes.
-type sweep struct {
+// pass is what came of offering one target all that it owes.
+type pass struct {
 	confirmed int64
-	// waiting and stuck count what is still owed, and oldest is its first seq.
+	// waiting and stuck count the markers still owed, and oldest is the seq of the first.
 	waiting, stuck int64
 	oldest         int64
 	// trouble is why, in the target's words.
 	trouble string
-	// err cut the sweep short.
+	// err cut the pass short.
 	err error
 }
 
-func (s sweep) clear() bool { return s.err == nil && s.waiting+s.stuck == 0 }
+// done reports whether the target was found to owe nothing more.
+func (p pass) done() bool { return p.err == nil && p.waiting+p.stuck == 0 }
 
-// sweep offers a target what it owes from seq from on, a batch at a time.
-func (c Confirmer) sweep(ctx context.Context, target Target, from int64) sweep {
-	s := sweep{oldest: from}
-	for more := true; more && s.err == nil; {
+// purgeOwed offers a target what it owes from seq from on, a batch at a time.
+func (c Confirmer) purgeOwed(ctx context.Context, target Target, from int64) pass {
+	p := pass{oldest: from}
+	for more := true; more && p.err == nil; {
 		var (
 			markers  []Marker
 			results  []Result
 			purgeErr error
 		)
-		s.err = c.inTurn(ctx, target, func(turn turn) (err error) {
-			if markers, err = turn.owed(ctx, from); err != nil || len(markers) == 0 {
+		p.err = c.withLock(ctx, target, func(lock targetLock) (err error) {
+			if markers, err = lock.owed(ctx, from); err != nil || len(markers) == 0 {
 				return err
 			}
-			err = turn.hold(ctx, func(ctx context.Context) { results, purgeErr = purge(ctx, target, markers) })
+			err = lock.call(ctx, func(ctx context.Context) { results, purgeErr = purge(ctx, target, markers) })
 			if err != nil || purgeErr != nil && ctx.Err() != nil {
 				return cmp.Or(err, purgeErr) // Keep the last note: it says more than "time is up".
 			}
-			return turn.record(ctx, markers, results)
+			return lock.record(ctx, markers, results)
 		})
-		if s.err != nil {
+		if p.err != nil {
 			break
 		}
 		for i, result := range results {
-			s.count(markers[i], result)
+			p.count(markers[i], result)
 			if c.Observe != nil {
 				c.Observe(target.Name(), markers[i], result)
 			}
 		}
-		s.err = purgeErr
+		p.err = purgeErr
 		if more = len(markers) == batchSize; more {
 			from = markers[batchSize-1].Seq + 1
 		}
 	}
-	if s.err != nil {
-		s.trouble = s.err.Error()
+	if p.err != nil {
+		p.trouble = p.err.Error()
 	}
-	return s
+	return p
 }
 
-func (s *sweep) count(marker Marker, result Result) {
+func (p *pass) count(marker Marker, result Result) {
 	if result.Evidence != "" {
-		s.confirmed++
+		p.confirmed++
 		return
 	}
-	if s.waiting+s.stuck == 0 {
-		s.oldest, s.trouble = marker.Seq, result.Note
+	if p.waiting+p.stuck == 0 {
+		p.oldest, p.trouble = marker.Seq, result.Note
 	}
 	if result.Stuck {
-		s.stuck++
+		p.stuck++
 	} else {
-		s.waiting++
+		p.waiting++
 	}
 }
 
@@ -91,14 +91,4 @@ func purge(ctx context.Context, target Target, markers []Marker) ([]Result, erro
 		}
 	}
 	return results, err
-}
-
-// sleep reports whether it slept its time out.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
