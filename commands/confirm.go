@@ -16,19 +16,8 @@ func confirmCommand() *cli.Command {
 			if err := s.requireTargets(); err != nil {
 				return err
 			}
-			run := s.newRun()
-			if err := s.requireInstalled(ctx); err != nil {
-				return run.abandon(err)
-			}
-			// A run that was killed may have left a change unmarked.
-			return run.confirm(ctx, run.capture(ctx, "reconcile"))
+			report, err := s.NewRun().Confirm(ctx, nil)
+			return s.report(ctx, report, err)
 		}),
 	}
-}
-
-func (s *session) requireTargets() error {
-	if len(s.targets) == 0 {
-		return usagef("%s needs a target: pass --electric, --webhook or --subscriber", s.flags.Command.Name)
-	}
-	return nil
 }

@@ -21,10 +21,10 @@ func doctorCommand() *cli.Command {
 }
 
 func runDoctor(ctx context.Context, s *session) error {
-	checks, err := doctor.Run(ctx, s.pool, doctor.Options{
-		Targets:   s.targets,
+	checks, err := doctor.Run(ctx, s.Pool, doctor.Options{
+		Targets:   s.Targets,
 		Slot:      s.direct,
-		AllTables: s.install.AllTables,
+		AllTables: s.InstallOptions().AllTables,
 		MaxWAL:    int64(min(s.flags.Int("max-wal"), 1<<30)) << 20,
 	})
 	if err != nil {

@@ -2,18 +2,16 @@ package commands
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"slices"
 	"strings"
 	"unicode"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/electric"
-	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
 func electricFlags() []cli.Flag {
@@ -30,10 +28,10 @@ func electricFlags() []cli.Flag {
 	}
 }
 
-func addElectrics(s *session) error {
+func openElectrics(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ error) {
 	instances, err := electricInstances(s.flags)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	options := electric.Options{
 		Vouched:  words(s.flags, "electric-vouch"),
@@ -47,28 +45,20 @@ func addElectrics(s *session) error {
 	required := s.flags.String("require")
 	switch options.RequireWitness = required == electric.Witnessed; {
 	case required != "" && required != electric.Consumed && !options.RequireWitness:
-		return usagef("--require is %s or %s", electric.Witnessed, electric.Consumed)
+		return nil, usagef("--require is %s or %s", electric.Witnessed, electric.Consumed)
 	case len(instances) == 0 && (options.RequireWitness || options.Shapes != nil):
-		return usagef("--require and --shape are about Electric: name one with --electric URL")
+		return nil, usagef("--require and --shape are about Electric: name one with --electric URL")
 	case len(instances) > 0 && options.Canaries == 0:
-		return usagef("--electric-canaries must be at least 1")
+		return nil, usagef("--electric-canaries must be at least 1")
 	}
-	targets, err := electric.New(s.pool, instances, options)
+	opened, err := electric.New(pool, instances, options)
 	if err != nil {
-		return usagef("--electric: %w", err)
+		return nil, usagef("--electric: %w", err)
 	}
-	for _, target := range targets {
-		s.targets, s.closers = append(s.targets, target), append(s.closers, target.Close)
-		s.hooks = append(s.hooks, migrate.Hook{
-			Captured: func(ctx context.Context, _ *pgx.Conn, markers []notify.Marker) error {
-				if len(markers) > 0 {
-					target.Glance(ctx)
-				}
-				return nil
-			},
-		})
+	for _, target := range opened {
+		targets = append(targets, target)
 	}
-	return nil
+	return targets, nil
 }
 
 func electricInstances(c *cli.Context) ([]electric.Instance, error) {

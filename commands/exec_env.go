@@ -141,5 +141,5 @@ func (s *session) isWatched(ctx context.Context, address string) bool {
 	// A restored copy has the same system identifier, but never the same start.
 	const identity = `SELECT pg_catalog.concat(extract(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ', pg_catalog.current_database())`
 	var theirs, ours string
-	return conn.QueryRow(ctx, identity).Scan(&theirs) == nil && s.pool.QueryRow(ctx, identity).Scan(&ours) == nil && theirs == ours
+	return conn.QueryRow(ctx, identity).Scan(&theirs) == nil && s.Pool.QueryRow(ctx, identity).Scan(&ours) == nil && theirs == ours
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/shapedrop/shapedrop/notify/run"
 )
 
 // The exit codes, which scripts rely on.
@@ -40,6 +42,8 @@ func usagef(format string, args ...any) error { return usage(fmt.Errorf(format, 
 func exitCode(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		return exit.code
+	} else if errors.Is(err, run.ErrUnconfirmed) {
+		return exitUnconfirmed
 	} else if err != nil {
 		return exitFailed
 	}

@@ -48,7 +48,7 @@ func runMarkers(ctx context.Context, s *session) error {
 			work, chosen = option.work, option.flag
 		}
 	}
-	status, err := sql.Inspect(ctx, s.pool)
+	status, err := sql.Inspect(ctx, s.Pool)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func runMarkers(ctx context.Context, s *session) error {
 func listMarkers(ctx context.Context, s *session) error {
 	var role string
 	var readable bool
-	err := s.pool.QueryRow(ctx, `
+	err := s.Pool.QueryRow(ctx, `
 		SELECT pg_catalog.quote_ident(current_user), pg_catalog.has_table_privilege('shapedrop.markers', 'SELECT')
 		   AND pg_catalog.has_table_privilege('shapedrop.targets', 'SELECT')
 		   AND pg_catalog.has_table_privilege('shapedrop.ledger', 'SELECT')`).Scan(&role, &readable)
@@ -73,11 +73,11 @@ func listMarkers(ctx context.Context, s *session) error {
 			"GRANT SELECT ON shapedrop.markers, shapedrop.targets, shapedrop.ledger TO %[1]s", role)
 	}
 	filter := notify.Filter{Owed: s.flags.Bool("owed"), Table: s.flags.Args().First(), Last: s.flags.Int("last")}
-	return s.out.History(func(visit func(notify.Entry) error) error { return s.ledger.History(ctx, filter, visit) })
+	return s.out.History(func(visit func(notify.Entry) error) error { return s.Ledger.History(ctx, filter, visit) })
 }
 
 func pruneMarkers(ctx context.Context, s *session) error {
-	pruned, kept, err := s.ledger.Prune(ctx, s.flags.Duration("prune"))
+	pruned, kept, err := s.Ledger.Prune(ctx, s.flags.Duration("prune"))
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func pruneMarkers(ctx context.Context, s *session) error {
 }
 
 func waiveMarkers(ctx context.Context, s *session) error {
-	waived, err := s.ledger.Waive(ctx, s.flags.String("waive"), s.flags.Args().First())
+	waived, err := s.Ledger.Waive(ctx, s.flags.String("waive"), s.flags.Args().First())
 	if err != nil {
 		return err
 	} else if waived == 0 {
@@ -98,7 +98,7 @@ func waiveMarkers(ctx context.Context, s *session) error {
 
 func forgetTarget(ctx context.Context, s *session) error {
 	name := s.flags.String("forget")
-	known, err := s.ledger.Forget(ctx, name)
+	known, err := s.Ledger.Forget(ctx, name)
 	if err != nil {
 		return err
 	} else if !known {

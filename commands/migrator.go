@@ -7,10 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/notify"
@@ -56,12 +54,8 @@ func migrationDir(c *cli.Context) (fs.FS, error) {
 	return os.DirFS(dir), nil
 }
 
-// openMigrator opens one that tells run, if not nil, what it does.
-func (s *session) openMigrator(ctx context.Context, run *run) (*migrate.Migrator, error) {
+func (s *session) migrateOptions() (migrate.Options, error) {
 	dir, err := migrationDir(s.flags)
-	if err != nil {
-		return nil, err
-	}
 	options := migrate.Options{
 		FS:           dir,
 		Table:        s.flags.String("table"),
@@ -69,38 +63,25 @@ func (s *session) openMigrator(ctx context.Context, run *run) (*migrate.Migrator
 		NoVersioning: s.flags.Bool("no-versioning"),
 		LockTimeout:  s.flags.Duration("lock-timeout"),
 		LockRetries:  s.flags.Int("lock-retries"),
-		Install:      s.install,
-		Pool:         s.pool,
-		Hooks:        append([]migrate.Hook{{Statement: s.watchStatement}}, s.hooks...),
+		Pool:         s.Pool,
+		Observe:      s.out.Migration,
 	}
-	if run != nil {
-		options.Starting, options.Observe, options.Marked = run.start, run.migrated, run.marked
+	if s.flags.Bool("verbose") {
+		options.Hooks = []migrate.Hook{{Statement: logStatement}}
 	}
-	config := s.config.Copy()
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		// Only our own: a migration's may quote what ENVSUB put in it.
-		if notice.Hint == "Run shapedrop reconcile." {
-			notify.Progress(ctx, notice.Message)
-		}
-	}
-	return migrate.Open(ctx, config, options)
+	return options, err
 }
 
-// watchStatement says what a slow statement is, and who it is waiting for.
-func (s *session) watchStatement(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) error {
-	place := fmt.Sprintf("%s:%d", statement.File, statement.Line)
-	if s.flags.Bool("verbose") {
-		notify.Progress(ctx, "running "+place)
-	}
-	pid := conn.PgConn().PID()
-	defer whileSlow(ctx, func(ctx context.Context, waited time.Duration) {
-		message := fmt.Sprintf("%s has run for %s", place, waited)
-		var blockers string
-		_ = s.pool.QueryRow(ctx, `SELECT array_to_string(pg_blocking_pids($1::int), ', ')`, int32(pid)).Scan(&blockers)
-		if blockers != "" {
-			message += ", and is waiting for a lock held by process " + blockers
-		}
-		notify.Progress(ctx, message)
-	})()
+func logStatement(ctx context.Context, _ *pgx.Conn, statement migrate.Statement, run func() error) error {
+	notify.Progress(ctx, fmt.Sprintf("running %s:%d", statement.File, statement.Line))
 	return run()
+}
+
+// openMigrator is for the commands that only read the files and the version table.
+func (s *session) openMigrator(ctx context.Context) (*migrate.Migrator, error) {
+	options, err := s.migrateOptions()
+	if err != nil {
+		return nil, err
+	}
+	return migrate.Open(ctx, s.config, options)
 }

@@ -19,27 +19,22 @@ func publishFlags() []cli.Flag {
 	}
 }
 
-// addUpkeep has each migration keep the publications up, if any is named.
-func addUpkeep(s *session) error {
-	options := publish.Options{
+// publishOptions returns nil if no publication is named.
+func (s *session) publishOptions() (*publish.Options, error) {
+	options := &publish.Options{
 		Publication:    s.flags.String("publish"),
 		InsertOnly:     s.flags.String("publish-insert-only"),
 		Schemas:        s.flags.StringSlice("publish-schema"),
 		ExcludeSchemas: s.flags.StringSlice("publish-exclude-schema"),
 		Report:         func(change publish.Change) { s.out.Progress(render.Text(describeUpkeep(change))) },
 	}
-	if options.Publication == "" && options.InsertOnly == "" {
-		if len(options.Schemas)+len(options.ExcludeSchemas) > 0 {
-			return usagef("--publish-schema and --publish-exclude-schema need --publish or --publish-insert-only")
-		}
-		return nil
+	switch {
+	case options.Publication != "" || options.InsertOnly != "":
+		return options, nil
+	case len(options.Schemas)+len(options.ExcludeSchemas) > 0:
+		return nil, usagef("--publish-schema and --publish-exclude-schema need --publish or --publish-insert-only")
 	}
-	hook, err := publish.Hook(options)
-	if err != nil {
-		return usage(err)
-	}
-	s.hooks = append(s.hooks, hook)
-	return nil
+	return nil, nil
 }
 
 func describeUpkeep(change publish.Change) string {

@@ -4,9 +4,6 @@ import (
 	"context"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/sql"
 )
 
 func reconcileCommand() *cli.Command {
@@ -16,22 +13,13 @@ func reconcileCommand() *cli.Command {
 		Category: categoryPurge,
 		Flags:    targetFlags(),
 		Action: withDB(0, 0, func(ctx context.Context, s *session) error {
-			run := s.newRun()
-			if err := s.requireInstalled(ctx); err != nil {
-				return run.abandon(err)
-			}
-			err := run.capture(ctx, "reconcile")
-			if err == nil && len(run.also) == 0 {
+			r := s.NewRun()
+			markers, err := r.Reconcile(ctx)
+			if err == nil && len(markers) == 0 {
 				s.out.Line("no table has changed unannounced")
 			}
-			return run.confirm(ctx, err)
+			report, err := r.Confirm(ctx, err)
+			return s.report(ctx, report, err)
 		}),
 	}
-}
-
-// capture marks all that differs from the baseline.
-func (r *run) capture(ctx context.Context, source string) error {
-	markers, err := notify.Capture(ctx, r.pool, sql.CaptureOptions{Source: source})
-	r.marked(markers)
-	return err
 }

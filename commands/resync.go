@@ -85,7 +85,7 @@ func resync(ctx context.Context, s *session) error {
 
 // findTable reads a name as SQL would, along the search_path.
 func (s *session) findTable(ctx context.Context, name string) (schema, table string, err error) {
-	err = s.pool.QueryRow(ctx, `
+	err = s.Pool.QueryRow(ctx, `
 		SELECT n.nspname::text, c.relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE c.oid = to_regclass($1::text)`, name).Scan(&schema, &table)
 	// The name is not repeated, since a stray argument is often a connection string.

@@ -2,41 +2,26 @@ package commands
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/run"
 	"github.com/shapedrop/shapedrop/notify/stream"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
 // session is what a command that uses the database works with.
 type session struct {
+	*run.Database
 	flags *cli.Context
 	out   *render.Printer
-
-	// pool is for our own work. config has the role's settings, for migrations.
-	pool   *pgxpool.Pool
-	config *pgx.ConnConfig
-	// direct bypasses any pooler, for the slot.
-	direct *pgx.ConnConfig
-	ledger notify.Ledger
-
-	// These three are filled in from the flags, by each kind of target.
-	targets []notify.Target
-	hooks   []migrate.Hook
-	install sql.InstallOptions
-	// closers release what the targets hold.
-	closers []func()
+	// config is --db, with the role's settings. direct bypasses any pooler.
+	config, direct *pgx.ConnConfig
 }
 
 // action is a command's work. Progress reported on ctx goes to stderr.
@@ -53,7 +38,7 @@ func withDB(least, most int, work action) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		defer s.close()
+		defer s.Close()
 		err = work(notify.WithProgress(c.Context, s.out.Progress), s)
 		return explainConnection(err)
 	}
@@ -62,7 +47,7 @@ func withDB(least, most int, work action) cli.ActionFunc {
 // newSession reads the flags. It connects to nothing yet, so that bad usage is
 // reported as such whatever state the database is in.
 func newSession(c *cli.Context) (*session, error) {
-	s := &session{flags: c, out: newPrinter(c), install: sql.InstallOptions{AllTables: c.Bool("allow-all-tables")}}
+	s := &session{flags: c, out: newPrinter(c)}
 	if c.String("db") == "" && !slices.ContainsFunc([]string{"PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"},
 		func(name string) bool { return os.Getenv(name) != "" }) {
 		return nil, usagef("no database is named: pass --db URL, or set DATABASE_URL")
@@ -71,8 +56,6 @@ func newSession(c *cli.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Connections are made as they are needed, and each target holds a few.
-	config.MaxConns = 64
 	s.config, s.direct = config.ConnConfig, config.ConnConfig
 	if address := c.String("slot-db"); address != "" {
 		direct, err := parseDB("--slot-db", address)
@@ -81,14 +64,16 @@ func newSession(c *cli.Context) (*session, error) {
 		}
 		s.direct = direct.ConnConfig
 	}
-	config.ConnConfig = sql.OwnSettings(s.config)
-	if s.pool, err = pgxpool.NewWithConfig(c.Context, config); err != nil {
+	options := run.Options{
+		Targets: s.openTargets, FromNow: c.Bool("from-now"), ConfirmTimeout: c.Duration("confirm-timeout"),
+		SlotConfig: s.direct, Slot: s.slotOptions(),
+		Install: sql.InstallOptions{AllTables: c.Bool("allow-all-tables"), Owner: c.String("owner"), EventTriggers: c.Bool("event-triggers")},
+	}
+	if options.Publish, err = s.publishOptions(); err != nil {
 		return nil, err
 	}
-	s.ledger = notify.Ledger{DB: s.pool}
-	if err := s.addTargets(); err != nil {
-		s.close()
-		return nil, err
+	if s.Database, err = run.Open(s.config, options); err != nil {
+		return nil, usage(err)
 	}
 	return s, nil
 }
@@ -99,62 +84,4 @@ func (s *session) slotOptions() stream.Options {
 
 func newPrinter(c *cli.Context) *render.Printer {
 	return render.NewPrinter(c.App.Writer, c.App.ErrWriter, c.Bool("json"))
-}
-
-// close does not wait long for connections to a server that has stopped answering.
-func (s *session) close() {
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		for _, closer := range s.closers {
-			closer()
-		}
-		s.pool.Close()
-	}()
-	select {
-	case <-closed:
-	case <-time.After(time.Second):
-	}
-}
-
-// ensureInstalled installs or upgrades the schema, and registers the targets.
-func (s *session) ensureInstalled(ctx context.Context) error {
-	changed, err := sql.Install(ctx, s.pool, s.install)
-	if err != nil {
-		return explainInstall(err)
-	}
-	if changed {
-		notify.Progress(ctx, fmt.Sprintf("installed schema shapedrop, version %d", sql.Version))
-		s.adviseAfterInstall(ctx)
-	}
-	return s.register(ctx)
-}
-
-// requireInstalled is for a command that has nothing to work on in a database
-// where shapedrop never ran. It upgrades an old schema, and registers the targets.
-func (s *session) requireInstalled(ctx context.Context) error {
-	status, err := sql.Inspect(ctx, s.pool)
-	if err != nil {
-		return err
-	} else if status.Version == 0 {
-		return status.Err()
-	}
-	return s.ensureInstalled(ctx)
-}
-
-func (s *session) register(ctx context.Context) error {
-	for _, target := range s.targets {
-		if err := s.ledger.Register(ctx, target.Name(), s.flags.Bool("from-now")); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func explainInstall(err error) error {
-	if errors.Is(err, sql.ErrAllTables) {
-		return fmt.Errorf("%w: name each subscriber with --subscriber to have the tables created there, "+
-			"or go ahead with --allow-all-tables", err)
-	}
-	return err
 }

@@ -24,7 +24,7 @@ func statusCommand() *cli.Command {
 }
 
 func runStatus(ctx context.Context, s *session) error {
-	migrator, err := s.openMigrator(ctx, nil)
+	migrator, err := s.openMigrator(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,33 +1,30 @@
 package commands
 
 import (
-	"context"
-	"fmt"
 	"net"
 	"net/url"
 	"strconv"
-	"strings"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/subscriber"
 )
 
-func subscriberFlag() cli.Flag {
-	return listFlag("subscriber", "a native subscriber at `[NAME=]URL`; name a chain from the top down")
+func subscriberFlags() []cli.Flag {
+	return []cli.Flag{listFlag("subscriber", "a native subscriber at `[NAME=]URL`; name a chain from the top down")}
 }
 
-func subscriberFlags() []cli.Flag {
+func repairFlags() []cli.Flag {
 	return []cli.Flag{
-		subscriberFlag(),
 		boolFlag("repair", "carry schema changes to the subscribers, and re-copy rows where needed"),
 		boolFlag("allow-drop", "let --repair drop the tables, columns and constraints that the publisher dropped"),
 		typed(boolFlag("accept-limits", "take what now limits writes to published tables, such as a missing replica identity, as meant")),
 	}
 }
 
-func addSubscribers(s *session) error {
+func openSubscribers(s *session, _ *pgxpool.Pool) ([]notify.Target, error) {
 	options := subscriber.Options{
 		Repair: s.flags.Bool("repair"), AllowDrop: s.flags.Bool("allow-drop"), AcceptLimits: s.flags.Bool("accept-limits"),
 		Timeout: s.flags.Duration("confirm-timeout"), MaxPause: s.flags.Duration("max-pause"), VersionTable: s.flags.String("table"),
@@ -35,29 +32,19 @@ func addSubscribers(s *session) error {
 	endpoints, err := subscriberEndpoints(s.flags)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case options.AllowDrop && !options.Repair:
-		return usagef("--allow-drop needs --repair: without it nothing is changed on a subscriber")
+		return nil, usagef("--allow-drop needs --repair: without it nothing is changed on a subscriber")
 	case options.Repair && len(endpoints) == 0:
-		return usagef("--repair has nothing to repair: name each subscriber with --subscriber URL")
+		return nil, usagef("--repair has nothing to repair: name each subscriber with --subscriber URL")
 	case len(endpoints) == 0:
-		return nil
+		return nil, nil
 	}
 	group, err := subscriber.New(s.direct, endpoints, options)
 	if err != nil {
-		return usagef("--subscriber: %w", err)
+		return nil, usagef("--subscriber: %w", err)
 	}
-	s.closers = append(s.closers, group.Close)
-	s.targets = append(s.targets, group.Targets()...)
-	s.hooks = append(s.hooks, group.Hook())
-
-	// Naming the subscribers lifts the refusal, as long as they are all there is.
-	insist := s.install.AllTables
-	s.install.AllTables = true
-	s.install.BeforeCommit = func(ctx context.Context, tx pgx.Tx) error {
-		return prepareSubscribers(ctx, tx, group, insist)
-	}
-	return nil
+	return group.Targets(), nil
 }
 
 func subscriberEndpoints(c *cli.Context) ([]subscriber.Endpoint, error) {
@@ -80,25 +67,4 @@ func subscriberEndpoints(c *cli.Context) ([]subscriber.Endpoint, error) {
 		endpoints = append(endpoints, subscriber.Endpoint{Name: address.name, Config: conn})
 	}
 	return endpoints, nil
-}
-
-// prepareSubscribers runs in the transaction that installs or upgrades the schema.
-func prepareSubscribers(ctx context.Context, tx pgx.Tx, group *subscriber.Group, insist bool) error {
-	var allTables bool
-	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables)`).Scan(&allTables)
-	if err != nil || !allTables {
-		return err
-	}
-	if !insist {
-		slots, err := group.Unnamed(ctx)
-		if err != nil {
-			return err
-		}
-		if len(slots) > 0 {
-			return fmt.Errorf("a FOR ALL TABLES publication will carry shapedrop's tables and stop any subscriber that lacks them, "+
-				"and no --subscriber reads from slot %s: name its subscriber too, or go ahead with --allow-all-tables",
-				strings.Join(slots, ", "))
-		}
-	}
-	return group.Mirror(ctx, tx)
 }

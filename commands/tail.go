@@ -49,14 +49,14 @@ func runTail(ctx context.Context, s *session) error {
 		return err
 	}
 	return service.Run(ctx, service.Config{
-		Pool:    s.pool,
+		Pool:    s.Pool,
 		Direct:  s.direct,
 		Slot:    s.slotOptions(),
-		Targets: s.targets,
+		Targets: s.Targets,
 		Install: func(ctx context.Context) error {
-			err := s.ensureInstalled(ctx)
+			err := s.EnsureInstalled(ctx)
 			if err == nil {
-				s.nameOmitted(ctx)
+				warnOfOmitted(ctx, s.Omitted(ctx))
 			}
 			return err
 		},

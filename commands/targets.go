@@ -1,95 +1,85 @@
 package commands
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/display"
 )
+
+// A targetKind is all that the command line knows of one kind of target. Whatever
+// else a target needs, it says through the interfaces of packages notify and run.
+type targetKind struct {
+	// name is the flag that gives a target's address.
+	name string
+	// flags say which targets there are. actions, which may be nil, say what may be
+	// done to them, and are left off the commands that only read.
+	flags, actions func() []cli.Flag
+	// open reads the flags, and connects to nothing. pool is the database's.
+	open func(s *session, pool *pgxpool.Pool) ([]notify.Target, error)
+}
+
+func targetKinds() []targetKind {
+	return []targetKind{
+		{"electric", electricFlags, nil, openElectrics},
+		{"webhook", webhookFlags, nil, openWebhooks},
+		{"subscriber", subscriberFlags, repairFlags, openSubscribers},
+	}
+}
 
 // targetFlags are those of every command that has purges collected.
 func targetFlags() []cli.Flag {
-	return slices.Concat(
-		[]cli.Flag{
-			dbFlag(),
-			stringFlag("slot-db", "a direct `URL` for the replication slot, where --db is a pooler"),
-			durationFlag("slot-timeout", 3*time.Second, "how long to wait for a slot before going on without"),
-			jsonFlag(),
-			durationFlag("confirm-timeout", 90*time.Second, "how long to wait for evidence"),
-			boolFlag("from-now", "a new target owes only the markers still to come"),
-			allTablesFlag(),
-			// A subscriber need not have this table.
-			tableFlag(),
-		},
+	flags := []cli.Flag{
+		dbFlag(),
+		stringFlag("slot-db", "a direct `URL` for the replication slot, where --db is a pooler"),
+		durationFlag("slot-timeout", 3*time.Second, "how long to wait for a slot before going on without"),
+		jsonFlag(),
+		durationFlag("confirm-timeout", 90*time.Second, "how long to wait for evidence"),
+		boolFlag("from-now", "a new target owes only the markers still to come"),
+		allTablesFlag(),
+		// A subscriber need not have this table.
+		tableFlag(),
+	}
+	for _, kind := range targetKinds() {
+		if flags = append(flags, kind.flags()...); kind.actions != nil {
+			flags = append(flags, kind.actions()...)
+		}
+	}
+	return flags
+}
 
-		electricFlags(),
-		webhookFlags(),
-		subscriberFlags(),
-	)
+func targetFlagNames() (names []string) {
+	for _, kind := range targetKinds() {
+		names = append(names, "--"+kind.name)
+	}
+	return names
 }
 
 func allTablesFlag() cli.Flag {
 	return boolFlag("allow-all-tables", "install although a FOR ALL TABLES publication will carry shapedrop's tables")
 }
 
-// addTargets has each kind of target read its flags. None of them connects yet.
-func (s *session) addTargets() error {
-	for _, add := range []func(*session) error{
-		addUpkeep, // first, so that the targets' hooks see what it publishes
-		addElectrics,
-		addWebhooks,
-		addSubscribers,
-	} {
-		if err := add(s); err != nil {
-			return err
+func (s *session) openTargets(pool *pgxpool.Pool) (all []notify.Target, _ error) {
+	for _, kind := range targetKinds() {
+		targets, err := kind.open(s, pool)
+		if all = append(all, targets...); err != nil {
+			return all, err
 		}
 	}
-	seen := map[string]bool{}
-	for _, target := range s.targets {
-		if seen[target.Name()] {
-			return usagef("two targets are both known as %s: tell them apart by writing NAME=URL", target.Name())
-		}
-		seen[target.Name()] = true
-	}
-	return nil
+	return all, nil
 }
 
-// nameOmitted warns of each target that owes something and was not given, which
-// is more often an unset variable than a choice, and returns them.
-func (s *session) nameOmitted(ctx context.Context) []notify.Debt {
-	given := []string{}
-	for _, target := range s.targets {
-		given = append(given, target.Name())
+func (s *session) requireTargets() error {
+	if len(s.Targets) > 0 {
+		return nil
 	}
-	// Counting debts reads every marker, which most runs can be spared.
-	var (
-		others bool
-		debts  []notify.Debt
-	)
-	err := s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.targets WHERE name <> ALL ($1::text[]))`, given).Scan(&others)
-	if others {
-		debts, err = s.ledger.Debts(ctx)
-	}
-	// Where shapedrop is not installed, nothing is owed.
-	if pgErr, _ := errors.AsType[*pgconn.PgError](err); err != nil && (pgErr == nil || pgErr.Code != "42P01") {
-		notify.Progress(ctx, fmt.Sprintf("could not look for targets that were left out: %v: see shapedrop markers --owed", explainConnection(err)))
-	}
-	debts = slices.DeleteFunc(debts, func(debt notify.Debt) bool { return debt.Owed == 0 || slices.Contains(given, debt.Target) })
-	for _, debt := range debts {
-		notify.Progress(ctx, fmt.Sprintf("%s owes %s, and was not given as a target: pass it to shapedrop confirm, "+
-			"or if it is gone for good run shapedrop markers --forget '%s'",
-			debt.Target, display.Count(debt.Owed, "purge"), strings.ReplaceAll(debt.Target, "'", `'\''`)))
-	}
-	return debts
+	names := targetFlagNames()
+	last := len(names) - 1
+	return usagef("%s needs a target: pass %s or %s", s.flags.Command.Name, strings.Join(names[:last], ", "), names[last])
 }
 
 // address is the value of a target's flag: URL, or NAME=URL.

@@ -24,7 +24,7 @@ func uninstallCommand() *cli.Command {
 			if s.flags.Bool("force") {
 				guard = nil
 			}
-			changed, err := sql.Uninstall(ctx, s.pool, guard)
+			changed, err := sql.Uninstall(ctx, s.Pool, guard)
 			if err != nil {
 				return err
 			}

@@ -3,10 +3,12 @@ package commands
 import (
 	"context"
 	"strconv"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/run"
 )
 
 // goose's other verbs take the same path as up.
@@ -35,7 +37,7 @@ func resetCommand() *cli.Command {
 	return verbCommand("reset", "roll back every migration", (*migrate.Migrator).Reset)
 }
 
-func verbCommand(name, usage string, verb verb) *cli.Command {
+func verbCommand(name, usage string, verb run.Verb) *cli.Command {
 	return &cli.Command{
 		Name: name, Usage: usage, Category: categoryMigrate, Flags: migrateFlags(),
 		Action: withDB(0, 0, func(ctx context.Context, s *session) error { return s.migrate(ctx, verb) }),
@@ -54,5 +56,17 @@ func verbToCommand(name, usage string, verb func(*migrate.Migrator, context.Cont
 				return verb(m, ctx, version)
 			})
 		}),
+	}
+}
+
+// withTimeout limits all of a verb's migrations together. 0 is no limit.
+func withTimeout(verb run.Verb, timeout time.Duration) run.Verb {
+	if timeout == 0 {
+		return verb
+	}
+	return func(m *migrate.Migrator, ctx context.Context) ([]migrate.Result, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return verb(m, ctx)
 	}
 }

@@ -16,6 +16,16 @@ import (
 )
 
 func verifyCommand() *cli.Command {
+	flags := []cli.Flag{
+		dbFlag(),
+		maxPauseFlag(),
+		durationFlag("confirm-timeout", 90*time.Second, "how long to wait for locks, and for a subscriber to catch up"),
+		jsonFlag(),
+	}
+	// Every kind, so that a deploy's own line of targets works here too.
+	for _, kind := range targetKinds() {
+		flags = append(flags, kind.flags()...)
+	}
 	return &cli.Command{
 		Name:      "verify",
 		Usage:     "compare copies with their tables",
@@ -23,18 +33,8 @@ func verifyCommand() *cli.Command {
 		Description: "Compares every published table, or those named, on each subscriber. Changes nothing, and needs\n" +
 			"nothing installed. Exits 4 if a copy differs, and otherwise 3 if one could not be read.",
 		Category: categoryPurge,
-		Flags: slices.Concat(
-			[]cli.Flag{
-				dbFlag(),
-				subscriberFlag(),
-				maxPauseFlag(),
-				durationFlag("confirm-timeout", 90*time.Second, "how long to wait for locks, and for a subscriber to catch up"),
-				jsonFlag(),
-			},
-			// So that a deploy's own line of targets works here too.
-			electricFlags(), webhookFlags(),
-		),
-		Action: withDB(0, -1, verify),
+		Flags:    flags,
+		Action:   withDB(0, -1, verify),
 	}
 }
 
@@ -50,10 +50,10 @@ func verify(ctx context.Context, s *session) error {
 			return err
 		}
 	}
-	if err := s.pool.Ping(ctx); err != nil {
+	if err := s.Pool.Ping(ctx); err != nil {
 		return err
 	}
-	readable := slices.DeleteFunc(slices.Clone(s.targets), func(target notify.Target) bool {
+	readable := slices.DeleteFunc(slices.Clone(s.Targets), func(target notify.Target) bool {
 		_, ok := target.(notify.Verifier)
 		if !ok {
 			notify.Progress(ctx, target.Name()+": skipped, since it holds nothing that can be read")

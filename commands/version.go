@@ -33,7 +33,7 @@ func versionCommand() *cli.Command {
 // openForVersion reads the folder only if the answer is there, as goose does.
 func openForVersion(ctx context.Context, s *session) (*migrate.Migrator, error) {
 	if s.flags.Bool("no-versioning") {
-		return s.openMigrator(ctx, nil)
+		return s.openMigrator(ctx)
 	}
-	return migrate.Open(ctx, s.config, migrate.Options{Table: s.flags.String("table"), Pool: s.pool})
+	return migrate.Open(ctx, s.config, migrate.Options{Table: s.flags.String("table"), Pool: s.Pool})
 }

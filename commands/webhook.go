@@ -3,8 +3,10 @@ package commands
 import (
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/webhook"
 )
 
@@ -16,16 +18,16 @@ func webhookFlags() []cli.Flag {
 	}
 }
 
-func addWebhooks(s *session) error {
+func openWebhooks(s *session, _ *pgxpool.Pool) (targets []notify.Target, _ error) {
 	for _, address := range addresses(s.flags, "webhook") {
 		target, err := webhook.New(webhook.Config{
 			URL: address.url, Name: address.name,
 			Secret: s.flags.String("webhook-secret"), Timeout: s.flags.Duration("webhook-timeout"),
 		})
 		if err != nil {
-			return usagef("--webhook: %w", err)
+			return nil, usagef("--webhook: %w", err)
 		}
-		s.targets = append(s.targets, target)
+		targets = append(targets, target)
 	}
-	return nil
+	return targets, nil
 }

@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/run"
 )
 
 // Entries hands over markers one at a time, so that any number fit in memory.
@@ -17,69 +17,74 @@ type Entries func(visit func(notify.Entry) error) error
 
 // Report is the result of a command that marks and confirms.
 type Report struct {
-	// Markers come first in the JSON.
-	Markers    Entries     `json:"-"`
-	Migrations []Migration `json:"migrations"`
-	// Truncated says that there were more markers than are listed.
-	Truncated bool             `json:"truncated"`
-	Targets   []notify.Outcome `json:"targets"`
-	// Omitted lists the targets that owe something, and that the run was not given.
-	Omitted []notify.Debt `json:"omitted"`
-	// Confirmed says that there are targets, and that all are done.
-	Confirmed bool   `json:"confirmed"`
-	ExitCode  int    `json:"exit_code"`
-	Error     string `json:"error,omitempty"`
-
-	// CatalogUnchanged says that exec's command left no trace in the catalog.
-	CatalogUnchanged bool `json:"catalog_unchanged,omitempty"`
-
-	// Abandoned says that the command stopped before it changed anything.
-	Abandoned bool `json:"-"`
+	run.Report
+	Entries  Entries
+	ExitCode int
+	Error    string
+	// TargetFlags lists the flags that name a target.
+	TargetFlags string
 }
 
-// Migration is one that ran.
-type Migration struct {
-	Version   int64   `json:"version"`
-	File      string  `json:"file"`
-	Direction string  `json:"direction"`
-	Seconds   float64 `json:"seconds"`
-	Error     string  `json:"error,omitempty"`
-}
-
-// Migration prints a migration as it ends, and returns it for the Report.
-func (p *Printer) Migration(result migrate.Result) Migration {
-	m := Migration{Version: result.Version, File: result.Name, Direction: "up", Seconds: result.Duration.Seconds()}
+// Migration prints a migration as it ends.
+func (p *Printer) Migration(result migrate.Result) {
 	verb := "applied"
-	if result.Down {
-		m.Direction, verb = "down", "rolled back"
-	}
 	if result.Err != nil {
-		m.Error, verb = result.Err.Error(), "FAILED"
+		verb = "FAILED"
+	} else if result.Down {
+		verb = "rolled back"
 	}
 	p.Line("%s %s (%s)", verb, result.Name, result.Duration.Round(100*time.Microsecond))
-	return m
+}
+
+// asJSON returns all of a report but its markers, which come first. Lists are never null.
+func (r Report) asJSON() any {
+	type migration struct {
+		Version   int64   `json:"version"`
+		File      string  `json:"file"`
+		Direction string  `json:"direction"`
+		Seconds   float64 `json:"seconds"`
+		Error     string  `json:"error,omitempty"`
+	}
+	migrations := []migration{}
+	for _, result := range r.Migrations {
+		m := migration{Version: result.Version, File: result.Name, Direction: "up", Seconds: result.Duration.Seconds()}
+		if result.Down {
+			m.Direction = "down"
+		}
+		if result.Err != nil {
+			m.Error = result.Err.Error()
+		}
+		migrations = append(migrations, m)
+	}
+	return struct {
+		Migrations       []migration      `json:"migrations"`
+		Truncated        bool             `json:"truncated"`
+		Targets          []notify.Outcome `json:"targets"`
+		Omitted          []notify.Debt    `json:"omitted"`
+		Confirmed        bool             `json:"confirmed"`
+		ExitCode         int              `json:"exit_code"`
+		Error            string           `json:"error,omitempty"`
+		CatalogUnchanged bool             `json:"catalog_unchanged,omitempty"`
+	}{
+		migrations, r.Truncated, append([]notify.Outcome{}, r.Targets...), append([]notify.Debt{}, r.Omitted...),
+		r.Confirmed(), r.ExitCode, r.Error, r.CatalogUnchanged,
+	}
 }
 
 // Report prints the markers with their evidence, and where each target stands.
 // If the markers cannot all be read, it says so and prints the rest.
 func (p *Printer) Report(report Report) error {
-	report.Confirmed = len(report.Targets) > 0 &&
-		!slices.ContainsFunc(report.Targets, func(o notify.Outcome) bool { return !o.Done })
 	if report.Abandoned && !p.json {
 		return nil
 	}
 	buffer := p.buffered()
-	listed, err := p.list(buffer, report.Markers, false)
+	listed, err := p.list(buffer, report.Entries, false)
 	if err != nil {
 		report.Truncated = true
 		p.Progress(err.Error())
 	}
 	if p.json {
-		// Lists are never null.
-		report.Migrations = append([]Migration{}, report.Migrations...)
-		report.Targets = append([]notify.Outcome{}, report.Targets...)
-		report.Omitted = append([]notify.Debt{}, report.Omitted...)
-		rest, err := json.MarshalIndent(report, "", "  ")
+		rest, err := json.MarshalIndent(report.asJSON(), "", "  ")
 		if err != nil {
 			return err
 		}
@@ -92,7 +97,7 @@ func (p *Printer) Report(report Report) error {
 		text.Line("there are more: see shapedrop markers")
 	}
 	if len(report.Targets) == 0 && listed > 0 {
-		text.Line("nothing was purged: no target was given (--electric, --webhook, --subscriber)")
+		text.Line("nothing was purged: no target was given (%s)", report.TargetFlags)
 	}
 	for _, outcome := range report.Targets {
 		switch {
@@ -121,15 +126,12 @@ func (p *Printer) History(entries Entries) error {
 	return buffer.Flush()
 }
 
-// list writes the entries, which may be nil. In JSON they are the first field
+// list writes the entries. In JSON they are the first field
 // of an object that the caller has to close.
 func (p *Printer) list(out io.Writer, entries Entries, dated bool) (listed int, err error) {
 	if p.json {
 		fmt.Fprint(out, "{\n  \"markers\": [")
 		defer fmt.Fprint(out, "]")
-	}
-	if entries == nil {
-		return 0, nil
 	}
 	text := &Printer{out: out}
 	err = entries(func(entry notify.Entry) error {

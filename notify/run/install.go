@@ -1,0 +1,113 @@
+package run
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// Install installs or upgrades the schema, and registers the targets. It reports
+// whether the schema changed, and says what is left for someone to do.
+func (d *Database) Install(ctx context.Context) (changed bool, err error) {
+	if changed, err = d.install(ctx); err == nil {
+		d.advise(ctx)
+	}
+	return changed, err
+}
+
+// EnsureInstalled is Install for a command that has other work to do: it says
+// nothing unless the schema changed. A Run calls it by itself.
+func (d *Database) EnsureInstalled(ctx context.Context) error {
+	changed, err := d.install(ctx)
+	if changed {
+		notify.Progress(ctx, fmt.Sprintf("installed schema shapedrop, version %d", sql.Version))
+		d.advise(ctx)
+	}
+	return err
+}
+
+func (d *Database) install(ctx context.Context) (changed bool, err error) {
+	changed, err = sql.Install(ctx, d.Pool, d.InstallOptions())
+	if errors.Is(err, sql.ErrAllTables) {
+		return false, fmt.Errorf("%w: name each subscriber with --subscriber to have the tables created there, "+
+			"or go ahead with --allow-all-tables", err)
+	}
+	for _, name := range d.targetNames() {
+		if err == nil {
+			err = d.Ledger.Register(ctx, name, d.options.FromNow)
+		}
+	}
+	return changed, err
+}
+
+// InstallOptions returns Options.Install as the targets change it. Where one is a
+// Mirrorer, a FOR ALL TABLES publication is refused only if it may have other readers.
+func (d *Database) InstallOptions() sql.InstallOptions {
+	options := d.options.Install
+	if len(offering[Mirrorer](d)) > 0 {
+		options.AllTables, options.BeforeCommit = true, d.mirror
+	}
+	return options
+}
+
+// mirror runs in the transaction that installs or upgrades the schema.
+func (d *Database) mirror(ctx context.Context, tx pgx.Tx) error {
+	if callers := d.options.Install.BeforeCommit; callers != nil {
+		if err := callers(ctx, tx); err != nil {
+			return err
+		}
+	}
+	var allTables bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables)`).Scan(&allTables)
+	if err != nil || !allTables {
+		return err
+	}
+	for _, target := range offering[Mirrorer](d) {
+		if err := d.refuseUnnamed(ctx, target); err != nil {
+			return err
+		}
+		if err := target.Mirror(ctx, tx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Database) refuseUnnamed(ctx context.Context, target Mirrorer) error {
+	if d.options.Install.AllTables {
+		return nil
+	}
+	slots, err := target.Unnamed(ctx)
+	owned, _ := d.owned()
+	if slots = slices.DeleteFunc(slots, func(slot string) bool { return slices.Contains(owned, slot) }); len(slots) > 0 {
+		return fmt.Errorf("a FOR ALL TABLES publication will carry shapedrop's tables and stop any subscriber that lacks them, "+
+			"and no --subscriber reads from slot %s: name its subscriber too, or go ahead with --allow-all-tables",
+			strings.Join(slots, ", "))
+	}
+	return err
+}
+
+//go:embed dumpers.sql
+var dumpersQuery string
+
+// advise says what the install has left for someone to do. It is only advice, so a
+// failure to look does not fail the command.
+func (d *Database) advise(ctx context.Context) {
+	if status, err := sql.Inspect(ctx, d.Pool); err == nil && status.OlderEventTriggers {
+		notify.Progress(ctx, "the event triggers are an earlier release's, and still mark: "+
+			"to update them, run shapedrop install --event-triggers as a superuser")
+	}
+	var roles *string
+	if err := d.Pool.QueryRow(ctx, dumpersQuery).Scan(&roles); err == nil && roles != nil {
+		notify.Progress(ctx, fmt.Sprintf("a pg_dump by %s would now fail on shapedrop's tables: for a role that takes dumps, run "+
+			"GRANT SELECT ON ALL TABLES IN SCHEMA shapedrop TO %[1]s; GRANT SELECT ON ALL SEQUENCES IN SCHEMA shapedrop TO %[1]s", *roles))
+	}
+}

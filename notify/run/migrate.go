@@ -1,0 +1,58 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/migrate"
+)
+
+// Verb is one of goose's ways to migrate, such as (*migrate.Migrator).Up.
+type Verb func(*migrate.Migrator, context.Context) ([]migrate.Result, error)
+
+// Migrate installs shapedrop if need be, and runs verb so that each migration
+// commits with its markers. The Run sets the options Install, Pool, Starting and
+// Marked itself, and adds the hooks of upkeep and of the targets.
+func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) ([]migrate.Result, error) {
+	options.Install, options.Pool, options.Starting, options.Marked = r.db.InstallOptions(), r.db.Pool, r.prepare, r.list
+	options.Hooks = slices.Concat([]migrate.Hook{{Statement: r.db.reportIfSlow}}, options.Hooks, r.db.hooks)
+	config := r.db.config.Copy()
+	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
+		// Only our own: a migration's may quote what ENVSUB put in it.
+		if notice.Hint == "Run shapedrop reconcile." {
+			notify.Progress(ctx, notice.Message)
+		}
+	}
+	migrator, err := migrate.Open(ctx, config, options)
+	if err != nil {
+		return nil, err
+	}
+	defer migrator.Close()
+	if err := r.db.EnsureInstalled(ctx); err != nil {
+		return nil, err
+	}
+	r.begun = true
+	r.report.Migrations, err = verb(migrator, ctx)
+	return r.report.Migrations, err
+}
+
+// reportIfSlow says which statement is slow, and whom it is waiting for.
+func (d *Database) reportIfSlow(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) error {
+	pid := conn.PgConn().PID()
+	defer whileSlow(ctx, func(ctx context.Context, waited time.Duration) {
+		message := fmt.Sprintf("%s:%d has run for %s", statement.File, statement.Line, waited)
+		var blockers string
+		_ = d.Pool.QueryRow(ctx, `SELECT array_to_string(pg_blocking_pids($1::int), ', ')`, int32(pid)).Scan(&blockers)
+		if blockers != "" {
+			message += ", and is waiting for a lock held by process " + blockers
+		}
+		notify.Progress(ctx, message)
+	})()
+	return run()
+}

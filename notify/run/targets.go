@@ -1,0 +1,82 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/migrate"
+)
+
+// A notify.Target may implement any of these, besides the interfaces in package notify.
+
+// Closer is a target that holds connections.
+type Closer interface {
+	Close()
+}
+
+// Participant is a target that has to act inside each migration.
+type Participant interface {
+	// Hook is called once. The targets' hooks run in their order.
+	Hook() migrate.Hook
+}
+
+// Owner is a target that keeps slots and publications of its own in the database.
+type Owner interface {
+	// Owned names them. Its slots read none but its own publications.
+	Owned() (slots, publications []string)
+}
+
+// Mirrorer is a target that a FOR ALL TABLES publication would send shapedrop's
+// own tables to, and that stops at a row of a table that it lacks.
+type Mirrorer interface {
+	// Unnamed returns the slots that may feed a reader of its kind that it does not know.
+	Unnamed(ctx context.Context) ([]string, error)
+	// Mirror gives it those tables. tx is the transaction that creates or upgrades them.
+	Mirror(ctx context.Context, tx pgx.Tx) error
+}
+
+// offering returns the targets that implement T.
+func offering[T any](d *Database) (targets []T) {
+	for _, target := range d.Targets {
+		if offered, ok := target.(T); ok {
+			targets = append(targets, offered)
+		}
+	}
+	return targets
+}
+
+func (d *Database) owned() (slots, publications []string) {
+	for _, target := range offering[Owner](d) {
+		s, p := target.Owned()
+		slots, publications = append(slots, s...), append(publications, p...)
+	}
+	return slots, publications
+}
+
+// Omitted returns the targets that the ledger says owe something, and that d was
+// not given. That is more often an unset variable than a choice.
+func (d *Database) Omitted(ctx context.Context) []notify.Debt {
+	var (
+		given  = d.targetNames()
+		others bool
+		debts  []notify.Debt
+	)
+	err := pg.Promptly(ctx, d.Pool, func(ctx context.Context) error {
+		// Counting debts reads every marker, which most runs can be spared.
+		err := d.Pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.targets WHERE name <> ALL ($1::text[]))`, given).Scan(&others)
+		if others {
+			debts, err = d.Ledger.Debts(ctx)
+		}
+		return err
+	})
+	// Where shapedrop is not installed, nothing is owed.
+	if err != nil && !pg.HasCode(err, pg.UndefinedTable) {
+		notify.Progress(ctx, fmt.Sprintf("could not look for targets that were left out: %v: see shapedrop markers --owed", err))
+	}
+	return slices.DeleteFunc(debts, func(debt notify.Debt) bool { return debt.Owed == 0 || slices.Contains(given, debt.Target) })
+}
