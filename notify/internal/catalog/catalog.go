@@ -10,12 +10,12 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
@@ -40,9 +40,9 @@ type Depth int
 const (
 	// Publications reads no table.
 	Publications Depth = iota
-	// Tables reads each table's name, keys and place in its tree.
+	// Tables reads each table's name, its place in its tree, and the names of its keys.
 	Tables
-	// Columns reads its columns too.
+	// Columns reads its columns too, and those of its keys.
 	Columns
 	// Definitions reads all that it takes to create a copy: types, partition keys
 	// and bounds. It alone can wait for a lock, that of a partitioned table.
@@ -88,13 +88,13 @@ func (c *Catalog) read(ctx context.Context, db sql.DB, depth Depth, only []uint3
 			}
 			continue
 		}
-		t := &Table{}
-		if err := rows.Scan(append(t.fields(), nil)...); err != nil {
+		t, err := scanTable(rows)
+		if err != nil {
 			return err
 		}
 		c.Tables = append(c.Tables, t)
 	}
-	slices.SortFunc(c.Tables, func(a, b *Table) int { return strings.Compare(a.Schema+"\x00"+a.Table, b.Schema+"\x00"+b.Table) })
+	slices.SortFunc(c.Tables, func(a, b *Table) int { return cmp.Or(cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Table, b.Table)) })
 	return rows.Err()
 }
 

@@ -163,11 +163,12 @@ func TestIdentityColumnsAreThoseThatPostgresUses(t *testing.T) {
 		CREATE TABLE invalid (a int NOT NULL) PARTITION BY LIST (a); CREATE TABLE leaf PARTITION OF invalid DEFAULT;
 		ALTER TABLE ONLY invalid ADD PRIMARY KEY (a);
 		CREATE PUBLICATION pub FOR TABLE keyed, deferred, nothing, indexed, lost, invalid`)
-	c := read(t, db, catalog.Tables)
+	c := read(t, db, catalog.Columns)
 	for table, want := range map[string][]string{
 		"keyed": {"b", "a"}, "deferred": nil, "nothing": nil, "indexed": {"b"}, "lost": nil, "invalid": nil,
 	} {
 		require.Equal(t, want, c.Named(public(table)).IdentityColumns(), table)
+		require.Equal(t, want != nil, read(t, db, catalog.Tables).Named(public(table)).HasIdentityIndex(), table)
 		_, err := db.Pool.Exec(t.Context(), "INSERT INTO "+table+" SELECT (jsonb_populate_record(NULL::"+table+
 			`, '{"a": 1, "b": 1}')).*; DELETE FROM `+table)
 		require.Equal(t, want == nil, pg.HasCode(err, pg.ObjectNotInPrerequisiteState), "%s: %v", table, err)

@@ -1,11 +1,11 @@
 -- Each catalog.Publication, as one JSON array. $1 is the only tables wanted, or NULL.
--- Columns that Postgres 14 lacks are read through to_jsonb. An oid would be a
--- string in JSON, hence the casts.
+-- An oid would be a string in JSON, hence the casts.
 SELECT json_agg(json_build_object(
     'oid', p.oid::int8,
     'name', p.pubname,
     'all_tables', p.puballtables,
     'via_root', p.pubviaroot,
+    -- Through to_jsonb, because the column is new in Postgres 18.
     'generated', to_jsonb(p) ->> 'pubgencols' = 's',
     'insert', p.pubinsert, 'update', p.pubupdate, 'delete', p.pubdelete, 'truncate', p.pubtruncate,
     -- Through pg_depend, because Postgres 14 has no pg_publication_namespace.
@@ -20,12 +20,16 @@ SELECT json_agg(json_build_object(
     'members', members.list) ORDER BY p.pubname)
 FROM pg_publication p
 LEFT JOIN (
-    SELECT r.prpubid, json_object_agg(r.prrelid, json_build_object(
-        'oid', r.oid::int8,
-        'column_list', whole -> 'prattrs',
-        'filtered', whole ->> 'prqual' IS NOT NULL,
-        -- From the stored tree, since pg_get_expr would wait for the table's lock.
-        'filter_columns', ARRAY(SELECT found[1]::int FROM regexp_matches(whole ->> 'prqual', ':varattno (\d+)', 'g') found))) AS list
-    FROM pg_publication_rel r, to_jsonb(r) whole
-    WHERE coalesce(r.prrelid = ANY ($1::oid[]), true)
+    -- Postgres 14 has no prattrs or prqual, so there the names mean the outer columns.
+    SELECT r.prpubid, json_object_agg(r.prrelid, r.member) AS list
+    FROM (SELECT NULL::int2vector AS prattrs, NULL::pg_node_tree AS prqual) fallback, LATERAL (
+        SELECT prpubid, prrelid, CASE WHEN prattrs IS NULL AND prqual IS NULL THEN json_build_object('oid', oid::int8)
+            ELSE json_build_object(
+                'oid', oid::int8,
+                'column_list', prattrs,
+                'filtered', prqual IS NOT NULL,
+                -- From the stored tree, since pg_get_expr would wait for the table's lock.
+                'filter_columns', ARRAY(SELECT found[1]::int FROM regexp_matches(prqual::text, ':varattno (\d+)', 'g') found))
+            END AS member
+        FROM pg_publication_rel WHERE $1::oid[] IS NULL OR prrelid = ANY ($1::oid[])) r
     GROUP BY r.prpubid) members ON members.prpubid = p.oid

@@ -27,9 +27,7 @@ WITH columns AS (
 ), keys AS (
     SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate, i.indisvalid, c.relname,
            -- INCLUDE columns follow the key's own, and are no part of it.
-           ARRAY(SELECT a.attname::text FROM unnest(i.indkey::int2[]) WITH ORDINALITY k (num, place)
-                 JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.num
-                 WHERE k.place <= i.indnkeyatts ORDER BY k.place) AS names
+           CASE WHEN $3::boolean THEN (i.indkey::int2[])[0:i.indnkeyatts - 1] END AS numbers
     FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
     WHERE i.indrelid >= 16384 AND ($1::oid[] IS NULL OR i.indrelid = ANY ($1::oid[])) AND (i.indisprimary OR i.indisreplident)
 )
@@ -37,15 +35,16 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
        c.relpersistence = 'u',
        pg_has_role(session_user, c.relowner, 'MEMBER'),
        c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass AND deptype = 'e'),
-       pk.names, coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
-       c.relreplident::text, ri.names, coalesce(ri.relname::text, ''),
+       pk.numbers, coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
+       c.relreplident::text, ri.numbers, coalesce(ri.relname::text, ''),
        ri.indexrelid IS NOT NULL AND EXISTS (
            SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = ri.indexrelid AND contype IN ('p', 'u')),
        c.relkind = 'p', c.relispartition,
        CASE WHEN $4::boolean AND c.relkind = 'p' THEN coalesce(pg_get_partkeydef(c.oid), '') ELSE '' END,
        -- A bound names no column, and naming the table would wait for its lock.
        CASE WHEN $4::boolean AND c.relispartition THEN pg_get_expr(c.relpartbound, 0) ELSE '' END,
-       ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno),
+       CASE WHEN $1::oid[] IS NOT NULL OR c.oid IN (SELECT inhrelid FROM pg_inherits)
+            THEN ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno) END,
        columns.list
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
