@@ -7,49 +7,43 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/pressly/goose/v3"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 var errGoMigration = errors.New("this is a Go migration, which only a program that has it compiled in can run: " +
 	"wrap yours with the package github.com/shapedrop/shapedrop/notify/migrate, or run it under shapedrop exec")
 
-// apply runs one migration, and again if a lock timeout or a hook rolled all of it back.
+// apply runs one migration. If an attempt was rolled back whole, it starts over when a
+// hook asks for that, or after a lock timeout while there are retries left.
 func (m *Migrator) apply(ctx context.Context, step step) Result {
 	result, start := Result{File: step.file, Down: step.down}, time.Now()
-	delays := &backoff.ExponentialBackOff{
-		InitialInterval: max(m.options.LockTimeout, 100*time.Millisecond), MaxInterval: 30 * time.Second,
-		Multiplier: 2, RandomizationFactor: 0.25,
-	}
-	for retries := m.options.LockRetries; ; {
-		a := &attempt{m: m, step: step}
+	retries, delays := m.options.LockRetries, pg.Backoff(max(m.options.LockTimeout, 100*time.Millisecond), 30*time.Second)
+	prepared := prepared{}
+	_ = pg.StartOver(func() error {
+		a := &attempt{m: m, step: step, prepared: prepared}
 		err := a.run(ctx)
-		result.Duration, result.Markers = time.Since(start), a.committed
-		if err == nil {
-			return result
+		result.Duration, result.Markers, result.Err = time.Since(start), a.committed, nil
+		if err != nil {
+			result.Err = a.explain(ctx, err)
 		}
-		repeatable := !a.leaked && !a.done
-		if repeatable && errors.Is(err, ErrStartOver) {
+		switch {
+		case a.partial || a.done:
+		case errors.Is(err, ErrStartOver):
 			notify.Progress(ctx, step.file.Name+" was rolled back after a trial, and runs again")
-			continue
+			return ErrStartOver
+		case pg.HasCode(err, pg.LockNotAvailable) && m.options.LockTimeout > 0 && retries > 0:
+			notify.Progress(ctx, fmt.Sprintf("%s did not get a lock within %s; %d more tries", step.file.Name, m.options.LockTimeout, retries))
+			if retries--; pg.Sleep(ctx, delays.NextBackOff()) == nil {
+				return ErrStartOver
+			}
 		}
-		result.Err = a.explain(ctx, err)
-		pgErr, ok := errors.AsType[*pgconn.PgError](err)
-		if !ok || pgErr.Code != "55P03" || m.options.LockTimeout == 0 || !repeatable || retries == 0 {
-			return result
-		}
-		notify.Progress(ctx, fmt.Sprintf("%s did not get a lock within %s; %d more tries", step.file.Name, m.options.LockTimeout, retries))
-		select {
-		case <-ctx.Done():
-			return result
-		case <-time.After(delays.NextBackOff()):
-			result.Err, retries = nil, retries-1
-		}
-	}
+		return nil
+	})
+	return result
 }
 
 // run has goose run the migration, between the hooks that go round it.
@@ -92,20 +86,20 @@ func (a *attempt) run(ctx context.Context) (err error) {
 		if both, ok := err.(interface{ Unwrap() []error }); ok && errors.Is(both.Unwrap()[len(both.Unwrap())-1], dbsql.ErrTxDone) {
 			err = both.Unwrap()[0]
 		}
-		if err == nil && a.dangling {
-			err = errDangling
+		if err == nil && a.unclosed {
+			err = errUnclosed
 		}
 		if a.done = err == nil; !a.done {
 			*m.versions = before
 		}
 		// A Go migration that was handed the pool may have committed anything.
-		a.leaked = a.leaked || a.file.Go && !a.transactional
+		a.partial = a.partial || a.file.Go && !a.transactional
 	}
 
 	// What follows has to run, however the migration ended.
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastCaptureTimeout)
+		ctx, cancel = pg.Detached(ctx, lastCaptureTimeout)
 		defer cancel()
 	}
 	if err == nil && !a.finished {
@@ -113,10 +107,11 @@ func (a *attempt) run(ctx context.Context) (err error) {
 			_, err := a.finish(ctx, conn)
 			return err
 		})
-	} else if err != nil && a.leaked {
+	} else if err != nil && a.partial {
 		err = errors.Join(err, a.captureCommitted(ctx, false))
 	}
-	// The next migration could undo what was left, or change a table that was not entered.
+	// A capture that left work is finished now. The next migration could undo a change
+	// that is not marked yet, or change a new table that is not in the baseline yet.
 	if err == nil && a.incomplete.Load() {
 		err = a.captureCommitted(ctx, false)
 	}

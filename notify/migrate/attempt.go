@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -23,6 +24,8 @@ type attempt struct {
 	step
 	// source is nil for a Go migration.
 	source *source
+	// prepared is shared by the migration's attempts.
+	prepared prepared
 
 	// A Go migration may use several connections at once.
 	mu sync.Mutex
@@ -32,10 +35,10 @@ type attempt struct {
 	// transactional says that goose began a transaction for it, and done that
 	// goose has applied it. A hook can still fail after that.
 	transactional, done bool
-	// dangling says that a NO TRANSACTION file's own BEGIN is still open.
-	dangling bool
-	// leaked says that something committed other than by goose's own COMMIT.
-	leaked bool
+	// unclosed says that a NO TRANSACTION file's own BEGIN is still open.
+	unclosed bool
+	// partial says that something committed other than by goose's own COMMIT.
+	partial bool
 	// uncaptured says that something committed since the last full capture.
 	uncaptured bool
 	// incomplete says that a transaction's capture left work for a later one.
@@ -53,17 +56,17 @@ type attempt struct {
 func (a *attempt) begin() string {
 	var settings strings.Builder
 	if !a.m.options.NoCapture {
-		settings.WriteString("; " + a.claim())
+		settings.WriteString("; " + a.identify())
 	}
 	if timeout := a.m.options.LockTimeout; timeout > 0 {
-		fmt.Fprintf(&settings, "; SET LOCAL lock_timeout = %d", max(timeout.Milliseconds(), 1))
+		settings.WriteString("; " + pg.SetTimeout("lock_timeout", timeout))
 	}
 	return settings.String()
 }
 
-// claim says whose transaction this is, and keeps the event triggers from
-// marking each statement by itself.
-func (a *attempt) claim() string {
+// identify returns the SQL that gives a transaction its migration's version, and keeps
+// the event triggers from marking each statement by itself.
+func (a *attempt) identify() string {
 	return fmt.Sprintf("SET LOCAL shapedrop.quiet = on; SET LOCAL shapedrop.migration = '%d'", a.file.Version)
 }
 
@@ -80,7 +83,7 @@ func (a *attempt) statement(ctx context.Context, conn *pgx.Conn, text string) (t
 		a.m.deallocated.Store(true)
 	}
 	run := func() (err error) {
-		tag, err = a.execute(ctx, conn, text)
+		tag, err = a.execute(ctx, conn, statement)
 		return err
 	}
 	for _, hook := range slices.Backward(a.m.options.Hooks) {
@@ -94,32 +97,43 @@ func (a *attempt) statement(ctx context.Context, conn *pgx.Conn, text string) (t
 	return tag, err
 }
 
-func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag pgconn.CommandTag, err error) {
-	if err := a.announce(ctx, conn); err != nil {
+// execute sends a statement, and captures whatever it commits.
+func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, statement Statement) (tag pgconn.CommandTag, err error) {
+	text := statement.SQL
+	if err := a.tellTriggers(ctx, conn); err != nil {
+		return tag, err
+	}
+	if err := a.prepared.release(ctx, conn, statement); err != nil {
 		return tag, err
 	}
 	a.warnOfSessionState(ctx, text)
 	var early []notify.Marker
 	// A COMMIT that is not first in the text is captured just after.
-	if inTransaction(conn) && sqltext.Starts(text, "commit|end") {
+	if canCommit(conn) && sqltext.Starts(text, "commit|end") {
 		if early, err = a.captureTransaction(ctx, conn, &pgx.Batch{}, false); err != nil {
 			return tag, err
 		}
 	}
 
 	// One text may hold several statements. Their tags say what they were.
-	leaked, count := conn.PgConn().TxStatus() == 'I', 0
+	commits, count, prepares := !pg.InTransaction(conn), 0, 0
 	results := conn.PgConn().Exec(ctx, text)
 	for results.NextResult() {
 		tag, _ = results.ResultReader().Close()
-		if count++; tag.String() == "COMMIT" {
-			leaked = true
+		switch count++; tag.String() {
+		case "COMMIT":
+			commits = true
 			a.add(early)
 			early = nil
+		case "PREPARE":
+			prepares++
 		}
 	}
-	err = results.Close()
-	if !leaked && conn.PgConn().TxStatus() != 'I' {
+	// A Go migration's statements have no line to tell a second run from a second statement.
+	if err = results.Close(); prepares > 0 && a.source != nil {
+		a.prepared.note(statement, prepares)
+	}
+	if !commits && pg.InTransaction(conn) {
 		return tag, err
 	}
 
@@ -128,7 +142,7 @@ func (a *attempt) execute(ctx context.Context, conn *pgx.Conn, text string) (tag
 	indexed := count == 1 && err == nil && (tag.String() == "CREATE INDEX" || tag.String() == "REINDEX")
 	a.mu.Lock()
 	alone := count == 1 && !a.uncaptured
-	a.leaked, a.uncaptured = true, a.uncaptured || !indexed
+	a.partial, a.uncaptured = true, a.uncaptured || !indexed
 	a.mu.Unlock()
 	// Capturing after each statement that commits marks it at once, and sees a
 	// state that the next one undoes. A backfill is spared the cost.
@@ -157,4 +171,5 @@ func (a *attempt) add(markers []notify.Marker) {
 	a.committed = append(a.committed, markers...)
 }
 
-func inTransaction(conn *pgx.Conn) bool { return conn.PgConn().TxStatus() == 'T' }
+// canCommit reports whether conn is in a transaction that has not failed.
+func canCommit(conn *pgx.Conn) bool { return conn.PgConn().TxStatus() == 'T' }

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // A migration holds its locks until it commits. So the version row, the capture
@@ -31,10 +32,10 @@ func (a *attempt) commit(ctx context.Context, conn *pgx.Conn, last bool) (err er
 	var markers []notify.Marker
 	if last {
 		markers, err = a.finish(ctx, conn)
-	} else if inTransaction(conn) {
+	} else if canCommit(conn) {
 		markers, err = a.captureTransaction(ctx, conn, &pgx.Batch{}, true)
 	}
-	if err == nil && conn.PgConn().TxStatus() != 'I' {
+	if err == nil && pg.InTransaction(conn) {
 		err = a.send(ctx, conn, &pgx.Batch{}, true)
 	}
 	if err != nil {
@@ -58,13 +59,13 @@ func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.
 			a.uncaptured = true
 		}
 	}
-	if inTransaction(conn) {
+	if canCommit(conn) {
 		hooked := slices.ContainsFunc(a.m.options.Hooks, func(hook Hook) bool { return hook.Captured != nil })
 		if err = a.collectTriggered(ctx); err == nil {
 			markers, err = a.captureTransaction(ctx, conn, &a.queued, !hooked)
 		}
 	} else if err = a.send(ctx, conn, &a.queued, false); err == nil {
-		if a.leaked = true; a.uncaptured || a.file.Go {
+		if a.partial = true; a.uncaptured || a.file.Go {
 			err = a.captureCommitted(ctx, false)
 		}
 	}
@@ -80,8 +81,8 @@ func (a *attempt) finish(ctx context.Context, conn *pgx.Conn) (markers []notify.
 func (a *attempt) captureTransaction(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch, commit bool) (markers []notify.Marker, err error) {
 	if !a.m.options.NoCapture {
 		// A transaction that the file began has no version yet.
-		if !a.file.Go && a.leaked {
-			if _, err := conn.Exec(ctx, a.claim()); err != nil {
+		if !a.file.Go && a.partial {
+			if _, err := conn.Exec(ctx, a.identify()); err != nil {
 				return nil, err
 			}
 		}
@@ -125,7 +126,7 @@ func (a *attempt) send(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch, co
 
 // rollBack closes the connection if it has to, which rolls back as well.
 func rollBack(ctx context.Context, conn *pgx.Conn) {
-	if conn.PgConn().TxStatus() == 'I' {
+	if !pg.InTransaction(conn) {
 		return
 	}
 	if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {

@@ -15,7 +15,7 @@ import (
 // migration that succeeds, and only with versioning on; the driver sees every
 // statement, commit and failure.
 
-var errDangling = errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
+var errUnclosed = errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
 
 type connector struct {
 	driver.Connector
@@ -41,10 +41,10 @@ type conn struct {
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	a := c.m.attempt.Load()
-	if a != nil && a.dangling && ctx.Value(bookkeeping{}) != nil {
-		return nil, errDangling
+	if a != nil && a.unclosed && ctx.Value(bookkeeping{}) != nil {
+		return nil, errUnclosed
 	}
-	if a != nil && a.transactional && ctx.Value(versionRow{}) != nil && inTransaction(c.Conn.Conn()) {
+	if a != nil && a.transactional && ctx.Value(versionRow{}) != nil && canCommit(c.Conn.Conn()) {
 		a.queueVersion(query, args)
 		return driver.ResultNoRows, nil
 	}
@@ -53,7 +53,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 	}
 	tag, err := a.statement(ctx, c.Conn.Conn(), query)
 	if !a.file.Go && !a.transactional {
-		a.dangling = inTransaction(c.Conn.Conn())
+		a.unclosed = canCommit(c.Conn.Conn())
 	}
 	return driver.RowsAffected(tag.RowsAffected()), err
 }
@@ -67,7 +67,7 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 // two round trips, which a pooler keeps together only in a transaction.
 func (c *conn) described(ctx context.Context, args []driver.NamedValue) []driver.NamedValue {
 	if len(args) == 0 || c.m.attempt.Load() == nil || ctx.Value(bookkeeping{}) != nil ||
-		c.m.pooled && !inTransaction(c.Conn.Conn()) {
+		c.m.pooled && !canCommit(c.Conn.Conn()) {
 		return args
 	}
 	return append([]driver.NamedValue{{Value: pgx.QueryExecModeDescribeExec}}, args...)

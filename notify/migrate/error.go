@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -27,11 +28,11 @@ type Error struct {
 	err     error
 }
 
-func (e *Error) Error() string { return place(e.File, e.Line) + ": " + e.message }
+func (e *Error) Error() string { return position(e.File, e.Line) + ": " + e.message }
 
 func (e *Error) Unwrap() error { return e.err }
 
-func place(file string, line int) string {
+func position(file string, line int) string {
 	if line == 0 {
 		return file
 	}
@@ -41,7 +42,7 @@ func place(file string, line int) string {
 // explain says where an attempt failed, in what state it left the database,
 // and what to do.
 func (a *attempt) explain(ctx context.Context, err error) error {
-	e := &Error{File: a.file.Name, Line: a.line, Partial: a.leaked, message: err.Error(), err: err}
+	e := &Error{File: a.file.Name, Line: a.line, Partial: a.partial, message: err.Error(), err: err}
 	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
 	if fromServer {
 		// Postgres gives the position in characters, from 1.
@@ -51,7 +52,7 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 		e.message = strings.Replace(e.message, pgErr.Error(), describe(pgErr), 1)
 	}
 	interrupted := ctx.Err() != nil && !a.done &&
-		(fromServer && pgErr.Code == "57014" || errors.Is(err, ctx.Err()) || errors.Is(err, dbsql.ErrTxDone))
+		(fromServer && pgErr.Code == pg.QueryCanceled || errors.Is(err, ctx.Err()) || errors.Is(err, dbsql.ErrTxDone))
 	if interrupted {
 		e.message, e.err = whyEnded(ctx), errors.Join(ctx.Err(), err)
 	}
@@ -62,7 +63,7 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 		e.Line = syntax.Line
 	case a.done:
 		e.message += "\nThe migration itself committed."
-	case a.leaked:
+	case a.partial:
 		e.message += "\nWhat ran outside a transaction stays done. Make the file safe to repeat before you run it again."
 	case a.line > 0 && (fromServer || interrupted):
 		e.message += "\nThe file was rolled back. " + nextStep(pgErr)
@@ -94,13 +95,13 @@ func describe(pgErr *pgconn.PgError) string {
 
 func nextStep(pgErr *pgconn.PgError) string {
 	switch {
-	case pgErr == nil || pgErr.Code == "57014":
+	case pgErr == nil || pgErr.Code == pg.QueryCanceled:
 		return "Run again."
-	case pgErr.Code == "55P03":
+	case pgErr.Code == pg.LockNotAvailable:
 		return "Find who holds the lock in pg_stat_activity, and run again."
-	case pgErr.Code == "22021":
+	case pgErr.Code == pg.CharacterNotInRepertoire:
 		return "Save it as UTF-8."
-	case pgErr.Code == "25001":
+	case pgErr.Code == pg.ActiveSQLTransaction:
 		return "If it cannot run in a transaction, put -- +goose NO TRANSACTION in it."
 	}
 	return "Mend it and run again."

@@ -2,17 +2,17 @@ package migrate
 
 import (
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // ErrStartOver in a hook's error has the migration rolled back and attempted
 // again, as often as it is returned. The migration fails with it if part of it has
 // committed.
-var ErrStartOver = errors.New("the migration has to start over, which it cannot once part of it has committed")
+var ErrStartOver = pg.ErrStartOver
 
 // Hook takes part in each migration. Any field may be nil. Hooks run in the
 // order given, and an error from one fails the migration.

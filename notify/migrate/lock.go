@@ -8,6 +8,7 @@ import (
 	"github.com/pressly/goose/v3/lock"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -39,22 +40,17 @@ func (m *Migrator) awaitVersions(ctx context.Context) error {
 			return err
 		}
 	}
-	for {
+	return pg.Poll(ctx, 50*time.Millisecond, func() (bool, error) {
 		var busy bool
 		err := m.pool.QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database
 			WHERE l.relation = $1::text::regclass::oid AND l.mode = 'RowExclusiveLock' AND d.datname = pg_catalog.current_database())`,
 			m.versions.Tablename()).Scan(&busy)
-		if err != nil || !busy {
-			return err
+		if busy {
+			notify.Progress(ctx, "waiting for a transaction that has written the version table")
 		}
-		notify.Progress(ctx, "waiting for a transaction that has written the version table")
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+		return !busy, err
+	})
 }
 
 // shareVersions gives a new version table to the role that owns our schema, where

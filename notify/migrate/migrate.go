@@ -2,7 +2,19 @@
 // marked, each in the migration's own transaction.
 //
 // It wraps a goose Provider, and gives it the verbs of goose's command line,
-// with the same version table, so that the two can take turns on one database.
+// with the same version table, so that either can be used on one database.
+//
+//	migrate.go   Options, and opening a Migrator
+//	verbs.go     up, down and the rest: which migrations to run
+//	run.go       a verb's run: the install, the lock, the captures before and after
+//	apply.go     one migration, between its hooks, and starting it over
+//	attempt.go   its statements, with a capture after any that commits
+//	commit.go    its last round trip: the version row, the capture and the COMMIT
+//	driver.go    the database/sql driver through which we see goose's statements
+//	hook.go      how upkeep and the targets take part in a migration
+//	versions.go  goose's version table
+//
+// The other files each handle one complication, and are named for it.
 package migrate
 
 import (
@@ -20,11 +32,12 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// cancelPatience is how long the server has to act on a request to cancel.
-const cancelPatience = 5 * time.Second
+// cancelTimeout is how long the server has to act on a request to cancel.
+const cancelTimeout = 5 * time.Second
 
 // Options describes what to migrate, and how.
 type Options struct {
@@ -107,7 +120,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 	// Cached statements would break behind a pooler, or after a DISCARD.
 	m.config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	// Hanging up would leave a statement running, to commit after the last capture.
-	sql.CancelOnServer(m.config, cancelPatience)
+	sql.CancelOnServer(m.config, cancelTimeout)
 	if options.FS != nil {
 		if m.files, err = Files(ctx, options.FS); err != nil {
 			return nil, err
@@ -116,7 +129,7 @@ func Open(ctx context.Context, config *pgx.ConnConfig, options Options) (_ *Migr
 	m.sources = &sources{fsys: options.FS, files: m.files}
 
 	if m.pool == nil {
-		if m.pool, err = newPool(ctx, m.config); err != nil {
+		if m.pool, err = pg.NewPool(m.config, 4); err != nil {
 			return nil, err
 		}
 	}
@@ -144,15 +157,6 @@ func (m *Migrator) newProvider() (*goose.Provider, error) {
 	return goose.NewProvider(goose.DialectCustom, m.db, m.sources, append([]goose.ProviderOption{
 		goose.WithStore(m.versions), goose.WithDisableVersioning(m.options.NoVersioning),
 	}, m.options.Goose...)...)
-}
-
-func newPool(ctx context.Context, config *pgx.ConnConfig) (*pgxpool.Pool, error) {
-	poolConfig, err := pgxpool.ParseConfig(config.ConnString())
-	if err != nil {
-		return nil, err
-	}
-	poolConfig.ConnConfig = sql.OwnSettings(config)
-	return pgxpool.NewWithConfig(ctx, poolConfig)
 }
 
 // Close closes the connections that the Migrator opened.

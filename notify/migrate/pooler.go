@@ -20,6 +20,6 @@ func (a *attempt) warnOfSessionState(ctx context.Context, text string) {
 		(sqltext.Starts(text, "set") || sessionFunction.MatchString(text)) {
 		notify.Progress(ctx, fmt.Sprintf("%s changes its session, through a pooler. In transaction mode the change stays "+
 			"on a connection that other clients get, and later statements may miss it: "+
-			"use SET LOCAL, or migrate over a direct connection", place(a.file.Name, a.line)))
+			"use SET LOCAL, or migrate over a direct connection", position(a.file.Name, a.line)))
 	}
 }

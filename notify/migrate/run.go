@@ -11,6 +11,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -52,16 +53,16 @@ func (m *Migrator) run(ctx context.Context, plan func(goosefile.History) ([]step
 		} else if unchanged, err := sql.Unchanged(ctx, m.pool); unchanged || err != nil {
 			return nil, err
 		}
-		return nil, m.captureStrays(ctx, sourceReconcile)
+		return nil, m.captureAll(ctx, sourceReconcile)
 	}
 
-	var rehearsal sync.WaitGroup
-	defer rehearsal.Wait()
-	rehearsal.Go(func() { m.rehearse(ctx) })
+	var warming sync.WaitGroup
+	defer warming.Wait()
+	warming.Go(func() { m.warmUp(ctx) })
 
 	err = m.locked(ctx, func(ctx context.Context) error {
-		// What changed behind our back is not the next migration's doing.
-		if err := m.captureStrays(ctx, sourceReconcile); err != nil {
+		// What changed since the last run must not be put down to the first migration.
+		if err := m.captureAll(ctx, sourceReconcile); err != nil {
 			return err
 		}
 		steps, err := planNow(ctx)
@@ -73,19 +74,19 @@ func (m *Migrator) run(ctx context.Context, plan func(goosefile.History) ([]step
 				return err
 			}
 		}
-		rehearsal.Wait()
+		warming.Wait()
 		results, err = m.applyAll(ctx, steps)
 
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCaptureTimeout)
+		ctx, cancel := pg.Detached(ctx, lastCaptureTimeout)
 		defer cancel()
-		return errors.Join(err, m.captureStrays(ctx, sourceGoose))
+		return errors.Join(err, m.captureAll(ctx, sourceGoose))
 	})
 	return results, err
 }
 
-// rehearse opens the migrations' connection and has it compile the capture, which
+// warmUp opens the migrations' connection and has it compile the capture, which
 // is better done before a migration holds locks. If it fails, so will the migration.
-func (m *Migrator) rehearse(ctx context.Context) {
+func (m *Migrator) warmUp(ctx context.Context) {
 	_ = m.withConn(ctx, func(conn *pgx.Conn) (err error) {
 		if !m.options.NoCapture && !m.pooled {
 			_, err = conn.Exec(ctx, "SELECT shapedrop.rehearse()")
@@ -124,7 +125,7 @@ func (m *Migrator) install(ctx context.Context) error {
 	return nil
 }
 
-// capture compares every table, on a connection that no migration has touched.
+// capture runs a capture on a connection that no migration has touched.
 func (m *Migrator) capture(ctx context.Context, options sql.CaptureOptions) ([]notify.Marker, error) {
 	if m.options.NoCapture {
 		return nil, nil
@@ -132,8 +133,8 @@ func (m *Migrator) capture(ctx context.Context, options sql.CaptureOptions) ([]n
 	return notify.Capture(ctx, m.pool, options)
 }
 
-// captureStrays marks what belongs to no one migration.
-func (m *Migrator) captureStrays(ctx context.Context, source string) error {
+// captureAll compares every table, and marks the changes that no migration has marked.
+func (m *Migrator) captureAll(ctx context.Context, source string) error {
 	markers, err := m.capture(ctx, sql.CaptureOptions{Source: source})
 	if len(markers) > 0 && m.options.Marked != nil {
 		m.options.Marked(markers)

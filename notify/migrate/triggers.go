@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Outside a transaction the event triggers, where installed, mark each
@@ -20,19 +21,19 @@ type triggered struct {
 	after int64
 }
 
-// announce tells the triggers whose statement is about to run on conn.
-func (a *attempt) announce(ctx context.Context, conn *pgx.Conn) (err error) {
+// tellTriggers tells the triggers whose statement is about to run on conn.
+func (a *attempt) tellTriggers(ctx context.Context, conn *pgx.Conn) (err error) {
 	if !a.m.triggers || a.m.options.NoCapture {
 		return nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	t := &a.triggered
-	if inTransaction(conn) && a.leaked {
+	if canCommit(conn) && a.partial {
 		// The file began this one. It is captured as it commits, like goose's.
-		_, err = conn.Exec(ctx, a.claim())
+		_, err = conn.Exec(ctx, a.identify())
 	}
-	if t.told[conn] || conn.PgConn().TxStatus() != 'I' {
+	if t.told[conn] || pg.InTransaction(conn) {
 		return err
 	}
 	if t.told == nil {

@@ -8,14 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/database"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -55,7 +54,7 @@ func (m *Migrator) findVersions(ctx context.Context) (*versions, error) {
 		       EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE evtname = 'shapedrop_ddl_command_end')
 		FROM pg_catalog.parse_ident($1::text) parts, pg_catalog.to_regclass($1::text) found`,
 		table).Scan(&schema, &v.name, &v.exists, &v.personal, &pid, &m.triggers)
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"22023", "42601", "42602", "0A000"}, pgErr.Code) {
+	if pg.IsInvalidName(err) {
 		return nil, fmt.Errorf("the version table %q is not a valid name: write table or schema.table, as in SQL", table)
 	} else if err != nil {
 		return nil, fmt.Errorf("find the version table: %w", err)
@@ -72,20 +71,20 @@ func (m *Migrator) findVersions(ctx context.Context) (*versions, error) {
 	if db.Conn().PgConn().ParameterStatus("server_encoding") == "SQL_ASCII" {
 		m.config.RuntimeParams["client_encoding"] = "SQL_ASCII"
 	}
-	return v, v.place(*schema)
+	return v, v.setSchema(*schema)
 }
 
-// place puts the table in a schema, whose name is quoted already.
-func (v *versions) place(schema string) (err error) {
+// setSchema puts the table in a schema, whose name is quoted already.
+func (v *versions) setSchema(schema string) (err error) {
 	v.schema = schema
-	v.Store, err = database.NewStore(database.DialectPostgres, schema+"."+pgx.Identifier{v.name}.Sanitize())
+	v.Store, err = database.NewStore(database.DialectPostgres, schema+"."+pg.Ident(v.name))
 	return err
 }
 
-// follow makes the table anew, rows and all, where the search_path now leads, if
+// recreateIfLost makes the table anew, rows and all, where the search_path now leads, if
 // a migration dropped or renamed the role's own schema. Nobody chose to keep it
 // there, and the next run would find no table and apply everything again.
-func (v *versions) follow(ctx context.Context, db database.DBTxConn) error {
+func (v *versions) recreateIfLost(ctx context.Context, db database.DBTxConn) error {
 	if !v.personal {
 		return nil
 	}
@@ -95,7 +94,7 @@ func (v *versions) follow(ctx context.Context, db database.DBTxConn) error {
 	if err != nil || next == nil {
 		return err
 	}
-	if err := v.place(*next); err != nil {
+	if err := v.setSchema(*next); err != nil {
 		return err
 	}
 	notify.Progress(ctx, "the version table's schema is gone, so it is now "+v.Tablename())
@@ -171,7 +170,7 @@ type versionRow struct{}
 
 func (v *versions) Insert(ctx context.Context, db database.DBTxConn, request database.InsertRequest) error {
 	ctx = context.WithValue(ctx, bookkeeping{}, true)
-	if err := v.follow(ctx, db); err != nil {
+	if err := v.recreateIfLost(ctx, db); err != nil {
 		return err
 	}
 	v.rows = append(goosefile.History{{Version: request.Version, Applied: true, At: time.Now()}}, v.rows...)
@@ -180,7 +179,7 @@ func (v *versions) Insert(ctx context.Context, db database.DBTxConn, request dat
 
 func (v *versions) Delete(ctx context.Context, db database.DBTxConn, version int64) error {
 	ctx = context.WithValue(ctx, bookkeeping{}, true)
-	if err := v.follow(ctx, db); err != nil {
+	if err := v.recreateIfLost(ctx, db); err != nil {
 		return err
 	}
 	v.rows = slices.DeleteFunc(slices.Clone(v.rows), func(r goosefile.Row) bool { return r.Version == version })

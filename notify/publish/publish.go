@@ -3,6 +3,14 @@
 //
 // It acts on what a migration changed, and never adopts a table that was already
 // there: that one may have been left out for a reason.
+//
+//	publish.go       Options, and the hook
+//	rights.go        whether the role may keep the publications up
+//	tables.go        the tables, with their entries in those publications
+//	rules.go         which table goes where
+//	apply.go         altering the publications
+//	unlogged.go      making SET UNLOGGED work on a listed table
+//	saved_limits.go  the row filters and column lists of tables that may come back
 package publish
 
 import (
@@ -15,6 +23,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -51,14 +60,14 @@ type upkeep struct {
 	// owners own the publications.
 	owners []uint32
 	// before is the catalog as upkeep last left it, or nil outside an attempt.
-	before catalog
-	// lifted are the listings taken out to let a table go unlogged.
-	lifted map[uint32]listing
+	before tables
+	// unlisted are the listings taken out to let a table go unlogged.
+	unlisted map[uint32]listing
 	// uncommitted are the changes that wait for the migration's commit.
 	uncommitted []Change
 	// undone says that the open transaction has rolled DDL back to a savepoint.
 	undone bool
-	// inTheWay names the tables that each statement was found to need lifted. It
+	// inTheWay names the tables that each statement was found to need unlisted. It
 	// outlasts an attempt that starts over.
 	inTheWay map[migrate.Statement][]string
 }
@@ -78,11 +87,11 @@ func (o Options) check() error {
 	case o.Publication == "" && o.InsertOnly == "":
 		return errors.New("publication upkeep needs the name of a publication")
 	case o.Publication == o.InsertOnly:
-		return fmt.Errorf("publication %s cannot be for tables both with and without a key: name two", ident(o.Publication))
+		return fmt.Errorf("publication %s cannot be for tables both with and without a key: name two", pg.Ident(o.Publication))
 	}
 	for _, name := range o.publications() {
 		if strings.HasPrefix(name, "electric_publication_") {
-			return fmt.Errorf("publication %s is Electric's, which keeps it up itself: name one of your own", ident(name))
+			return fmt.Errorf("publication %s is Electric's, which keeps it up itself: name one of your own", pg.Ident(name))
 		}
 		if name == "shapedrop" {
 			return errors.New(`publication "shapedrop" is for markers alone: name one of your own`)
@@ -90,7 +99,7 @@ func (o Options) check() error {
 	}
 	for _, schema := range o.Schemas {
 		if slices.Contains(o.ExcludeSchemas, schema) {
-			return fmt.Errorf("schema %s is both included and excluded", ident(schema))
+			return fmt.Errorf("schema %s is both included and excluded", pg.Ident(schema))
 		}
 	}
 	return nil
@@ -105,7 +114,7 @@ func (o Options) covers(schema string) bool {
 }
 
 func (u *upkeep) begin(ctx context.Context, conn *pgx.Conn) (err error) {
-	u.before, u.lifted, u.uncommitted, u.undone = nil, map[uint32]listing{}, nil, false
+	u.before, u.unlisted, u.uncommitted, u.undone = nil, map[uint32]listing{}, nil, false
 	if err := u.checkPublications(ctx, conn); err != nil {
 		return err
 	}
@@ -117,7 +126,7 @@ func (u *upkeep) changed(ctx context.Context, conn *pgx.Conn) error {
 	if u.undone {
 		return errStartOver
 	}
-	return u.settle(ctx, conn)
+	return u.apply(ctx, conn)
 }
 
 // end reports. After a failure it first sees to whatever committed all the same.
@@ -128,7 +137,7 @@ func (u *upkeep) end(ctx context.Context, conn *pgx.Conn, _ []notify.Marker, fai
 	if failure != nil {
 		u.uncommitted = nil
 		if u.before != nil && !conn.IsClosed() {
-			err = u.settle(ctx, conn)
+			err = u.apply(ctx, conn)
 		}
 	}
 	u.report()
@@ -144,5 +153,3 @@ func (u *upkeep) report() {
 	}
 	u.uncommitted = nil
 }
-
-func ident(name string) string { return pgx.Identifier{name}.Sanitize() }

@@ -361,3 +361,30 @@ func TestRefusals(t *testing.T) {
 		require.Empty(t, db.Value(`SELECT to_regclass('t')`))
 	}
 }
+
+// A prepared statement outlives a rollback, so it would be in the way of its own second run.
+func TestAPrepareSurvivesStartingOver(t *testing.T) {
+	t.Parallel()
+	const (
+		prepare = `PREPARE "Add" (int) AS INSERT INTO other VALUES ($1);`
+		trial   = `ALTER TABLE other ADD v int; ALTER TABLE t SET UNLOGGED;`
+		use     = `EXECUTE "Add" (7);`
+	)
+	for name, migration := range map[string]string{
+		"ahead of the statement": prepare + "\n" + block(trial) + use,
+		"within the statement":   block(prepare+trial) + use,
+		"prepared twice":         prepare + "\nDEALLOCATE ALL;\n" + prepare + "\n" + block(trial) + use,
+		"outside a transaction":  noTransaction + block(prepare+trial) + use,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := testutil.NewDB(t)
+			db.Exec(publications + listed + `CREATE TABLE other (id int)`)
+
+			_, err := up(t, db, both, migration)
+
+			require.NoError(t, err)
+			require.Equal(t, "7|u", db.Value(`SELECT id, relpersistence FROM other, pg_class WHERE relname = 't'`))
+		})
+	}
+}

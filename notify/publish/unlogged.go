@@ -4,34 +4,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
-// These only choose the statements that are worth a savepoint: one around every
-// statement would break SET TRANSACTION and the file's own savepoints.
-var (
-	maySetUnlogged = regexp.MustCompile(`(?is)\bset\b.*\bunlogged\b`)
-	mayCommit      = regexp.MustCompile(`(?i)\b(commit|call)\b|;\s*end\s*;?\s*$`)
-)
-
-var (
-	// mayEnd errs on the side of starting over early.
-	mayEnd = regexp.MustCompile(`(?i)\b(commit|end|prepare)\b`)
-	// loneAlter is refused before it has written anything.
-	loneAlter = regexp.MustCompile(`(?i)^\s*alter\s+table\b[^;]*(;\s*(--.*\s*)*)?$`)
-)
-
-// errStartOver keeps a transaction from committing once it has rolled DDL back to
-// a savepoint. Logical decoding does not forget that DDL's catalog rows, and if a
-// vacuum lets later DDL take their places, no slot gets past the transaction.
+// errStartOver keeps a transaction from committing once it has rolled DDL back to a savepoint.
 var errStartOver = fmt.Errorf("%w: put ALTER PUBLICATION … DROP TABLE ahead of its SET UNLOGGED", migrate.ErrStartOver)
+
+// needsSavepoint reports whether a statement is worth one. A savepoint round every
+// statement would break SET TRANSACTION and the file's own savepoints, and one that
+// may commit must not be run twice.
+func needsSavepoint(sql string) bool {
+	return sqltext.Contains(sql, "unlogged") && sqltext.Contains(sql, "set") &&
+		!sqltext.Contains(sql, "commit|call") && !sqltext.AnyStarts(sql, "end")
+}
+
+// isLoneAlter reports whether Postgres would refuse a statement before it has written anything.
+func isLoneAlter(sql string) bool {
+	return sqltext.Starts(sql, "alter table") && len(sqltext.NewScanner(sql).All()) == 1
+}
 
 // A trial finds out which tables are in the way of one statement.
 type trial struct {
@@ -49,24 +46,24 @@ type trial struct {
 // statement makes SET UNLOGGED work on a listed table. When Postgres refuses it,
 // the table is taken out and the statement is run again.
 func (u *upkeep) statement(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) error {
-	if u.undone && mayEnd.MatchString(statement.SQL) {
+	// This errs on the side of starting over early.
+	if u.undone && sqltext.Contains(statement.SQL, "commit|end|prepare") {
 		return errStartOver
 	}
-	// What a statement has committed must not be run twice.
-	if !maySetUnlogged.MatchString(statement.SQL) || mayCommit.MatchString(statement.SQL) {
+	if !needsSavepoint(statement.SQL) {
 		return advise(run())
 	}
-	t := &trial{lone: loneAlter.MatchString(statement.SQL)}
+	t := &trial{lone: isLoneAlter(statement.SQL)}
 	switch {
-	case !inTransaction(conn):
+	case !pg.InTransaction(conn):
 		return advise(u.runAlone(ctx, conn, t, run))
 	case statement.File == "":
 		// Go code commits as it likes, and may not send the same statements twice.
 		t.final = true
-		return advise(u.runLifting(ctx, conn, t, run))
+		return advise(u.runUnlisting(ctx, conn, t, run))
 	}
 	t.inTheWay = u.inTheWay[statement]
-	err := u.runLifting(ctx, conn, t, run)
+	err := u.runUnlisting(ctx, conn, t, run)
 	u.inTheWay[statement], u.undone = t.inTheWay, u.undone || t.undone
 	return advise(err)
 }
@@ -74,16 +71,17 @@ func (u *upkeep) statement(ctx context.Context, conn *pgx.Conn, statement migrat
 // runAlone runs a statement that is in no transaction: first as it is, since it
 // may be something that no transaction can hold.
 func (u *upkeep) runAlone(ctx context.Context, conn *pgx.Conn, t *trial, run func() error) error {
-	err := run()
-	for again := refusal(err) != "" && !inTransaction(conn); again; again = errors.Is(err, errStartOver) {
-		err = atomically(ctx, conn, func() error {
-			if err := u.runLifting(ctx, conn, t, run); err != nil || !t.undone {
+	if err := run(); refusal(err) == "" || pg.InTransaction(conn) {
+		return err
+	}
+	return pg.StartOver(func() error {
+		return atomically(ctx, conn, func() error {
+			if err := u.runUnlisting(ctx, conn, t, run); err != nil || !t.undone {
 				return err
 			}
 			return errStartOver
 		})
-	}
-	return err
+	})
 }
 
 // advise adds the next step to a refusal that upkeep did not get round.
@@ -98,58 +96,58 @@ func advise(err error) error {
 // refusal returns the message with which Postgres refused to make a listed table
 // unlogged, if it did. The routine identifies it in any language.
 func refusal(err error) string {
-	var pgErr *pgconn.PgError
-	if errors.As(err, &pgErr) && pgErr.Code == "55000" && pgErr.Routine == "ATPrepChangePersistence" {
+	if pgErr := pg.ServerError(err); pg.HasCode(err, pg.ObjectNotInPrerequisiteState) && pgErr.Routine == "ATPrepChangePersistence" {
 		return pgErr.Message
 	}
 	return ""
 }
 
-// runLifting runs a statement, lifting the tables that it trips over. A refusal
-// names a table but not its schema, so all of that name are lifted; if some turn
-// out to be untouched, it goes round once more without them.
-func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, t *trial, run func() error) error {
+// runUnlisting runs a statement, and takes each table that it is refused for out of
+// its publications. A refusal names a table but not its schema, so all of that name
+// are taken out. If the statement leaves some of them alone, it runs once more with
+// those still listed.
+func (u *upkeep) runUnlisting(ctx context.Context, conn *pgx.Conn, t *trial, run func() error) error {
 	// It is never released, which would take the statement's own savepoints along.
 	if _, err := conn.Exec(ctx, "SAVEPOINT shapedrop_upkeep"); err != nil {
 		return err
 	}
-	lifted, err := u.named(ctx, conn, t.inTheWay)
+	unlisted, err := u.named(ctx, conn, t.inTheWay)
 	if err != nil {
 		return err
 	}
 	t.undone = false
 	for narrowed := t.inTheWay != nil; ; {
-		if len(lifted) > 0 {
-			if err := u.asOwner(ctx, conn, func() error { return u.lift(ctx, conn, lifted) }); err != nil {
+		if len(unlisted) > 0 {
+			if err := u.asOwner(ctx, conn, func() error { return u.unlistAll(ctx, conn, unlisted) }); err != nil {
 				return err
 			}
 		}
 		failure := run()
-		message, wrote := refusal(failure), !t.lone || len(lifted) > 0
+		message, wrote := refusal(failure), !t.lone || len(unlisted) > 0
 		if failure != nil && (message == "" || narrowed || wrote && t.final) {
 			return failure
 		}
 		if failure == nil {
-			needed, err := u.rewritten(ctx, conn, lifted)
-			if err != nil || narrowed || len(needed) == len(lifted) {
+			needed, err := u.rewritten(ctx, conn, unlisted)
+			if err != nil || narrowed || len(needed) == len(unlisted) {
 				t.inTheWay = []string{}
-				for _, table := range lifted {
-					u.lifted[table.oid], t.inTheWay = table.listings[0], append(t.inTheWay, table.name)
+				for _, table := range unlisted {
+					u.unlisted[table.OID], t.inTheWay = table.listings[0], append(t.inTheWay, table.Label)
 				}
 				return err
 			}
-			lifted, narrowed = needed, true
+			unlisted, narrowed = needed, true
 		}
 		if _, err := conn.Exec(ctx, "ROLLBACK TO shapedrop_upkeep"); err != nil {
 			return errors.Join(failure, err)
 		}
 		t.undone = t.undone || wrote
 		if failure != nil {
-			more, err := u.suspects(ctx, conn, message, lifted)
+			more, err := u.mentioned(ctx, conn, message, unlisted)
 			if err != nil || len(more) == 0 || len(more) > 1 && t.final {
 				return errors.Join(failure, err)
 			}
-			lifted = append(lifted, more...)
+			unlisted = append(unlisted, more...)
 		}
 	}
 }
@@ -157,13 +155,13 @@ func (u *upkeep) runLifting(ctx context.Context, conn *pgx.Conn, t *trial, run f
 // listed returns the listed tables that match.
 func (u *upkeep) listed(ctx context.Context, conn *pgx.Conn, match func(*table) bool) ([]*table, error) {
 	now, err := u.read(ctx, conn)
-	var tables []*table
+	var found []*table
 	for _, t := range now {
 		if len(t.listings) > 0 && match(t) {
-			tables = append(tables, t)
+			found = append(found, t)
 		}
 	}
-	return tables, err
+	return found, err
 }
 
 // named returns the listed tables of those names.
@@ -171,19 +169,20 @@ func (u *upkeep) named(ctx context.Context, conn *pgx.Conn, names []string) ([]*
 	if len(names) == 0 {
 		return nil, nil
 	}
-	return u.listed(ctx, conn, func(t *table) bool { return slices.Contains(names, t.name) })
+	return u.listed(ctx, conn, func(t *table) bool { return slices.Contains(names, t.Label) })
 }
 
-// suspects returns the listed tables that message may be about, other than known.
-func (u *upkeep) suspects(ctx context.Context, conn *pgx.Conn, message string, known []*table) ([]*table, error) {
+// mentioned returns the listed tables that message may be about, other than known.
+// Postgres names the table nowhere but in those words.
+func (u *upkeep) mentioned(ctx context.Context, conn *pgx.Conn, message string, known []*table) ([]*table, error) {
 	// Some translations use other quotation marks.
 	quote := ""
 	if strings.Contains(message, `"`) {
 		quote = `"`
 	}
 	return u.listed(ctx, conn, func(t *table) bool {
-		return u.covers(t.schema) && strings.Contains(message, quote+t.bare+quote) &&
-			!slices.ContainsFunc(known, func(k *table) bool { return k.oid == t.oid })
+		return u.covers(t.Schema) && strings.Contains(message, quote+t.Table.Table+quote) &&
+			!slices.ContainsFunc(known, func(k *table) bool { return k.OID == t.OID })
 	})
 }
 
@@ -195,12 +194,12 @@ func (u *upkeep) rewritten(ctx context.Context, conn *pgx.Conn, tables []*table)
 	}
 	now, err := u.read(ctx, conn)
 	return slices.DeleteFunc(slices.Clone(tables), func(t *table) bool {
-		return now[t.oid] != nil && now[t.oid].storage == t.storage
+		return now[t.OID] != nil && now[t.OID].Filenode == t.Filenode
 	}), err
 }
 
-func (u *upkeep) lift(ctx context.Context, conn *pgx.Conn, tables []*table) error {
-	memory, err := u.recall(ctx, conn)
+func (u *upkeep) unlistAll(ctx context.Context, conn *pgx.Conn, tables []*table) error {
+	saved, err := u.readSaved(ctx, conn)
 	if err != nil {
 		return err
 	}
@@ -210,7 +209,7 @@ func (u *upkeep) lift(ctx context.Context, conn *pgx.Conn, tables []*table) erro
 				return err
 			}
 		}
-		memory.keep(kept{Table: t.name, OID: t.oid, limits: t.listings[0].limits})
+		saved.keep(kept{Table: t.Label, OID: t.OID, limits: t.listings[0].limits})
 	}
-	return memory.save(ctx, conn)
+	return saved.save(ctx, conn)
 }

@@ -1,12 +1,13 @@
 // Package pg is the plumbing that every package needs in order to talk to Postgres.
 //
-//	names.go     qualified names, and quoting for SQL
-//	errors.go    SQLSTATEs
-//	connect.go   connections and pools for shapedrop's own work
-//	settings.go  the settings under which values and names read alike on every server
-//	lock.go      an advisory lock that works behind a pooler
-//	stall.go     the one deadline for a connection that has silently stalled
-//	wait.go      sleeping, polling and timeouts
+//	names.go       qualified names, and quoting for SQL
+//	errors.go      SQLSTATEs
+//	connect.go     connections and pools for shapedrop's own work
+//	settings.go    the settings under which values and names read alike on every server
+//	lock.go        an advisory lock that works behind a pooler
+//	stall.go       the one deadline for a connection that has silently stalled
+//	start_over.go  running a transaction again, where it must not commit as it is
+//	wait.go        sleeping, polling and timeouts
 package pg
 
 import "github.com/jackc/pglogrepl"

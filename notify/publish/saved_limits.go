@@ -8,16 +8,18 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// memoryPrefix starts our line of a publication's comment.
-const memoryPrefix = "shapedrop keeps these limits for tables that may come back: "
+// savedPrefix starts our line of a publication's comment.
+const savedPrefix = "shapedrop keeps these limits for tables that may come back: "
 
-// memory holds the limits of tables that have left the publications, so that one
+// savedLimits holds the limits of tables that have left the publications, so that one
 // which comes back, in any later run, does not publish more than it did. It lives
 // in a publication's comment: that commits with the migration, is dumped with the
 // publication, and can be written by nobody but its owner.
-type memory struct {
+type savedLimits struct {
 	publication string
 	// comment is as it was read, and theirs is the part that is not ours.
 	comment, theirs string
@@ -31,29 +33,29 @@ type kept struct {
 	limits
 }
 
-func (u *upkeep) recall(ctx context.Context, conn *pgx.Conn) (*memory, error) {
+func (u *upkeep) readSaved(ctx context.Context, conn *pgx.Conn) (*savedLimits, error) {
 	publication := u.publications()[0]
 	var comment string
 	err := conn.QueryRow(ctx, `SELECT coalesce(obj_description(oid, 'pg_publication'), '') FROM pg_publication WHERE pubname = $1::text`,
 		publication).Scan(&comment)
 	if err != nil {
-		return nil, fmt.Errorf("read the comment on publication %s: %w", ident(publication), err)
+		return nil, fmt.Errorf("read the comment on publication %s: %w", pg.Ident(publication), err)
 	}
-	return parseMemory(publication, comment)
+	return parseSaved(publication, comment)
 }
 
-func parseMemory(publication, comment string) (*memory, error) {
-	m := &memory{publication: publication, comment: comment}
+func parseSaved(publication, comment string) (*savedLimits, error) {
+	m := &savedLimits{publication: publication, comment: comment}
 	var theirs []string
 	for line := range strings.SplitSeq(comment, "\n") {
-		encoded, ours := strings.CutPrefix(line, memoryPrefix)
+		encoded, ours := strings.CutPrefix(line, savedPrefix)
 		if !ours {
 			theirs = append(theirs, line)
 			continue
 		}
 		var tables []kept
 		if err := json.Unmarshal([]byte(encoded), &tables); err != nil {
-			return nil, fmt.Errorf("shapedrop's line in the comment on publication %s is damaged: mend or delete it: %w", ident(publication), err)
+			return nil, fmt.Errorf("shapedrop's line in the comment on publication %s is damaged: mend or delete it: %w", pg.Ident(publication), err)
 		}
 		m.tables = append(m.tables, tables...)
 	}
@@ -61,7 +63,7 @@ func parseMemory(publication, comment string) (*memory, error) {
 	return m, nil
 }
 
-func (m *memory) keep(k kept) {
+func (m *savedLimits) keep(k kept) {
 	m.tables = slices.DeleteFunc(m.tables, func(old kept) bool { return old.Table == k.Table })
 	if !k.none() {
 		m.tables = append(m.tables, k)
@@ -69,10 +71,10 @@ func (m *memory) keep(k kept) {
 }
 
 // take forgets and returns the limits of t, if there are any.
-func (m *memory) take(t *table) limits {
-	at := slices.IndexFunc(m.tables, func(k kept) bool { return k.OID == t.oid })
+func (m *savedLimits) take(t *table) limits {
+	at := slices.IndexFunc(m.tables, func(k kept) bool { return k.OID == t.OID })
 	if at < 0 {
-		at = slices.IndexFunc(m.tables, func(k kept) bool { return k.Table == t.name })
+		at = slices.IndexFunc(m.tables, func(k kept) bool { return k.Table == t.Label })
 	}
 	if at < 0 {
 		return limits{}
@@ -82,7 +84,7 @@ func (m *memory) take(t *table) limits {
 	return taken
 }
 
-func (m *memory) text() (string, error) {
+func (m *savedLimits) text() (string, error) {
 	if len(m.tables) == 0 {
 		return m.theirs, nil
 	}
@@ -90,14 +92,14 @@ func (m *memory) text() (string, error) {
 	if m.theirs != "" {
 		text.WriteString(m.theirs + "\n")
 	}
-	text.WriteString(memoryPrefix)
+	text.WriteString(savedPrefix)
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(m.tables)
 	return strings.TrimSuffix(text.String(), "\n"), err
 }
 
-func (m *memory) save(ctx context.Context, conn *pgx.Conn) error {
+func (m *savedLimits) save(ctx context.Context, conn *pgx.Conn) error {
 	text, err := m.text()
 	if err != nil || text == m.comment {
 		return err
@@ -108,7 +110,7 @@ func (m *memory) save(ctx context.Context, conn *pgx.Conn) error {
 		_, err = conn.Exec(ctx, statement)
 	}
 	if err != nil {
-		return fmt.Errorf("write the comment on publication %s: %w", ident(m.publication), err)
+		return fmt.Errorf("write the comment on publication %s: %w", pg.Ident(m.publication), err)
 	}
 	return nil
 }

@@ -7,13 +7,15 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// settle brings the publications in line with what the migration has done. It
+// apply brings the publications in line with what the migration has done. It
 // runs once, at the end, so that a key which is dropped and added again moves
 // nothing, and the migration can list a table its own way first.
-func (u *upkeep) settle(ctx context.Context, conn *pgx.Conn) error {
-	final := !inTransaction(conn)
+func (u *upkeep) apply(ctx context.Context, conn *pgx.Conn) error {
+	final := !pg.InTransaction(conn)
 	now, err := u.read(ctx, conn)
 	if err != nil {
 		return err
@@ -32,42 +34,42 @@ func (u *upkeep) settle(ctx context.Context, conn *pgx.Conn) error {
 			return fmt.Errorf("publication upkeep: %w", err)
 		}
 	}
-	for oid, l := range u.lifted {
-		if t := now[oid]; t != nil && !t.logged {
-			changes = append(changes, Change{Table: t.name, From: l.publication, Reason: "is unlogged"})
+	for oid, l := range u.unlisted {
+		if t := now[oid]; t != nil && t.Unlogged {
+			changes = append(changes, Change{Table: t.Label, From: l.publication, Reason: "is unlogged"})
 		}
 	}
 	slices.SortStableFunc(changes, byTable)
 	u.uncommitted = append(u.uncommitted, changes...)
 	if final {
-		u.before, u.lifted = now, map[uint32]listing{}
+		u.before, u.unlisted = now, map[uint32]listing{}
 		u.report()
 	}
 	return nil
 }
 
 // gone returns the limits of the tables that the migration dropped.
-func (u *upkeep) gone(now catalog) []kept {
+func (u *upkeep) gone(now tables) []kept {
 	var gone []kept
 	for oid, t := range u.before {
 		if now[oid] == nil && len(t.listings) > 0 && !t.listings[0].none() {
-			gone = append(gone, kept{Table: t.name, limits: t.listings[0].limits})
+			gone = append(gone, kept{Table: t.Label, limits: t.listings[0].limits})
 		}
 	}
 	return gone
 }
 
 func (u *upkeep) carryOut(ctx context.Context, conn *pgx.Conn, steps []step, gone []kept) ([]Change, error) {
-	memory, err := u.recall(ctx, conn)
+	saved, err := u.readSaved(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
 	for _, k := range gone {
-		memory.keep(k)
+		saved.keep(k)
 	}
 	var changes []Change
 	for _, s := range steps {
-		if remembered := memory.take(s.table); s.recall {
+		if remembered := saved.take(s.table); s.useSaved {
 			s.limits = remembered
 		}
 		if s.From != "" {
@@ -76,18 +78,18 @@ func (u *upkeep) carryOut(ctx context.Context, conn *pgx.Conn, steps []step, gon
 			}
 		}
 		if s.To == "" {
-			memory.keep(kept{Table: s.Table, OID: s.table.oid, limits: s.limits})
+			saved.keep(kept{Table: s.Table, OID: s.table.OID, limits: s.limits})
 		} else if err := u.list(ctx, conn, s); err != nil {
 			return nil, err
 		}
 		changes = append(changes, s.Change)
 	}
-	return changes, memory.save(ctx, conn)
+	return changes, saved.save(ctx, conn)
 }
 
 func unlist(ctx context.Context, conn *pgx.Conn, publication string, t *table) error {
-	if _, err := conn.Exec(ctx, "ALTER PUBLICATION "+ident(publication)+" DROP TABLE ONLY "+t.name); err != nil {
-		return fmt.Errorf("take %s out of publication %s: %w", t.name, ident(publication), err)
+	if _, err := conn.Exec(ctx, "ALTER PUBLICATION "+pg.Ident(publication)+" DROP TABLE ONLY "+t.Label); err != nil {
+		return fmt.Errorf("take %s out of publication %s: %w", t.Label, pg.Ident(publication), err)
 	}
 	return nil
 }
@@ -95,7 +97,7 @@ func unlist(ctx context.Context, conn *pgx.Conn, publication string, t *table) e
 func (u *upkeep) list(ctx context.Context, conn *pgx.Conn, s step) error {
 	// ONLY, because each inheriting child is judged by its own key. ExecParams
 	// runs one statement at most, whatever a remembered filter holds.
-	statement := "ALTER PUBLICATION " + ident(s.To) + " ADD TABLE ONLY " + s.Table + s.limits.clause()
+	statement := "ALTER PUBLICATION " + pg.Ident(s.To) + " ADD TABLE ONLY " + s.Table + s.limits.clause()
 	_, err := conn.PgConn().ExecParams(ctx, statement, nil, nil, nil, nil).Close()
 	if err == nil && !s.limits.none() && s.To == u.Publication {
 		// Postgres accepts limits that do not fit the key, then fails every
@@ -107,10 +109,10 @@ func (u *upkeep) list(ctx context.Context, conn *pgx.Conn, s step) error {
 		return nil
 	case s.limits.none():
 		return fmt.Errorf("%s %s, but cannot join publication %s: list it yourself in the migration, or exclude its schema: %w",
-			s.Table, s.Reason, ident(s.To), err)
+			s.Table, s.Reason, pg.Ident(s.To), err)
 	default:
 		return fmt.Errorf("%s %s, but the column list or row filter that goes with it does not fit publication %s: "+
-			"list it yourself in the migration: %w", s.Table, s.Reason, ident(s.To), err)
+			"list it yourself in the migration: %w", s.Table, s.Reason, pg.Ident(s.To), err)
 	}
 }
 
