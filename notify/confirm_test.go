@@ -73,6 +73,7 @@ const ledgerLines = `SELECT m.seq, l.target, l.state, l.evidence, l.note
 	FROM shapedrop.ledger l JOIN shapedrop.markers m ON m.id = l.marker ORDER BY 1, 2`
 
 func TestConfirmOffersEachMarkerOnceAndInOrder(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache"}
 	db, confirmer := setUp(t, target)
 	mark(db, 1203)
@@ -85,6 +86,7 @@ func TestConfirmOffersEachMarkerOnceAndInOrder(t *testing.T) {
 }
 
 func TestOnlyWhatIsStillOwedIsOfferedAgain(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache"}
 	target.answer = func(_ context.Context, markers []notify.Marker) ([]notify.Result, error) {
 		results := all(markers, notify.Result{Evidence: "seen"})
@@ -102,6 +104,7 @@ func TestOnlyWhatIsStillOwedIsOfferedAgain(t *testing.T) {
 }
 
 func TestNothingButEvidenceConfirms(t *testing.T) {
+	t.Parallel()
 	for trouble, answer := range map[string]func([]notify.Marker) ([]notify.Result, error){
 		"still there": func(m []notify.Marker) ([]notify.Result, error) {
 			return all(m, notify.Result{Note: "still there"}), nil
@@ -128,6 +131,7 @@ func TestNothingButEvidenceConfirms(t *testing.T) {
 }
 
 func TestStuckEndsTheWaitButStaysOwed(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache", answer: func(_ context.Context, m []notify.Marker) ([]notify.Result, error) {
 		return all(m, notify.Result{Stuck: true, Note: "restart it\x00\xff"}), nil
 	}}
@@ -142,6 +146,7 @@ func TestStuckEndsTheWaitButStaysOwed(t *testing.T) {
 }
 
 func TestRetryAfterBeyondTheDeadlineEndsTheWait(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache", answer: func(context.Context, []notify.Marker) ([]notify.Result, error) {
 		return nil, &notify.RetryError{Err: errors.New("overloaded"), After: 2 * time.Hour}
 	}}
@@ -155,6 +160,7 @@ func TestRetryAfterBeyondTheDeadlineEndsTheWait(t *testing.T) {
 }
 
 func TestAHungTargetHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	hung := &cache{name: "hung", answer: func(ctx context.Context, _ []notify.Marker) ([]notify.Result, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -175,6 +181,7 @@ func TestAHungTargetHoldsUpNoOther(t *testing.T) {
 }
 
 func TestConfirmersTakeTurns(t *testing.T) {
+	t.Parallel()
 	var inside, overlaps atomic.Int32
 	target := &cache{name: "cache", answer: func(_ context.Context, m []notify.Marker) ([]notify.Result, error) {
 		if inside.Add(1) > 1 {
@@ -208,6 +215,7 @@ type unsettled struct{ cache }
 func (*unsettled) Settle(context.Context) error { return errors.New("a table is missing") }
 
 func TestATargetThatCannotSettleIsNotDone(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t, &unsettled{cache{name: "cache"}})
 	mark(db, 1)
 
@@ -215,6 +223,7 @@ func TestATargetThatCannotSettleIsNotDone(t *testing.T) {
 }
 
 func TestFollowFindsAMarkerThatCommitsOutOfOrder(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache"}
 	db, confirmer := setUp(t, target)
 	commitFirst := db.Begin("SELECT shapedrop.notify('items')")
@@ -239,6 +248,7 @@ func TestFollowFindsAMarkerThatCommitsOutOfOrder(t *testing.T) {
 }
 
 func TestConfirmFindsAMarkerThatCommitsOutOfOrderWhileItWaits(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache", answer: func(_ context.Context, m []notify.Marker) ([]notify.Result, error) {
 		return all(m, notify.Result{Note: "busy"}), nil
 	}}
@@ -251,6 +261,7 @@ func TestConfirmFindsAMarkerThatCommitsOutOfOrderWhileItWaits(t *testing.T) {
 }
 
 func TestATargetRemovedWhileInUseIsEnteredAgain(t *testing.T) {
+	t.Parallel()
 	target := &cache{name: "cache"}
 	db, confirmer := setUp(t, target)
 	mark(db, 1)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestFollowRestsOnceTheNewsIsClosed(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		news, ended := make(chan int64), false

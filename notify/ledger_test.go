@@ -14,6 +14,7 @@ import (
 )
 
 func TestANewTargetOwesTheBacklogUnlessFromNow(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t)
 	ledger := confirmer.Ledger
 	mark(db, 2)
@@ -30,6 +31,7 @@ func TestANewTargetOwesTheBacklogUnlessFromNow(t *testing.T) {
 }
 
 func TestPruneNeverPassesWhatIsOwed(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t, &cache{name: "cache"})
 	ledger := confirmer.Ledger
 	prune := func(age time.Duration) [2]int64 {
@@ -53,6 +55,7 @@ func TestPruneNeverPassesWhatIsOwed(t *testing.T) {
 }
 
 func TestHistory(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t, &cache{name: "cache"})
 	mark(db, 2)
 	confirmer.Confirm(t.Context())
@@ -90,6 +93,7 @@ func TestHistory(t *testing.T) {
 }
 
 func TestLocateReportsAMarkerThatIsNotVisibleYet(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t)
 	mark(db, 1)
 	seen, unseen := db.Value("SELECT id FROM shapedrop.markers"), "00000000-0000-7000-8000-000000000000"
@@ -102,6 +106,7 @@ func TestLocateReportsAMarkerThatIsNotVisibleYet(t *testing.T) {
 }
 
 func TestNotes(t *testing.T) {
+	t.Parallel()
 	db, _ := setUp(t, &cache{name: "a"}, &cache{name: "b"})
 	a, b := notify.Notes{DB: db.Pool, Target: "a"}, notify.Notes{DB: db.Pool, Target: "b"}
 	get := func(notes notify.Notes) (value []string) {
@@ -120,6 +125,7 @@ func TestNotes(t *testing.T) {
 }
 
 func TestWaiveClearsOneTableOnly(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t, &cache{name: "cache"})
 	db.Exec("CREATE SCHEMA other; CREATE TABLE other.items (id int)")
 	db.Exec("SELECT shapedrop.notify('public.items'), shapedrop.notify('other.items')")
@@ -136,6 +142,7 @@ func TestWaiveClearsOneTableOnly(t *testing.T) {
 }
 
 func TestAMisspeltTableIsExplained(t *testing.T) {
+	t.Parallel()
 	db, confirmer := setUp(t, &cache{name: "cache"})
 	mark(db, 1)
 
@@ -146,6 +153,7 @@ func TestAMisspeltTableIsExplained(t *testing.T) {
 }
 
 func TestANoteThatTheDatabaseCannotSpell(t *testing.T) {
+	t.Parallel()
 	home := testutil.NewDB(t)
 	name := home.Name + "_latin1"
 	home.Admin.Exec("CREATE DATABASE " + name + " OWNER app TEMPLATE template0 LOCALE 'C' ENCODING LATIN1")

@@ -26,6 +26,8 @@ const countAtCommit = `CREATE FUNCTION count_markers() RETURNS trigger LANGUAGE 
 	`INSERT INTO seen VALUES (NULL); `
 
 func TestMarkersCommitWithTheirMigration(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for name, file := range map[string]string{
 		"goose's transaction":    up + countAtCommit + "\nDROP TABLE a;",
 		"a COMMIT in the file":   up + countAtCommit + "\nDROP TABLE a;\nCOMMIT;",
@@ -72,6 +74,7 @@ func tracer(name string, calls *[]string, failAt string) migrate.Hook {
 }
 
 func TestHookOrder(t *testing.T) {
+	t.Parallel()
 	for file, status := range map[string]string{"\n" + up + "DROP TABLE a;": "T", noTx + "DROP TABLE a;": "I"} {
 		var calls []string
 		hooks := []migrate.Hook{tracer("1", &calls, ""), tracer("2", &calls, "")}
@@ -92,6 +95,8 @@ func TestHookOrder(t *testing.T) {
 }
 
 func TestHookFails(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	for failAt, last := range map[string]string{
 		"Before": "1 After", "Statement": "2 After", "Changed": "2 After", "Captured": "2 After", "After": "2 After",
 	} {
@@ -118,6 +123,8 @@ func TestHookFails(t *testing.T) {
 }
 
 func TestLockTimeout(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	lateTimeout := migrate.Hook{After: func(context.Context, *pgx.Conn, []notify.Marker, error) error {
 		return &pgconn.PgError{Code: "55P03"}
 	}}
@@ -161,6 +168,7 @@ func TestLockTimeout(t *testing.T) {
 }
 
 func TestCancelStopsTheStatementAndMarksWhatCommitted(t *testing.T) {
+	t.Parallel()
 	for header, markers := range map[string][]string{"\n" + up: nil, noTx: {"public.a dropped"}} {
 		db := shop(t)
 		hold(t, db, "b")
@@ -178,6 +186,7 @@ func TestCancelStopsTheStatementAndMarksWhatCommitted(t *testing.T) {
 }
 
 func TestAMigrationMayDropPreparedStatements(t *testing.T) {
+	t.Parallel()
 	for _, file := range []string{noTx + "DISCARD ALL;", up + "DEALLOCATE ALL;", up + "DO 'BEGIN EXECUTE ''deallocate all''; END';"} {
 		db := shop(t)
 		files := folder("1_a.sql", up+"DROP TABLE a;", "2_x.sql", file, "3_b.sql", up+"DROP TABLE b;")
@@ -190,6 +199,7 @@ func TestAMigrationMayDropPreparedStatements(t *testing.T) {
 }
 
 func TestTransactionLeftOpen(t *testing.T) {
+	t.Parallel()
 	for _, noVersioning := range []bool{false, true} {
 		db := shop(t)
 		_, err := open(t, db, migrate.Options{
@@ -206,6 +216,8 @@ func TestTransactionLeftOpen(t *testing.T) {
 }
 
 func TestEventTriggers(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const rewrite = "ALTER TABLE a ALTER v TYPE int USING v * 100;\n"
 	for name, file := range map[string]string{
 		"in a transaction":     up + rewrite,
@@ -236,6 +248,7 @@ func TestEventTriggers(t *testing.T) {
 
 // Above READ COMMITTED, a migration's own capture enters no new table.
 func TestWhatAMigrationsCaptureLeavesIsCapturedBeforeTheNext(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	results, err := open(t, db, migrate.Options{FS: folder(
 		"1_x.sql", up+"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;\nCREATE TABLE d AS SELECT 1 AS v;",

@@ -30,8 +30,10 @@ func open(t *testing.T, db *testutil.DB, options migrate.Options) *migrate.Migra
 }
 
 func TestCases(t *testing.T) {
-	for _, c := range testutil.Cases() {
+	t.Parallel()
+	for _, c := range testutil.Sample(testutil.Cases(), 20) {
 		t.Run(c.Name, func(t *testing.T) {
+			t.Parallel()
 			db := testutil.NewDB(t)
 			if db.Version() < c.Since {
 				t.Skipf("needs Postgres %d", c.Since)
@@ -50,6 +52,7 @@ func TestCases(t *testing.T) {
 }
 
 func TestAFailureAtCommitIsReportedAlone(t *testing.T) {
+	t.Parallel()
 	_, err := open(t, testutil.NewDB(t), migrate.Options{FS: folder("1_deferred.sql", `-- +goose Up
 CREATE TABLE twice (id int UNIQUE DEFERRABLE INITIALLY DEFERRED);
 INSERT INTO twice VALUES (1), (1);

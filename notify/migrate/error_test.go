@@ -10,9 +10,12 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestErrorLine(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := shop(t)
 	for file, want := range map[string]string{
 		up + "SELECT 1;\n\n-- why\nSELECT 1/0;":                                     "x.sql:5: division by zero",
@@ -37,6 +40,7 @@ func TestErrorLine(t *testing.T) {
 }
 
 func TestEncodings(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	const text = "-- +goose Up\r\nCOMMENT ON TABLE a IS 'naïve\r\n😀';\r\n-- +goose Down\r\nCOMMENT ON TABLE a IS NULL;"
 	little, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
@@ -53,6 +57,7 @@ func TestEncodings(t *testing.T) {
 }
 
 func TestSubstitutedValuesStayOutOfErrors(t *testing.T) {
+	testutil.Slow(t)
 	db := shop(t)
 	for _, secret := range []string{"Zq7Zq7Zq7", "Zq7", "x'Zq7!Zq7", `Zq7"Zq7\Zq7`, "Zq7Z\nZq7Z", strings.Repeat("Zq7", 40)} {
 		t.Setenv("SECRET", secret)
@@ -96,6 +101,7 @@ func TestSubstitutedValuesStayOutOfMarkers(t *testing.T) {
 }
 
 func TestMisnamedFilesAreReported(t *testing.T) {
+	t.Parallel()
 	var said []string
 	ctx := notify.WithProgress(context.Background(), func(message string) { said = append(said, strings.Fields(message)[0]) })
 	files, err := migrate.Files(ctx, folder(

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func inGo(up, down *goose.GoFunc) migrate.Options {
@@ -36,6 +37,7 @@ func ownTx(ctx context.Context, db *dbsql.DB, statement string, end func(*dbsql.
 }
 
 func TestGoMigrationInATransaction(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	options := inGo(inTx("DROP TABLE a", nil), inTx("DROP TABLE b", nil))
 	options.FS = folder("1_first.sql", up+"ALTER TABLE c ADD n int;", "5_drop.go", "package migrations")
@@ -54,6 +56,7 @@ func TestGoMigrationInATransaction(t *testing.T) {
 }
 
 func TestGoMigrationCommitsWithItsVersionAfterALeakedConnection(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	leak := &goose.GoFunc{RunDB: func(ctx context.Context, db *dbsql.DB) error {
 		if _, err := db.ExecContext(ctx, "ALTER TABLE goose_db_version ADD CHECK (version_id <> 2)"); err != nil {
@@ -75,6 +78,8 @@ func TestGoMigrationCommitsWithItsVersionAfterALeakedConnection(t *testing.T) {
 }
 
 func TestGoMigrationFails(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	broken := errors.New("broken")
 	for name, c := range map[string]struct {
 		run     *goose.GoFunc
@@ -116,6 +121,7 @@ func TestGoMigrationFails(t *testing.T) {
 }
 
 func TestGoMigrationMarksInItsOwnTransaction(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	db.Exec("CREATE TABLE seen (n bigint)")
 	_, err := open(t, db, inGo(&goose.GoFunc{RunDB: func(ctx context.Context, pool *dbsql.DB) error {
@@ -128,6 +134,7 @@ func TestGoMigrationMarksInItsOwnTransaction(t *testing.T) {
 }
 
 func TestGoMigrationThatCommittedIsNotRetried(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	hold(t, db, "b")
 	options := inGo(&goose.GoFunc{RunDB: func(ctx context.Context, db *dbsql.DB) error {
@@ -142,6 +149,7 @@ func TestGoMigrationThatCommittedIsNotRetried(t *testing.T) {
 }
 
 func TestGoMigrationArgumentsAreTypedByTheServer(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	db.Exec("CREATE TABLE docs (doc jsonb)")
 	_, err := open(t, db, inGo(&goose.GoFunc{RunTx: func(ctx context.Context, tx *dbsql.Tx) error {

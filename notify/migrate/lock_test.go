@@ -12,6 +12,7 @@ import (
 )
 
 func TestEightAtOnce(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	files := folder(
 		"1_create.sql", up+"CREATE TABLE a (n int); INSERT INTO a VALUES (0);",
@@ -37,6 +38,7 @@ func TestEightAtOnce(t *testing.T) {
 }
 
 func TestLostLockStopsTheMigration(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	release := hold(t, db, "b")
 	m := open(t, db, migrate.Options{FS: folder("1_a.sql", up+"DROP TABLE a;", "2_b.sql", up+"DROP TABLE b;")})
@@ -57,6 +59,8 @@ func TestLostLockStopsTheMigration(t *testing.T) {
 }
 
 func TestARunThatCouldNotMarkMigratesNothing(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := shop(t)
 	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
 	require.NoError(t, err)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestVersionTableFollowsADroppedUserSchema(t *testing.T) {
+	t.Parallel()
 	for _, header := range []string{up, noTx} {
 		db := shop(t)
 		db.Exec("CREATE SCHEMA app")
@@ -25,6 +26,7 @@ func TestVersionTableFollowsADroppedUserSchema(t *testing.T) {
 }
 
 func TestVersionTableStaysIfTheDropRollsBack(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	db.Exec("CREATE SCHEMA app")
 	var calls []string
@@ -40,6 +42,7 @@ func TestVersionTableStaysIfTheDropRollsBack(t *testing.T) {
 }
 
 func TestEmptiedSearchPath(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	_, err := open(t, db, migrate.Options{FS: folder(
 		"1_dump.sql", up+"SELECT pg_catalog.set_config('search_path', '', false);", "2_drop.sql", up+"DROP TABLE public.a;"),
@@ -51,6 +54,7 @@ func TestEmptiedSearchPath(t *testing.T) {
 }
 
 func TestADumpsSettingsEndWithItsFile(t *testing.T) {
+	t.Parallel()
 	const preamble = "SET lock_timeout = 0;\nSELECT pg_catalog.set_config('search_path', '', false);\nSET row_security = off;"
 	for first, want := range map[string]string{
 		up + preamble: `"$user", public|1min|on`,
@@ -71,6 +75,7 @@ func TestADumpsSettingsEndWithItsFile(t *testing.T) {
 
 // A schema-only restore leaves one.
 func TestEmptyVersionTableIsRefused(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	options := migrate.Options{FS: folder("1_x.sql", up+"UPDATE a SET v = v + 1;")}
 	_, err := open(t, db, options).Up(t.Context())
@@ -84,6 +89,7 @@ func TestEmptyVersionTableIsRefused(t *testing.T) {
 }
 
 func TestTheConnectionMayIdleBetweenMigrations(t *testing.T) {
+	t.Parallel()
 	db := shop(t)
 	db.Exec("ALTER DATABASE " + db.Name + " SET idle_session_timeout = '1min'")
 	_, err := open(t, db, migrate.Options{FS: folder(

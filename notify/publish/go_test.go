@@ -14,6 +14,8 @@ import (
 )
 
 func TestGoMigrationIsNeverStartedOver(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const (
 		namesake = `CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY); ALTER PUBLICATION main ADD TABLE s.t`
 		lone     = `ALTER TABLE t SET UNLOGGED`

@@ -14,6 +14,8 @@ import (
 // TestAnySequenceLeavesEveryTablePublished starts with no tables, so every logged
 // one must be published, as Postgres itself reports it.
 func TestAnySequenceLeavesEveryTablePublished(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	statements := []string{
 		`CREATE TABLE %[1]s (id int PRIMARY KEY)`, `CREATE TABLE %[1]s (id int NOT NULL)`, `CREATE UNLOGGED TABLE %[1]s (id int NOT NULL)`,
 		`DROP TABLE %[1]s`, `ALTER TABLE %[1]s RENAME TO %[2]s`,

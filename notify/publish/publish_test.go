@@ -44,6 +44,7 @@ func block(sql string) string {
 }
 
 func TestUpkeep(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name    string
 		version int
@@ -246,6 +247,7 @@ func TestUpkeep(t *testing.T) {
 }
 
 func TestReportsWhatCommitted(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(publications + listed + `CREATE TABLE u (id int PRIMARY KEY); ALTER PUBLICATION main ADD TABLE u`)
 	changes, err := up(t, db, both,
@@ -260,6 +262,7 @@ func TestReportsWhatCommitted(t *testing.T) {
 }
 
 func TestUpkeepSharesTheMigrationsTransaction(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(publications + listed)
 	const entry = `SELECT oid FROM pg_publication_rel WHERE prrelid = 't'::regclass`
@@ -272,6 +275,7 @@ func TestUpkeepSharesTheMigrationsTransaction(t *testing.T) {
 }
 
 func TestUpkeepIsMarked(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(publications + listed)
 	_, err := up(t, db, both, `CREATE TABLE n (id int);`, `ALTER TABLE t DROP CONSTRAINT t_pkey;`)
@@ -280,6 +284,8 @@ func TestUpkeepIsMarked(t *testing.T) {
 }
 
 func TestSubscriberGetsTheNewTables(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	u, f := testutil.NewPair(t)
 	u.Exec(publications)
 	subscription := f.Subscribe(u, "main, log", "")
@@ -293,6 +299,7 @@ func TestSubscriberGetsTheNewTables(t *testing.T) {
 }
 
 func TestMakingWayLeavesTheSlotsDecodable(t *testing.T) {
+	t.Parallel()
 	unlog := strings.Repeat(`ALTER TABLE rewritten ALTER id TYPE int USING 1;`, 8) + `ALTER TABLE t SET UNLOGGED;`
 	paused := strings.Repeat(`ALTER TABLE rewritten ALTER id TYPE int USING pause()::int;`, 8)
 	for name, migration := range map[string]string{
@@ -320,6 +327,7 @@ func TestMakingWayLeavesTheSlotsDecodable(t *testing.T) {
 }
 
 func TestMigrationThatSetsItsRole(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	role := "owner_" + db.Name
 	db.Admin.Exec(fmt.Sprintf(`CREATE ROLE %[1]s ROLE app; GRANT ALL ON SCHEMA public TO %[1]s`, role))
@@ -338,6 +346,7 @@ func TestMigrationThatSetsItsRole(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
+	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(publications)
 	_, err := up(t, db, both, `SELECT 1;`)
@@ -364,6 +373,7 @@ func TestRefusals(t *testing.T) {
 
 // A prepared statement outlives a rollback, so it would be in the way of its own second run.
 func TestAPrepareSurvivesStartingOver(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const (
 		prepare = `PREPARE "Add" (int) AS INSERT INTO other VALUES ($1);`

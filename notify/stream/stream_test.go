@@ -55,6 +55,7 @@ func next(t *testing.T, s *Stream) []notify.Marker {
 const slots = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
 
 func TestAMarkerComesAsTheTableHasItWithItsCommitLSN(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	db.Admin.Exec("ALTER DATABASE " + db.Name + " SET DateStyle = 'German'; ALTER DATABASE " + db.Name + " SET TimeZone = 'Asia/Kolkata'")
 	s := open(t, db.URL, patient)
@@ -79,6 +80,7 @@ func TestAMarkerComesAsTheTableHasItWithItsCommitLSN(t *testing.T) {
 }
 
 func TestMarkersComeInCommitOrder(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	s := open(t, db.URL, patient)
 	commitFirst := db.Begin("SELECT shapedrop.notify('items')")
@@ -91,6 +93,7 @@ func TestMarkersComeInCommitOrder(t *testing.T) {
 }
 
 func TestEachRelationIsReadByItsOwnLatestLayout(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	db.Exec("CREATE TABLE markers (seq text, id int); ALTER PUBLICATION shapedrop ADD TABLE public.markers")
 	s := open(t, db.URL, patient)
@@ -105,6 +108,8 @@ func TestEachRelationIsReadByItsOwnLatestLayout(t *testing.T) {
 }
 
 func TestAnIdleSlotAdvancesAndAnswersKeepalives(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	s := open(t, db.URL+"&wal_sender_timeout=2s", Options{OpenTimeout: time.Minute, StallTimeout: time.Hour})
 	failed := make(chan error)
@@ -123,6 +128,7 @@ func TestAnIdleSlotAdvancesAndAnswersKeepalives(t *testing.T) {
 }
 
 func TestASilentServerFailsTheStream(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	proxy := testutil.NewProxy(t, db)
 	s := open(t, proxy.URL, Options{OpenTimeout: time.Minute, StallTimeout: 400 * time.Millisecond})
@@ -133,6 +139,8 @@ func TestASilentServerFailsTheStream(t *testing.T) {
 }
 
 func TestOpenSaysWhyThereIsNoSlot(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	refuses := func(t *testing.T, db *testutil.DB, options Options, remedy string) {
 		t.Helper()
 		_, err := Open(t.Context(), configOf(t, db.URL), options)
@@ -162,6 +170,7 @@ func TestOpenSaysWhyThereIsNoSlot(t *testing.T) {
 }
 
 func TestRecorderGivesMarkersTheirLSN(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	db.Exec("SELECT shapedrop.notify('items')")
 	recorder, err := Record(t.Context(), configOf(t, db.URL), notify.Ledger{DB: db.Pool}, patient)
@@ -176,6 +185,8 @@ func TestRecorderGivesMarkersTheirLSN(t *testing.T) {
 }
 
 func TestRecorderGivesUpOnALockedMarkerTable(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewDB(t))
 	recorder, err := Record(t.Context(), configOf(t, db.URL), notify.Ledger{DB: db.Pool}, patient)
 	require.NoError(t, err)
@@ -188,6 +199,7 @@ func TestRecorderGivesUpOnALockedMarkerTable(t *testing.T) {
 // A slot carries a commit that still waits for its synchronous standby, and that
 // no session can see. A copy purged then would refetch the old rows.
 func TestTailWaitsUntilAMarkerIsVisible(t *testing.T) {
+	t.Parallel()
 	db := install(t, testutil.NewCluster(t, map[string]string{
 		"synchronous_standby_names": "absent", "synchronous_commit": "local",
 	}).NewDB(t))
@@ -218,6 +230,8 @@ func TestTailWaitsUntilAMarkerIsVisible(t *testing.T) {
 }
 
 func TestTailGivesUpASlotThatBecomesASynchronousStandby(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	db := install(t, testutil.NewCluster(t, map[string]string{"synchronous_commit": "local"}).NewDB(t))
 	ctx, cancel := context.WithCancel(t.Context())
 	news, ended := make(chan int64, 1000), make(chan struct{})
