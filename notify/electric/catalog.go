@@ -43,7 +43,7 @@ func (t *Target) members(ctx context.Context) (members []member, err error) {
 	if p == nil || len(p.Members) == 0 {
 		return nil, nil
 	}
-	if c, err = catalog.Read(ctx, t.db, catalog.Tables, slices.Collect(maps.Keys(p.Members))...); err != nil {
+	if c, err = catalog.Read(ctx, t.db, catalog.Keys, slices.Collect(maps.Keys(p.Members))...); err != nil {
 		return nil, err
 	}
 	for _, table := range c.Tables {
@@ -66,7 +66,7 @@ func (t *Target) readTables(ctx context.Context, purges []*tablePurge) error {
 	for i, p := range purges {
 		relIDs = append(relIDs, p.relID, holders[i].OID)
 	}
-	c, err := catalog.Read(ctx, t.db, catalog.Tables, relIDs...)
+	c, err := catalog.Read(ctx, t.db, catalog.Keys, relIDs...)
 	if err != nil {
 		return err
 	}

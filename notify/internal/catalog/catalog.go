@@ -40,9 +40,11 @@ type Depth int
 const (
 	// Publications reads no table.
 	Publications Depth = iota
-	// Tables reads each table's name, its place in its tree, and the names of its keys.
+	// Tables reads each table's name, its place in its tree, and the names of its keys' indexes.
 	Tables
-	// Columns reads its columns too, and those of its keys.
+	// Keys reads the columns of its primary key and of its replica identity.
+	Keys
+	// Columns reads all of its columns.
 	Columns
 	// Definitions reads all that it takes to create a copy: types, partition keys
 	// and bounds. It alone can wait for a lock, that of a partitioned table.
@@ -79,7 +81,7 @@ func (c *Catalog) read(ctx context.Context, db sql.DB, depth Depth, only []uint3
 	}
 	query := fmt.Sprintf(`SELECT * FROM (%s) t FULL JOIN (SELECT json_build_object('publications', (%s), 'types', %s) OFFSET 0) rest ON false`,
 		tablesQuery, publicationsQuery, types)
-	rows, _ := db.Query(ctx, query, only, depth >= Tables, depth >= Columns, depth == Definitions)
+	rows, _ := db.Query(ctx, query, only, depth >= Tables, depth >= Keys, depth >= Columns, depth == Definitions)
 	defer rows.Close()
 	for rows.Next() {
 		if raw := rows.RawValues(); raw[0] == nil {
@@ -88,8 +90,8 @@ func (c *Catalog) read(ctx context.Context, db sql.DB, depth Depth, only []uint3
 			}
 			continue
 		}
-		t, err := scanTable(rows)
-		if err != nil {
+		t := &Table{}
+		if err := rows.Scan(append(t.fields(), nil)...); err != nil {
 			return err
 		}
 		c.Tables = append(c.Tables, t)

@@ -163,7 +163,7 @@ func TestIdentityColumnsAreThoseThatPostgresUses(t *testing.T) {
 		CREATE TABLE invalid (a int NOT NULL) PARTITION BY LIST (a); CREATE TABLE leaf PARTITION OF invalid DEFAULT;
 		ALTER TABLE ONLY invalid ADD PRIMARY KEY (a);
 		CREATE PUBLICATION pub FOR TABLE keyed, deferred, nothing, indexed, lost, invalid`)
-	c := read(t, db, catalog.Columns)
+	c := read(t, db, catalog.Keys)
 	for table, want := range map[string][]string{
 		"keyed": {"b", "a"}, "deferred": nil, "nothing": nil, "indexed": {"b"}, "lost": nil, "invalid": nil,
 	} {

@@ -3,8 +3,6 @@ package catalog
 import (
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
@@ -50,23 +48,13 @@ type Table struct {
 	Replication
 }
 
-// scanTable reads a row of tables.sql.
-func scanTable(row pgx.Row) (*Table, error) {
-	var (
-		t             Table
-		key, identity []int
-	)
-	err := row.Scan(
+// fields are in the order of the columns of tables.sql.
+func (t *Table) fields() []any {
+	return []any{
 		&t.OID, &t.Schema, &t.Table, &t.Label, &t.Filenode, &t.Unlogged, &t.Owned, &t.FromExtension,
-		&key, &t.KeyName, &t.KeyDeferrable, &t.KeyInvalid, &t.Identity, &identity, &t.IdentityIndexName, &t.IdentityConstraint,
-		&t.Partitioned, &t.Partition, &t.PartitionKey, &t.Bound, &t.ParentOIDs, &t.Columns, nil)
-	for _, number := range key {
-		t.Key = append(t.Key, t.ColumnNames([]int{number})...)
+		&t.Key, &t.KeyName, &t.KeyDeferrable, &t.KeyInvalid, &t.Identity, &t.IdentityIndex, &t.IdentityIndexName, &t.IdentityConstraint,
+		&t.Partitioned, &t.Partition, &t.PartitionKey, &t.Bound, &t.ParentOIDs, &t.Columns,
 	}
-	for _, number := range identity {
-		t.IdentityIndex = append(t.IdentityIndex, t.ColumnNames([]int{number})...)
-	}
-	return &t, err
 }
 
 // Column is one column of a Table.
@@ -104,7 +92,7 @@ func (t *Table) ColumnNames(numbers []int) (names []string) {
 	return names
 }
 
-// HasIdentityIndex reports whether IdentityColumns has any, and needs no columns to have been read.
+// HasIdentityIndex reports whether IdentityColumns would have any. It works at every Depth.
 func (t *Table) HasIdentityIndex() bool {
 	return t.IdentityIndexName != "" || t.Identity == "d" && t.KeyName != "" && !t.KeyDeferrable && !t.KeyInvalid
 }

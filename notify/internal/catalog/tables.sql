@@ -1,5 +1,5 @@
--- One catalog.Table a row. $1 is the only tables wanted, or NULL. $2, $3 and $4 say
--- whether to read any table, columns, and definitions.
+-- One catalog.Table a row. $1 is the only tables wanted, or NULL. $2 to $5 say
+-- whether to read any table, its keys, its columns, and its definition.
 WITH columns AS (
     SELECT a.attrelid, json_agg(json_build_object(
                'num', a.attnum,
@@ -21,13 +21,16 @@ WITH columns AS (
     FROM pg_attribute a
     JOIN pg_class c ON c.oid = a.attrelid AND c.relkind IN ('r', 'p')
     JOIN pg_type t ON t.oid = a.atttypid
-    WHERE $3::boolean AND a.attrelid >= 16384 AND ($1::oid[] IS NULL OR a.attrelid = ANY ($1::oid[]))
+    WHERE $4::boolean AND a.attrelid >= 16384 AND ($1::oid[] IS NULL OR a.attrelid = ANY ($1::oid[]))
       AND a.attnum > 0 AND NOT a.attisdropped
     GROUP BY a.attrelid
 ), keys AS (
     SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate, i.indisvalid, c.relname,
            -- INCLUDE columns follow the key's own, and are no part of it.
-           CASE WHEN $3::boolean THEN (i.indkey::int2[])[0:i.indnkeyatts - 1] END AS numbers
+           CASE WHEN $3::boolean THEN ARRAY(
+               SELECT a.attname::text FROM unnest(i.indkey::int2[]) WITH ORDINALITY k (num, place)
+               JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.num
+               WHERE k.place <= i.indnkeyatts ORDER BY k.place) END AS names
     FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
     WHERE i.indrelid >= 16384 AND ($1::oid[] IS NULL OR i.indrelid = ANY ($1::oid[])) AND (i.indisprimary OR i.indisreplident)
 )
@@ -35,14 +38,14 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
        c.relpersistence = 'u',
        pg_has_role(session_user, c.relowner, 'MEMBER'),
        c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass AND deptype = 'e'),
-       pk.numbers, coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
-       c.relreplident::text, ri.numbers, coalesce(ri.relname::text, ''),
+       pk.names, coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
+       c.relreplident::text, ri.names, coalesce(ri.relname::text, ''),
        ri.indexrelid IS NOT NULL AND EXISTS (
            SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = ri.indexrelid AND contype IN ('p', 'u')),
        c.relkind = 'p', c.relispartition,
-       CASE WHEN $4::boolean AND c.relkind = 'p' THEN coalesce(pg_get_partkeydef(c.oid), '') ELSE '' END,
+       CASE WHEN $5::boolean AND c.relkind = 'p' THEN coalesce(pg_get_partkeydef(c.oid), '') ELSE '' END,
        -- A bound names no column, and naming the table would wait for its lock.
-       CASE WHEN $4::boolean AND c.relispartition THEN pg_get_expr(c.relpartbound, 0) ELSE '' END,
+       CASE WHEN $5::boolean AND c.relispartition THEN pg_get_expr(c.relpartbound, 0) ELSE '' END,
        CASE WHEN $1::oid[] IS NOT NULL OR c.oid IN (SELECT inhrelid FROM pg_inherits)
             THEN ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno) END,
        columns.list
