@@ -91,10 +91,10 @@ func runCheck(c *cli.Context) error {
 var variableName = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)
 
 func checkOptions(c *cli.Context) (options check.Options, err error) {
+	source := check.Goose{Table: c.String("table"), Vars: map[string]string{}}
 	options = check.Options{
-		Dir: c.String("dir"), Table: c.String("table"), GitBase: c.String("git-base"),
-		Setup: c.String("setup"), Baseline: c.String("baseline"),
-		Vars: map[string]string{}, Progress: newPrinter(c).Progress,
+		Dir: c.String("dir"), Source: source, GitBase: c.String("git-base"),
+		Setup: c.String("setup"), Baseline: c.String("baseline"), Progress: newPrinter(c).Progress,
 	}
 	if since := c.String("since"); since != "" {
 		version, err := strconv.ParseInt(since, 10, 64)
@@ -103,7 +103,7 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 		} else if options.GitBase != "" {
 			return options, usagef("--since and --git-base both say what is pending: pass one")
 		}
-		options.Since = &version
+		options.Since = strconv.FormatInt(version, 10)
 	}
 	for i, pair := range c.StringSlice("var") {
 		name, value, given := strings.Cut(pair, "=")
@@ -111,11 +111,11 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 			value, given = os.LookupEnv(name)
 		}
 		if !given || strings.ContainsAny(value, "\r\n") {
-			// A word that is no variable's name may be a value that has lost its NAME=.
+			// A word that does not look like a name may be a secret given without NAME=, so it is not quoted.
 			return options, usagef("--var %s needs a value of one line: set the variable, or write NAME=VALUE",
 				cmp.Or(variableName.FindString(name), fmt.Sprint("number ", i+1)))
 		}
-		options.Vars[name] = value
+		source.Vars[name] = value
 	}
 
 	connection := func(flag, address string) *pgx.ConnConfig {
@@ -129,7 +129,7 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 		return config.ConnConfig
 	}
 	// PG* variables fill a URL in, but alone they name no database: in CI they
-	// are as likely to be the test suite's.
+	// may well be meant for the test suite.
 	options.DB, options.ScratchDB = connection("--db", c.String("db")), connection("--scratch-db", c.String("scratch-db"))
 	for _, a := range addresses(c, "subscriber") {
 		if config := connection("--subscriber", a.url); config != nil {

@@ -26,17 +26,14 @@ func (m *migration) allows() (allows []*allow, invalid []finding.Finding) {
 	if !strings.Contains(m.text, directive) {
 		return nil, nil
 	}
-	var statements []sqltext.Statement
-	if !m.isGo() {
-		statements = m.statements()
-	}
+	statements := m.statements()
 	for _, comment := range m.comments() {
 		fields := strings.Fields(comment.Text)
 		if len(fields) == 0 || !strings.HasPrefix(fields[0], directive) {
 			continue
 		}
 		refuse := func(format string, args ...any) {
-			invalid = append(invalid, m.at(comment.Line, finding.New(finding.AllowInvalid, format, args...)))
+			invalid = append(invalid, m.at(comment.Line, newFinding(finding.AllowInvalid, format, args...)))
 		}
 		if fields[0] != directive || len(fields) < 2 {
 			refuse("the directive names no rule")
@@ -62,20 +59,20 @@ func (m *migration) allows() (allows []*allow, invalid []finding.Finding) {
 }
 
 // canAllow is false where accepting a finding would pass SQL that never ran. A
-// Go migration never runs, so there a person's word is all that can be had.
+// program is never run, so there the author may vouch for it.
 func (m *migration) canAllow(rule finding.Rule) bool {
 	switch rule {
 	case finding.CouldNotAnalyse:
-		return m.isGo()
+		return m.isProgram()
 	case finding.MigrationFailed, finding.AllowInvalid, finding.AllowUnused:
 		return false
 	}
 	return true
 }
 
-// comments returns the line comments of the Up half, without their markers.
+// comments returns the line comments of what runs going up, without their -- or //.
 func (m *migration) comments() (comments []sqltext.Token) {
-	if m.isGo() {
+	if m.isProgram() {
 		for i, line := range m.lines {
 			if text, ok := strings.CutPrefix(strings.TrimSpace(line), "//"); ok {
 				comments = append(comments, sqltext.Token{Text: text, Line: i + 1})
@@ -83,7 +80,7 @@ func (m *migration) comments() (comments []sqltext.Token) {
 		}
 		return comments
 	}
-	scanner := sqltext.NewScanner(m.up())
+	scanner := sqltext.NewScanner(m.SQL)
 	for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
 		if text, ok := strings.CutPrefix(token.Text, "--"); ok && token.Kind == sqltext.Comment {
 			comments = append(comments, sqltext.Token{Text: text, Line: token.Line})
@@ -92,10 +89,10 @@ func (m *migration) comments() (comments []sqltext.Token) {
 	return comments
 }
 
-// scope is the whole file for a directive above the Up annotation. Elsewhere it
-// is the statement that the directive is in or beside, or else the next one.
+// scope returns the lines that a directive covers. In the header, that is the whole file.
+// Elsewhere it is the statement that the directive is in or beside, or else the next one.
 func (m *migration) scope(line int, statements []sqltext.Statement) (first, last int) {
-	if !slices.ContainsFunc(m.lines[:min(line, len(m.lines))], func(text string) bool { return annotation(text) == "up" }) {
+	if line <= m.Header {
 		return 1, len(m.lines)
 	}
 	for _, statement := range statements {
@@ -124,4 +121,37 @@ func accept(report *finding.Report, allows []*allow) {
 		}
 	}
 	report.Findings = open
+}
+
+// applyDirectives accepts findings, and reports the directives that are malformed or unused.
+func (a *analysis) applyDirectives() {
+	var invalid []finding.Finding
+	for _, m := range a.migrations {
+		if pending := slices.Contains(a.plan.pending, m); pending || m.isProgram() {
+			allows, malformed := m.allows()
+			a.allows, invalid = append(a.allows, allows...), append(invalid, malformed...)
+		}
+	}
+	accept(&a.report, a.allows)
+	a.add(invalid...)
+	for _, allow := range a.allows {
+		if !allow.used && a.analysed[allow.file] && a.couldFind(allow.rule) {
+			a.add(allow.file.at(allow.line, newFinding(finding.AllowUnused, "no %s finding is here to accept", allow.rule)))
+		}
+	}
+}
+
+// couldFind is false for a rule that this run was not given the means to apply,
+// so that a directive which CI needs is not reported as unused on a laptop.
+func (a *analysis) couldFind(rule finding.Rule) bool {
+	switch rule {
+	case finding.SubscriberMissingTable, finding.SubscriberMissingColumn:
+		return len(a.subscribers) > 0
+	case finding.NoReplicaIdentity, finding.TableUnpublished, finding.PublicationDropped, finding.PublicationChanged,
+		finding.ChildColumnsDiffer, finding.SchemaDrift:
+		return a.live != nil && a.report.Complete()
+	case finding.OutOfOrder, finding.MigrationEdited:
+		return false
+	}
+	return true
 }

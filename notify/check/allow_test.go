@@ -7,12 +7,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestDirectives(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
-	report := run(t, Options{Since: new(int64(1)), Dir: testutil.Dir(t, map[string]string{
+	report := run(t, Options{Since: "1", Dir: testutil.Dir(t, map[string]string{
 		"1_m.sql": `-- +goose Up
 			-- shapedrop:allow table-dropped history is not judged
 			CREATE TABLE a (v int); CREATE TABLE b (); CREATE TABLE c (); CREATE TABLE d (); CREATE TABLE e (); CREATE TABLE f (); CREATE TABLE g ();`,
@@ -45,8 +47,8 @@ func TestDirectives(t *testing.T) {
 }
 
 func TestGate(t *testing.T) {
-	report := finding.Report{Findings: []finding.Finding{finding.New(finding.VolatileDefault, "")},
-		Accepted: []finding.Finding{finding.New(finding.TableDropped, "")}}
+	report := finding.Report{Findings: []finding.Finding{newFinding(finding.VolatileDefault, "")},
+		Accepted: []finding.Finding{newFinding(finding.TableDropped, "")}}
 	for level, fails := range map[string]bool{"note": true, "warning": true, "error": false, "never": false} {
 		threshold, err := finding.ParseSeverity(level)
 		require.NoError(t, err)
@@ -61,7 +63,7 @@ func TestSourceLinesHidePasswords(t *testing.T) {
 		"SELECT dblink('postgres://u:hunter2@h/d', 'x');":             "SELECT dblink('postgres://u:…",
 		"ALTER TABLE users DROP COLUMN password;":                     "ALTER TABLE users DROP COLUMN password;",
 	} {
-		require.Equal(t, want, newSource("f", []byte(line)).at(1, finding.Finding{}).Source)
+		require.Equal(t, want, newFile("f", line).at(1, finding.Finding{}).Excerpt)
 	}
 }
 
@@ -71,25 +73,23 @@ func FuzzMigration(f *testing.F) {
 	f.Add("-- +goose Up\n-- +goose ENVSUB ON\nSELECT ${A:-$B} $$ ${;\n${C:--- +goose ENVSUB ON}\n-- +goose StatementEnd\n-- +goose Down")
 	f.Add("ALTER TABLE t ADD c int DEFAULT f(1), ADD; GRANT x ON DATABASE; ALTER ROLE; COMMENT ON DATABASE d; DO $a$ $b$ x")
 	f.Fuzz(func(t *testing.T, text string) {
-		m := &migration{source: newSource("1_m.sql", []byte(text)), name: "1_m.sql"}
+		m := parseMigration(Goose{Vars: map[string]string{"A": "a"}}, "1_m.sql", newFile("1_m.sql", text))
 		allows, _ := m.allows()
 		for _, a := range allows {
 			_, exists := a.rule.About()
 			require.True(t, exists)
 			require.NotEmpty(t, a.reason)
 		}
-		substituted, _ := m.substitute(map[string]string{"A": "a"})
-		lines := strings.Split(substituted, "\n")
-		require.Len(t, lines, len(m.lines))
-		for _, line := range lines {
-			require.NotEqual(t, "envsub on", annotation(line), "goose would read our environment")
-		}
-		m.effect()
+		require.Len(t, strings.Split(m.SQL, "\n"), len(m.lines))
+		substituted, _ := goosefile.Split(text).Substitute(map[string]string{"A": "a"})
+		require.Len(t, substituted, len(m.lines))
+		require.Zero(t, substituted.Line(goosefile.EnvsubOn), "goose would read our environment")
+		m.normalised()
 		for _, statement := range m.statements() {
 			insideCode(statement.Tokens)
 			recognise(statement)
 			defaultCalls(addedColumn(statement, "c"))
-			require.True(t, mayMark(statement) || !mayEndanger(statement, false))
+			require.True(t, mayMark(statement) || !mayCauseHazard(statement, false))
 		}
 	})
 }

@@ -29,13 +29,16 @@ func TestBaseline(t *testing.T) {
 		"ALTER TABLE events ATTACH PARTITION loose DEFAULT;\nALTER TABLE orders DROP CONSTRAINT orders_pkey;")
 
 	for name, options := range map[string]Options{
-		"schema only":           {Baseline: dumpFile(t, dump(t, db, "--schema-only")), Since: new(int64(1))},
-		"clean and create":      {Baseline: dumpFile(t, dump(t, db, "--schema-only", "--clean", "--create")), Since: new(int64(1))},
+		"schema only":           {Baseline: dumpFile(t, dump(t, db, "--schema-only")), Since: "1"},
+		"clean and create":      {Baseline: dumpFile(t, dump(t, db, "--schema-only", "--clean", "--create")), Since: "1"},
 		"without our schema":    {Baseline: dumpFile(t, dump(t, db, "--schema-only", "--exclude-schema=shapedrop")), DB: config(t, db.URL)},
 		"the manual's recipe":   {Baseline: dumpFile(t, dump(t, db, "--schema-only")+dump(t, db, "--data-only", "--table=goose_db_version"))},
 		"rows give the version": {Baseline: dumpFile(t, dump(t, db))},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "the manual's recipe" {
+				testutil.Slow(t)
+			}
 			options.Dir = dir
 			report := run(t, options)
 			require.Len(t, report.Findings, 3, "%v", report.Findings)
@@ -44,17 +47,18 @@ func TestBaseline(t *testing.T) {
 		})
 	}
 
-	report := run(t, Options{Dir: dir, Since: new(int64(1)), Baseline: dumpFile(t, "\\restrict x\nSET from_the_future = 1;\n\\i other.sql\n")})
+	report := run(t, Options{Dir: dir, Since: "1", Baseline: dumpFile(t, "\\restrict x\nSET from_the_future = 1;\n\\i other.sql\n")})
 	require.Equal(t, []string{"dump:3 error could-not-analyse"}, brief(report.Findings))
 	_, err = Run(t.Context(), Options{Dir: dir, Baseline: dumpFile(t, dump(t, db, "--format=custom"))})
 	require.ErrorContains(t, err, "is not plain SQL")
 }
 
 func TestBaselineThatHasRunAPendingFileNeverPasses(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, "DROP TABLE IF EXISTS orders")
 	baseline := dumpFile(t, dump(t, db))
-	report := run(t, Options{Baseline: baseline, Since: new(int64(0)), Dir: folder(t, "DROP TABLE IF EXISTS orders;")})
+	report := run(t, Options{Baseline: baseline, Since: "0", Dir: folder(t, "DROP TABLE IF EXISTS orders;")})
 	require.Equal(t, []string{"1:1 error could-not-analyse"}, brief(report.Findings))
 	require.Contains(t, report.Findings[0].Message, "dumped after 1_m.sql had run")
 
@@ -65,6 +69,7 @@ func TestBaselineThatHasRunAPendingFileNeverPasses(t *testing.T) {
 }
 
 func TestBaselineOlderThanTheDatabase(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const second = `CREATE SCHEMA sales; CREATE TABLE sales.refunds (id int PRIMARY KEY);
 		ALTER PUBLICATION shop ADD TABLE sales.refunds; ALTER PUBLICATION by_hand ADD TABLE orders; ALTER TABLE orders DROP total;`
@@ -77,6 +82,7 @@ func TestBaselineOlderThanTheDatabase(t *testing.T) {
 }
 
 func TestBaselineNewerThanTheDatabase(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const first = orders + "CREATE TABLE carts (id int PRIMARY KEY); CREATE PUBLICATION shop FOR TABLE orders;"
 	const second = `CREATE TABLE refunds (id int PRIMARY KEY); ALTER PUBLICATION shop ADD TABLE refunds;
@@ -84,7 +90,7 @@ func TestBaselineNewerThanTheDatabase(t *testing.T) {
 	db, branch := deployed(t, first+"ALTER PUBLICATION shop ADD TABLE carts"), deployed(t, first+second)
 	branch.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (2, true)")
 
-	report := run(t, Options{Baseline: dumpFile(t, dump(t, branch)), DB: config(t, db.URL), Since: new(int64(2)), Dir: folder(t, first, second,
+	report := run(t, Options{Baseline: dumpFile(t, dump(t, branch)), DB: config(t, db.URL), Since: "2", Dir: folder(t, first, second,
 		"DELETE FROM orders;\nALTER TABLE orders ADD total int;\nDROP TABLE refunds;\nALTER TABLE carts REPLICA IDENTITY NOTHING;")})
 	require.Equal(t, []string{"3:3 note column-added public.orders", "3:4 error table-dropped public.refunds",
 		"3:5 error key-changed public.carts", "3:5 error no-replica-identity public.carts"}, brief(report.Findings), "%v", report.Findings)

@@ -1,6 +1,40 @@
-// Package check finds out what pending migrations would break downstream, by
-// running them in a sandbox through the same capture as up. It only ever reads
-// the real database.
+// Package check finds out what pending migrations would break downstream, by running
+// them on a scratch database through the same capture as up. It only ever reads the
+// real database, and prints nothing. The report's types are in package finding.
+//
+// Two kinds of effect become findings. A marker is what up would write, and a purge
+// repairs it. A hazard is a state of the catalog that no purge repairs, such as a
+// published table with no replica identity.
+//
+// Reading the input:
+//
+//	check.go             Run, and its steps
+//	source.go, goose.go  Source, which stands for a migration tool; and goose's
+//	file.go              reading files, and pointing a finding at a line
+//	git.go               what a branch has added or edited
+//	plan.go              which migrations are pending
+//	allow.go             shapedrop:allow directives
+//
+// Running it:
+//
+//	replay.go   the order of the steps on the scratch database
+//	prepare.go  roles, the setup script, the baseline, and the real database's publications
+//	execute.go  one statement at a time, less those that would act beyond that database
+//	failure.go  whose fault an error is, and what to do about it
+//
+// Reporting what it did:
+//
+//	trace.go             what happens before each statement and after each file
+//	observe.go           reading the markers and hazards so far, between two statements
+//	attribution.go       which statement caused each
+//	markers.go           from a marker to findings
+//	explain.go           how the statement did it
+//	needless_markers.go  markers for statements that leave every copy right
+//	hazards.go           hazards in publications and replica identities
+//	subscribers.go       tables and columns that a subscriber lacks
+//	statements.go        what a statement's keywords show
+//	drift.go             statements on what only the real database has
+//	consumers.go         who reads a finding's table
 package check
 
 import (
@@ -14,8 +48,8 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/check/internal/sandbox"
+	"github.com/shapedrop/shapedrop/notify/check/internal/live"
+	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
 )
 
 // ErrSameCluster is wrapped by the refusal to run migrations beside real data.
@@ -23,11 +57,12 @@ var ErrSameCluster = errors.New("migrations would run there: name a disposable s
 
 // Options says what to check. Only Dir is needed.
 type Options struct {
-	// Dir holds the migrations, and Table is goose's version table.
-	Dir, Table string
-	// Since or GitBase says which migrations are pending, ahead of DB.
-	Since   *int64
-	GitBase string
+	// Dir holds the migrations, and Source reads them. The default is Goose{}.
+	Dir    string
+	Source Source
+	// Since makes the migrations above that version pending, or else GitBase those
+	// added since that git ref. With neither, they are those that DB has not applied.
+	Since, GitBase string
 	// DB is the real database. It and the subscribers are only read.
 	DB          *pgx.ConnConfig
 	Subscribers []Subscriber
@@ -36,8 +71,6 @@ type Options struct {
 	// Setup is a script that runs first, and Baseline a dump that stands for the
 	// history. Both are paths.
 	Setup, Baseline string
-	// Vars is all that ENVSUB can read.
-	Vars map[string]string
 	// Progress, if set, is told of each slow step.
 	Progress func(message string)
 }
@@ -53,33 +86,44 @@ type Subscriber struct {
 type analysis struct {
 	Options
 	migrations      []*migration
-	setup, baseline *source
+	setup, baseline *file
 	git             *gitBase
-	live            *catalog.Live
-	subscribers     []*catalog.Subscriber
+	// live is the real database, if one is given, and applied holds its versions.
+	live        *live.Database
+	applied     map[string]bool
+	subscribers []*live.Subscriber
 
 	plan   plan
 	report finding.Report
 	allows []*allow
 	// analysed holds the pending files that ran to their end.
 	analysed map[*migration]bool
+	// lockTableFull is set if the scratch server ran out of locks.
+	lockTableFull bool
 }
 
 // Run checks the pending migrations. What keeps one from running is a finding;
 // an error means that check itself could not work.
 func Run(ctx context.Context, options Options) (finding.Report, error) {
 	a := &analysis{Options: options, analysed: map[*migration]bool{}}
-	a.Table = cmp.Or(a.Table, "goose_db_version")
+	if a.Source == nil {
+		a.Source = Goose{}
+	}
 	if a.Progress == nil {
 		a.Progress = func(string) {}
 	}
-	for _, step := range []func(context.Context) error{a.readFiles, a.readDatabases, a.rehearse, a.review} {
+	for _, step := range []func(context.Context) error{a.readFiles, a.readDatabases, a.replay, a.reviewFiles} {
 		if err := step(ctx); err != nil {
 			return finding.Report{}, err
 		}
 	}
+	// Migrations come in the order that they run, after any other file.
+	order := map[string]int{}
+	for i, m := range a.migrations {
+		order[m.path] = i + 1
+	}
 	slices.SortStableFunc(a.report.Findings, func(x, y finding.Finding) int {
-		return cmp.Or(cmp.Compare(a.version(x.File), a.version(y.File)), cmp.Compare(x.File, y.File), cmp.Compare(x.Line, y.Line))
+		return cmp.Or(order[x.File]-order[y.File], cmp.Compare(x.File, y.File), cmp.Compare(x.Line, y.Line))
 	})
 	a.applyDirectives()
 	return a.report, nil
@@ -89,16 +133,21 @@ func (a *analysis) add(findings ...finding.Finding) {
 	a.report.Findings = append(a.report.Findings, findings...)
 }
 
-// version orders files as goose does. Any other file comes first.
-func (a *analysis) version(path string) int64 {
-	if i := slices.IndexFunc(a.migrations, func(m *migration) bool { return m.path == path }); i >= 0 {
-		return a.migrations[i].version
-	}
-	return 0
+// newFinding starts a finding with its rule's severity and advice.
+func newFinding(rule finding.Rule, format string, args ...any) finding.Finding {
+	about, _ := rule.About()
+	return finding.Finding{Rule: rule, Severity: about.Severity, Message: fmt.Sprintf(format, args...), Downstream: about.Downstream, Fix: about.Fix}
+}
+
+// cannotAnalyse starts a could-not-analyse finding. An empty fix leaves the rule's own.
+func cannotAnalyse(fix, format string, args ...any) finding.Finding {
+	f := newFinding(finding.CouldNotAnalyse, "could not analyse: "+format, args...)
+	f.Fix = cmp.Or(fix, f.Fix)
+	return f
 }
 
 func (a *analysis) readFiles(ctx context.Context) (err error) {
-	if a.migrations, err = readMigrations(notify.WithProgress(ctx, a.Progress), a.Dir); err != nil {
+	if a.migrations, err = readMigrations(notify.WithProgress(ctx, a.Progress), a.Source, a.Dir); err != nil {
 		return err
 	}
 	if a.setup, err = readScript("--setup", a.Setup); err != nil {
@@ -108,33 +157,37 @@ func (a *analysis) readFiles(ctx context.Context) (err error) {
 		return err
 	}
 	if a.GitBase != "" {
-		a.git, err = readGitBase(ctx, a.Dir, a.GitBase)
+		a.git, err = readGitBase(ctx, a.Source, a.Dir, a.GitBase)
 	}
 	return err
 }
 
 func (a *analysis) readDatabases(ctx context.Context) (err error) {
-	var scratch catalog.Cluster
+	var scratch live.Cluster
 	if a.ScratchDB != nil {
-		if scratch, err = catalog.ReadCluster(ctx, a.ScratchDB); err != nil {
+		if scratch, err = live.ReadCluster(ctx, a.ScratchDB); err != nil {
 			return fmt.Errorf("--scratch-db: %w", err)
 		}
 	}
 	if a.DB != nil {
-		if a.live, err = catalog.ReadLive(ctx, a.DB, a.Table); err != nil {
+		if a.live, err = live.Read(ctx, a.DB, func(conn *pgx.Conn) (uint32, error) {
+			history, err := a.Source.History(ctx, conn)
+			a.applied = history.Applied
+			return history.Table, cmp.Or(err, history.Hidden)
+		}); err != nil {
 			return fmt.Errorf("--db: %w", err)
 		}
 		if a.ScratchDB != nil && scratch.MayBe(a.live.Cluster) {
 			return fmt.Errorf("--scratch-db is the cluster of --db, or a physical copy of it, and %w", ErrSameCluster)
 		}
-		// In CI, DATABASE_URL is as likely to be the test suite's.
+		// In CI, DATABASE_URL may well name the test suite's database.
 		if len(a.live.Publications)+len(a.live.Slots) == 0 {
 			a.Progress("--db has no publication and no slot, so a change to a table is only a note: " +
 				"if DATABASE_URL is not the real database, unset it")
 		}
 	}
 	for _, given := range a.Subscribers {
-		subscriber, err := catalog.ReadSubscriber(ctx, given.Name, given.Config)
+		subscriber, err := live.ReadSubscriber(ctx, given.Name, given.Config)
 		if err != nil {
 			return fmt.Errorf("subscriber %s: %w", given.Name, err)
 		}
@@ -142,54 +195,52 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 			return fmt.Errorf("--scratch-db is the cluster of subscriber %s, and %w", given.Name, ErrSameCluster)
 		}
 		if a.live != nil {
-			a.live.Pair(subscriber)
+			a.live.MatchSlots(subscriber)
 		}
 		a.subscribers = append(a.subscribers, subscriber)
 	}
 	return nil
 }
 
-// rehearse runs the migrations in a sandbox, if any is pending.
-func (a *analysis) rehearse(ctx context.Context) error {
-	err := a.rehearseOnce(ctx, false)
-	crowded := slices.ContainsFunc(a.report.Findings, func(f finding.Finding) bool { return f.Fix == remedyForLocks })
-	if err != nil || !crowded || a.ScratchDB != nil {
+// replay runs the migrations on a scratch database, if any is pending.
+func (a *analysis) replay(ctx context.Context) error {
+	if err := a.replayOnce(ctx); err != nil || !a.lockTableFull || a.ScratchDB != nil {
 		return err
 	}
 	a.Progress("a transaction needs many locks: starting over on a larger server")
 	a.report = finding.Report{}
 	clear(a.analysed)
-	return a.rehearseOnce(ctx, true)
+	return a.replayOnce(ctx)
 }
 
-func (a *analysis) rehearseOnce(ctx context.Context, roomy bool) (err error) {
-	if a.plan = a.divide(nil); len(a.plan.pending) == 0 {
+func (a *analysis) replayOnce(ctx context.Context) (err error) {
+	if a.plan = a.makePlan(nil); len(a.plan.pending) == 0 {
 		return nil
 	}
-	var box *sandbox.Sandbox
+	r := &replayer{analysis: a}
 	if a.ScratchDB == nil {
-		box, err = sandbox.Start(ctx, roomy, a.Progress)
-	} else if box, err = sandbox.Borrow(ctx, a.ScratchDB); err != nil {
+		r.scratch, err = scratchdb.Start(ctx, a.lockTableFull, a.Progress)
+	} else if r.scratch, err = scratchdb.Borrow(ctx, a.ScratchDB); err != nil {
 		err = fmt.Errorf("--scratch-db: %w", err)
 	}
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, box.Close(ctx)) }()
-	return (&replay{analysis: a, box: box}).run(ctx)
+	defer func() { err = errors.Join(err, r.scratch.Close(ctx)) }()
+	return r.run(ctx)
 }
 
-// review adds the findings that are about files, and need no database.
-func (a *analysis) review(ctx context.Context) error {
+// reviewFiles adds the findings that need no database.
+func (a *analysis) reviewFiles(ctx context.Context) error {
 	a.report.Basis = a.plan.basis
 	for _, m := range a.plan.pending {
 		a.report.Pending = append(a.report.Pending, m.path)
-		if a.git != nil && cmp.Or(a.git.tip[m.version], m.name) != m.name {
-			f := finding.New(finding.OutOfOrder, "%s has given version %d to %s, and goose refuses to have both", a.git.ref, m.version, a.git.tip[m.version])
+		if a.git != nil && cmp.Or(a.git.tip[m.Version], m.Name) != m.Name {
+			f := newFinding(finding.OutOfOrder, "%s has given version %s to %s, and only one file can have it", a.git.ref, m.Version, a.git.tip[m.Version])
 			f.Severity = finding.Error
 			a.add(m.at(0, f))
-		} else if m.version < a.plan.newest {
-			a.add(m.at(0, finding.New(finding.OutOfOrder, "version %d comes after %d, which is not pending", m.version, a.plan.newest)))
+		} else if a.Source.Compare(m.Version, a.plan.newest) < 0 {
+			a.add(m.at(0, newFinding(finding.OutOfOrder, "version %s comes after %s, which is not pending", m.Version, a.plan.newest)))
 		}
 	}
 	if a.git == nil {
@@ -199,36 +250,4 @@ func (a *analysis) review(ctx context.Context) error {
 	a.add(edits...)
 	a.allows = append(a.allows, allows...)
 	return err
-}
-
-func (a *analysis) applyDirectives() {
-	var invalid []finding.Finding
-	for _, m := range a.migrations {
-		if pending := slices.Contains(a.plan.pending, m); pending || m.isGo() {
-			allows, malformed := m.allows()
-			a.allows, invalid = append(a.allows, allows...), append(invalid, malformed...)
-		}
-	}
-	accept(&a.report, a.allows)
-	a.add(invalid...)
-	for _, allow := range a.allows {
-		if !allow.used && a.analysed[allow.file] && a.couldFind(allow.rule) {
-			a.add(allow.file.at(allow.line, finding.New(finding.AllowUnused, "no %s finding is here to accept", allow.rule)))
-		}
-	}
-}
-
-// couldFind is false for a rule that this run was not given the means to apply,
-// so that a directive for CI's run is not called stale on a laptop.
-func (a *analysis) couldFind(rule finding.Rule) bool {
-	switch rule {
-	case finding.SubscriberMissingTable, finding.SubscriberMissingColumn:
-		return len(a.subscribers) > 0
-	case finding.NoReplicaIdentity, finding.TableUnpublished, finding.PublicationDropped, finding.PublicationChanged,
-		finding.ChildColumnsDiffer, finding.SchemaDrift:
-		return a.live != nil && a.report.Complete()
-	case finding.OutOfOrder, finding.MigrationEdited:
-		return false
-	}
-	return true
 }

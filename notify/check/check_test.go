@@ -2,7 +2,6 @@ package check
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,13 +14,7 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-func TestMain(m *testing.M) {
-	code := testutil.Run(m)
-	for _, cleanup := range production.cleanups {
-		cleanup()
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { testutil.Main(m) }
 
 const orders = "CREATE TABLE orders (id int PRIMARY KEY, total int);\n"
 
@@ -56,7 +49,7 @@ func run(t *testing.T, options Options) finding.Report {
 // after checks the migrations that follow a history of one.
 func after(t *testing.T, history string, pending ...string) finding.Report {
 	t.Helper()
-	return run(t, Options{Dir: folder(t, append([]string{history}, pending...)...), Since: new(int64(1))})
+	return run(t, Options{Dir: folder(t, append([]string{history}, pending...)...), Since: "1"})
 }
 
 // brief spells each finding as "version:line severity rule table".
@@ -77,9 +70,13 @@ func only(t *testing.T, report finding.Report, rule finding.Rule) finding.Findin
 }
 
 func TestFindsExactlyWhatUpMarks(t *testing.T) {
-	version := testutil.NewDB(t).Version()
-	for _, c := range testutil.Cases() {
+	t.Parallel()
+	version := testutil.Shared(t).Version(t)
+	for i, c := range testutil.Cases() {
 		t.Run(c.Name, func(t *testing.T) {
+			if c.Since <= 15 && i%30 != 0 {
+				testutil.Slow(t)
+			}
 			if version < c.Since {
 				t.Skipf("needs Postgres %d", c.Since)
 			}
@@ -89,8 +86,8 @@ func TestFindsExactlyWhatUpMarks(t *testing.T) {
 			for _, f := range report.Findings {
 				if f.Marker != "" {
 					markers = append(markers, f.Table+" "+f.Marker)
-					require.Contains(t, c.Migration, f.Source)
-					require.NotRegexp(t, `^(--|$)`, f.Source)
+					require.Contains(t, c.Migration, f.Excerpt)
+					require.NotRegexp(t, `^(--|$)`, f.Excerpt)
 				}
 			}
 			slices.Sort(markers)
@@ -109,12 +106,13 @@ func TestFindsExactlyWhatUpMarks(t *testing.T) {
 }
 
 func TestFindings(t *testing.T) {
+	t.Parallel()
 	const (
 		published = orders + "CREATE PUBLICATION shop FOR TABLE orders;\n"
 		events    = `CREATE TABLE events (year int PRIMARY KEY, v int) PARTITION BY LIST (year);
 			CREATE TABLE old_events PARTITION OF events FOR VALUES IN (1);` + "\n"
 	)
-	for _, c := range []struct {
+	for i, c := range []struct {
 		name, history string
 		pending, want []string
 		since         int
@@ -190,6 +188,17 @@ func TestFindings(t *testing.T) {
 			"CLUSTER orders;\nALTER TABLE orders ALTER total TYPE int USING 0;"},
 			want: []string{"2:2 note maintenance-command", "2:2 note table-marked public.orders",
 				"3:2 note maintenance-command", "3:3 error table-rewritten public.orders"}},
+		{name: "nor with a column that was added with a default", history: orders + "ALTER TABLE orders ADD v int DEFAULT 1;",
+			pending: []string{"CLUSTER orders USING orders_pkey;"},
+			want:    []string{"2:2 note maintenance-command", "2:2 note table-marked public.orders"}},
+		{name: "but it does not excuse a trigger's rewrite", history: orders + `CREATE TABLE log (id int);
+			CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN ALTER TABLE orders ALTER total TYPE int USING 0; RETURN NULL; END';
+			CREATE TRIGGER f AFTER INSERT ON log EXECUTE FUNCTION f();`,
+			pending: []string{"INSERT INTO log VALUES (1);\nCLUSTER orders USING orders_pkey;", "CLUSTER orders;\nINSERT INTO log VALUES (1);"},
+			want: []string{"2:2 error table-rewritten public.orders", "2:3 note maintenance-command",
+				"3:2 note maintenance-command", "3:3 error table-rewritten public.orders"}},
+		{name: "a statement that goose begins with a comment", history: orders, pending: []string{"  \n-- why\nDROP TABLE orders;\nSELECT 1;"},
+			want: []string{"2:4 error table-dropped public.orders"}},
 		{name: "nor to a partition's parent", history: events, pending: []string{"CLUSTER old_events USING old_events_pkey;"},
 			want: []string{"2:2 note maintenance-command", "2:2 note table-marked public.old_events", "2:2 note table-marked public.events"}},
 		{name: "a child that inherits as it was created", history: orders, pending: []string{
@@ -247,7 +256,10 @@ func TestFindings(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			if c.since > 0 && testutil.NewDB(t).Version() < c.since {
+			if c.since == 0 && i%15 != 0 {
+				testutil.Slow(t)
+			}
+			if c.since > 0 && testutil.Shared(t).Version(t) < c.since {
 				t.Skipf("needs Postgres %d", c.since)
 			}
 			report := after(t, c.history, c.pending...)
@@ -257,6 +269,7 @@ func TestFindings(t *testing.T) {
 }
 
 func TestSaysHowAndWhy(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	report := after(t, orders+`CREATE TABLE gifts () INHERITS (orders);
 		CREATE TABLE events (year int) PARTITION BY LIST (year); CREATE TABLE old_events PARTITION OF events DEFAULT;
@@ -288,6 +301,7 @@ func TestSaysHowAndWhy(t *testing.T) {
 }
 
 func TestWhatCannotBeAnalysedNeverPasses(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	role := after(t, orders, "GRANT SELECT ON orders TO analyst;")
 	require.Contains(t, only(t, role, finding.CouldNotAnalyse).Fix, `CREATE ROLE "analyst";`)
@@ -305,32 +319,35 @@ func TestWhatCannotBeAnalysedNeverPasses(t *testing.T) {
 	}
 
 	files := map[string]string{"1_a.sql": "-- +goose Up\n" + orders, "2_b.go": "package migrations\n", "3_c.sql": "-- +goose Up\nDROP TABLE orders;"}
-	report := run(t, Options{Dir: testutil.Dir(t, files), Since: new(int64(2))})
+	report := run(t, Options{Dir: testutil.Dir(t, files), Since: "2"})
 	require.Equal(t, []string{"2:1 error could-not-analyse", "3:2 error table-dropped public.orders"}, brief(report.Findings))
 	files["2_b.go"] = "// shapedrop:allow could-not-analyse it only copies rows\npackage migrations\n"
-	require.True(t, run(t, Options{Dir: testutil.Dir(t, files), Since: new(int64(1))}).Complete())
+	require.True(t, run(t, Options{Dir: testutil.Dir(t, files), Since: "1"}).Complete())
 }
 
 func TestMigrationsReadOnlyTheVariablesGiven(t *testing.T) {
+	testutil.Slow(t)
 	t.Setenv("CHECK_TEST_SECRET", "hunter2")
-	report := run(t, Options{Since: new(int64(1)), Vars: map[string]string{"TABLE": "orders"}, Dir: folder(t, orders,
+	report := run(t, Options{Since: "1", Source: Goose{Vars: map[string]string{"TABLE": "orders"}}, Dir: folder(t, orders,
 		"-- +goose ENVSUB ON\nDROP TABLE ${TABLE};", "-- +goose  env\u017fub on\nSELECT 'x${CHECK_TEST_SECRET}'::int;")})
 	require.Equal(t, []string{"2:3 error table-dropped public.orders", "3:3 error variable-withheld", "3:3 error migration-failed"}, brief(report.Findings))
 	require.NotContains(t, fmt.Sprint(report), "hunter2")
 }
 
 func TestAFailureDoesNotQuoteAVariable(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, statement := range []string{"SELECT '${KEY}'::int;", "SELECT ${KEY};", "SELECT '$KEY'::uuid;"} {
-		report := run(t, Options{Vars: map[string]string{"KEY": "Hunter2-Hunter3"}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
+		report := run(t, Options{Source: Goose{Vars: map[string]string{"KEY": "Hunter2-Hunter3"}}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
 		require.NotContains(t, strings.ToLower(only(t, report, finding.MigrationFailed).Message), "hunter")
 	}
 }
 
 func TestAFindingDoesNotQuoteAShortVariable(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, statement := range []string{"SELECT '${PIN}'::int;", "SELECT * FROM pin${PIN};", "GRANT USAGE ON SCHEMA public TO ${PIN};"} {
-		report := run(t, Options{Vars: map[string]string{"PIN": "X7q"}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
+		report := run(t, Options{Source: Goose{Vars: map[string]string{"PIN": "X7q"}}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
 		require.Len(t, report.Findings, 1)
 		require.Contains(t, report.Findings[0].Message, "${PIN}")
 		require.NotContains(t, strings.ToLower(report.Findings[0].Message+report.Findings[0].Fix), "x7q")
@@ -340,23 +357,24 @@ func TestAFindingDoesNotQuoteAShortVariable(t *testing.T) {
 func TestSaysThatAMisnamedFileIsNotRun(t *testing.T) {
 	t.Parallel()
 	var said []string
-	run(t, Options{Since: new(int64(1)), Progress: func(message string) { said = append(said, message) },
+	run(t, Options{Since: "1", Progress: func(message string) { said = append(said, message) },
 		Dir: testutil.Dir(t, map[string]string{"1_a.sql": "-- +goose Up\n" + orders, "2_b.SQL": "-- +goose Up\nDROP TABLE orders;"})})
 	require.Contains(t, strings.Join(said, "\n"), "2_b.SQL is not run")
 }
 
 func TestThrowawayServer(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	setup := filepath.Join(testutil.Dir(t, map[string]string{"setup.sql": "CREATE ROLE analyst;"}), "setup.sql")
 	report, err := Run(t.Context(), Options{Setup: setup, Dir: folder(t,
-		orders+"GRANT SELECT ON orders TO analyst;\nALTER ROLE CURRENT_USER NOLOGIN;\nALTER USER postgres PASSWORD 'other';", "DROP TABLE orders;"), Since: new(int64(1))})
+		orders+"GRANT SELECT ON orders TO analyst;\nALTER ROLE CURRENT_USER NOLOGIN;\nALTER USER postgres PASSWORD 'other';", "DROP TABLE orders;"), Since: "1"})
 	require.NoError(t, err)
 	require.Equal(t, []string{"2:2 error table-dropped public.orders"}, brief(report.Findings))
 }
 
 func TestNothingPendingNeedsNoServer(t *testing.T) {
 	t.Setenv("SHAPEDROP_PG_BINDIR", t.TempDir())
-	report, err := Run(t.Context(), Options{Dir: folder(t, orders), Since: new(int64(1))})
+	report, err := Run(t.Context(), Options{Dir: folder(t, orders), Since: "1"})
 	require.NoError(t, err)
 	require.False(t, report.Fails(finding.Note))
 	_, err = Run(t.Context(), Options{Dir: folder(t, orders)})
@@ -364,16 +382,18 @@ func TestNothingPendingNeedsNoServer(t *testing.T) {
 }
 
 func TestAHistoryMayNeedMoreLocksThanUsual(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	report, err := Run(t.Context(), Options{
 		Dir:   folder(t, orders+"SELECT count(pg_advisory_xact_lock(n)) FROM generate_series(1, 100000) n;", "DROP TABLE orders;"),
-		Since: new(int64(1)),
+		Since: "1",
 	})
 	require.NoError(t, err)
 	require.Equal(t, []string{"2:2 error table-dropped public.orders"}, brief(report.Findings))
 }
 
 func TestAFullLockTableIsNotTheMigrationsFault(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	// On a server of its own, since it starves every other session.
 	report, err := Run(t.Context(), Options{Dir: folder(t, "SELECT count(pg_advisory_xact_lock(n)) FROM generate_series(1, 10000000) n;")})

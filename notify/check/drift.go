@@ -5,45 +5,47 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-// reportDrift speaks for the replicated tables and columns that the sandbox
-// lacks, on which a DROP … IF EXISTS would otherwise pass.
-func (r *replay) reportDrift(drift []catalog.Drift) {
+// reportDrift reports the replicated tables and columns that the scratch database
+// lacks, and the pending statements that may change them. A DROP … IF EXISTS of one
+// would otherwise do nothing here, and pass.
+func (r *replayer) reportDrift(drift []live.Drift) {
 	// What a baseline's newer files have dropped or renamed is no drift.
-	drift = r.sift(drift, r.plan.early, func(_ *migration, s mention) bool { return s.acts() })
+	drift = r.removeDrift(drift, r.plan.onlyInBaseline, func(_ *migration, s mention) bool { return s.changes() })
 	if len(drift) == 0 {
 		return
 	}
 	var names []string
 	for _, absent := range drift {
-		names = append(names, spellDrift(absent))
+		names = append(names, driftName(absent))
 	}
 	if len(names) > 5 {
 		names = append(names[:5], display.Count(len(names)-5, "other"))
 	}
-	r.add(r.plan.pending[0].at(0, finding.New(finding.SchemaDrift,
+	r.add(r.plan.pending[0].at(0, newFinding(finding.SchemaDrift,
 		"the database replicates what the migrations do not create: %s", strings.Join(names, ", "))))
 
-	drift = r.sift(drift, r.plan.merged, func(_ *migration, s mention) bool { return s.mends() })
-	r.sift(drift, r.plan.pending, func(m *migration, s mention) bool {
-		if s.mends() {
+	drift = r.removeDrift(drift, r.plan.merged, func(_ *migration, s mention) bool { return s.addsColumn() })
+	r.removeDrift(drift, r.plan.pending, func(m *migration, s mention) bool {
+		if s.addsColumn() {
 			return true
 		}
-		if !s.acts() && !s.actsThroughType() {
+		if !s.changes() && !s.changesThroughType() {
 			return false
 		}
-		f := finding.New(finding.CouldNotAnalyse, "could not analyse: the database replicates %s, but the migrations do not create it", spellDrift(s.absent))
-		f.Table, f.Fix = s.absent.String(), "Start from a dump of the database with --baseline."
+		f := cannotAnalyse("Start from a dump of the database with --baseline.",
+			"the database replicates %s, but the migrations do not create it", driftName(s.absent))
+		f.Table = s.absent.Schema + "." + s.absent.Table
 		r.add(m.at(s.Line(), f))
 		return true
 	})
 }
 
-func spellDrift(absent catalog.Drift) string {
+func driftName(absent live.Drift) string {
 	table := display.Name(absent.Schema, absent.Table)
 	if absent.Column == "" {
 		return table
@@ -51,17 +53,17 @@ func spellDrift(absent catalog.Drift) string {
 	return "column " + display.Name(absent.Column) + " of " + table
 }
 
-// sift holds each statement of the files against the drift, and returns the
-// drift that none has settled.
-func (r *replay) sift(drift []catalog.Drift, files []*migration, settles func(*migration, mention) bool) []catalog.Drift {
-	path := words(r.live.SearchPath)
+// removeDrift returns the drift that no statement of the files matches. Once one has
+// matched an item, later statements are not tried on it.
+func (r *replayer) removeDrift(drift []live.Drift, files []*migration, matches func(*migration, mention) bool) []live.Drift {
+	path := tokensOf(r.live.SearchPath)
 	for _, m := range files {
 		setsPath := strings.Contains(strings.ToLower(m.text), "search_path")
 		for _, s := range m.statements() {
 			code := insideCode(s.Tokens)
-			drift = slices.DeleteFunc(drift, func(absent catalog.Drift) bool {
+			drift = slices.DeleteFunc(drift, func(absent live.Drift) bool {
 				visible := setsPath || path.Mentions(absent.Schema) || s.Mentions(absent.Schema) || code.Mentions(absent.Schema)
-				return settles(m, mention{s, code, absent, visible})
+				return matches(m, mention{s, code, absent, visible})
 			})
 		}
 	}
@@ -72,7 +74,7 @@ func (r *replay) sift(drift []catalog.Drift, files []*migration, settles func(*m
 type mention struct {
 	sqltext.Statement
 	code   sqltext.Tokens
-	absent catalog.Drift
+	absent live.Drift
 	// visible is whether a name in the statement could be in the absent thing's schema.
 	visible bool
 }
@@ -83,14 +85,14 @@ func (s mention) names(patterns ...string) bool {
 
 func (s mention) alters() bool { return s.names("alter table", "alter table if exists") }
 
-// mends reports whether it adds the column where that is absent.
-func (s mention) mends() bool {
+// addsColumn reports whether it adds the column where that is absent.
+func (s mention) addsColumn() bool {
 	return s.visible && s.absent.Column != "" && s.alters() && s.Has("if not exists") && addedColumn(s.Statement, s.absent.Column) != nil
 }
 
-// acts reports whether it may change the absent thing. Any other use of that
-// fails in the sandbox, and so needs no warning.
-func (s mention) acts() bool {
+// changes reports whether it may change the absent thing. Any other use of that
+// fails on the scratch database, and so needs no warning.
+func (s mention) changes() bool {
 	if !s.visible {
 		return false
 	}
@@ -105,11 +107,11 @@ func (s mention) acts() bool {
 		ddl && (code.Mentions(table) || code.Mentions("cascade") && code.Mentions("schema") && code.Mentions(s.absent.Schema))
 }
 
-// actsThroughType reports whether it may drop an absent column along with its
+// changesThroughType reports whether it may drop an absent column along with its
 // type, or change what the column's values read as.
-func (s mention) actsThroughType() bool {
+func (s mention) changesThroughType() bool {
 	return slices.ContainsFunc(s.absent.Types, func(spelled string) bool {
-		qualified := words(spelled)
+		qualified := tokensOf(spelled)
 		if !qualified[1:].Starts(".") {
 			return false
 		}
@@ -130,12 +132,12 @@ func insideCode(tokens sqltext.Tokens) (code sqltext.Tokens) {
 		if token.Kind != sqltext.String || token.Text[0] != '$' && (i == 0 || !tokens[i-1:].Starts("do|as")) {
 			continue
 		}
-		code = append(code, words(strings.NewReplacer("$", " ", "'", " ").Replace(token.Text))...)
+		code = append(code, tokensOf(strings.NewReplacer("$", " ", "'", " ").Replace(token.Text))...)
 	}
 	return code
 }
 
-func words(text string) (tokens sqltext.Tokens) {
+func tokensOf(text string) (tokens sqltext.Tokens) {
 	scanner := sqltext.NewScanner(text)
 	for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
 		tokens = append(tokens, token)

@@ -7,13 +7,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestDatabaseBehindOrAdrift(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, orders+"CREATE TABLE by_hand (id int); CREATE PUBLICATION shop FOR TABLE orders, by_hand")
 	dir := folder(t, orders, "ALTER TABLE orders RENAME TO purchases;", "DROP TABLE purchases;\nDROP TABLE IF EXISTS by_hand;")
-	report := run(t, Options{DB: config(t, db.URL), Dir: dir, Since: new(int64(2))})
+	report := run(t, Options{DB: config(t, db.URL), Dir: dir, Since: "2"})
 	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error table-dropped public.purchases",
 		"3:3 error could-not-analyse public.by_hand"}, brief(report.Findings))
 
@@ -23,6 +25,7 @@ func TestDatabaseBehindOrAdrift(t *testing.T) {
 }
 
 func TestOnlyWhatTouchesDriftCannotBeAnalysed(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = orders + "CREATE SCHEMA old; CREATE TABLE carts (id int);"
 	db := deployed(t, history+`CREATE TABLE old.legacy (id int); ALTER TABLE orders ADD extra int;
@@ -55,12 +58,13 @@ func TestOnlyWhatTouchesDriftCannotBeAnalysed(t *testing.T) {
 		}
 	}
 
-	report := run(t, Options{DB: config(t, db.URL), Since: new(int64(2)),
+	report := run(t, Options{DB: config(t, db.URL), Since: "2",
 		Dir: folder(t, history, "ALTER TABLE orders ADD IF NOT EXISTS extra int;", "ALTER TABLE orders DROP extra;")})
 	require.Equal(t, []string{"3:1 note schema-drift", "3:2 error column-dropped public.orders"}, brief(report.Findings))
 }
 
 func TestDriftIsReachedThroughItsTypes(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = orders + `CREATE SCHEMA kinds; CREATE SCHEMA old; CREATE TYPE kinds."Mood" AS ENUM ('ok');
 		CREATE DOMAIN code AS text; CREATE TYPE pair AS (a int, b int); CREATE TYPE unused AS ENUM ('ok');
@@ -89,6 +93,7 @@ func TestDriftIsReachedThroughItsTypes(t *testing.T) {
 }
 
 func TestASlotThatDecodesEverythingMakesAnyDriftCount(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, orders+"CREATE TABLE legacy (id int)")
 	options := Options{DB: config(t, db.URL), Dir: folder(t, orders, "DROP TABLE IF EXISTS legacy;")}
@@ -98,6 +103,7 @@ func TestASlotThatDecodesEverythingMakesAnyDriftCount(t *testing.T) {
 }
 
 func TestAnExtensionInstalledByHandIsNotTheMigrationsFault(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, orders)
 	options := Options{DB: config(t, db.URL), Dir: folder(t, orders, "ALTER TABLE orders ADD email citext;")}

@@ -6,70 +6,64 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/sandbox"
+	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
-	"github.com/shapedrop/shapedrop/notify/migrate"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// execute runs what goose takes for one statement. A StatementBegin block may
-// hold several, and each needs its own line and its own leave to run.
-func (r *replay) execute(ctx context.Context, conn *pgx.Conn, block migrate.Statement, run func() error) error {
-	file := r.running[block.File]
-	scanner := sqltext.NewScanner(block.SQL)
-	scanner.BackslashEscapes = sandbox.BackslashEscapes(conn)
-	statements := scanner.All()
-	locate := func(s sqltext.Statement) *place {
-		return &place{file: file, line: file.lineAfter(block.Line, s.Line()-1), Statement: s}
+// execute runs a batch. It may hold several statements, each with its own line, and
+// any of which may have to be skipped.
+func (r *replayer) execute(ctx context.Context, conn *pgx.Conn, batch Batch) error {
+	scanner := sqltext.NewScanner(batch.SQL)
+	scanner.BackslashEscapes = scratchdb.BackslashEscapes(conn)
+	var statements []*statement
+	for _, s := range scanner.All() {
+		statements = append(statements, &statement{Statement: s, file: r.running[batch.Migration], line: batch.Lines[s.Line()-1]})
 	}
 	switch len(statements) {
 	case 0:
-		return run()
+		return batch.Send()
 	case 1:
-		err := r.step(ctx, conn, locate(statements[0]), run)
+		err := r.executeOne(ctx, conn, statements[0], batch.Send)
 		// up captures just ahead of a COMMIT that stands alone.
-		if commit := statements[0].Starts("commit|end"); r.trace != nil && (commit || conn.PgConn().TxStatus() == 'I') {
+		if commit := statements[0].Starts("commit|end"); r.trace != nil && (commit || !pg.InTransaction(conn)) {
 			r.trace.committed(commit)
 		}
 		return err
 	}
-	places := make([]*place, len(statements))
-	for i, statement := range statements {
-		places[i] = locate(statement)
-	}
-	committed, err := r.block(ctx, conn, places)
+	committed, err := r.executeEach(ctx, conn, statements)
 	if committed && r.trace != nil {
-		// As up does after such a block, which it has not seen us run.
+		// up would capture after such a batch, but we ran this one past it.
 		r.trace.committed(false)
-		_, captureErr := sql.Capture(ctx, r.conn, sql.CaptureOptions{Source: "goose", Migration: file.version, Recent: true})
+		_, captureErr := sql.Capture(ctx, r.conn, sql.CaptureOptions{Source: "check", Recent: true})
 		err = errors.Join(err, captureErr)
 	}
 	return err
 }
 
-// block runs statements one by one to the same effect as sending them together.
+// executeEach runs statements one by one to the same effect as sending them together.
 // Outside a transaction, Postgres would wrap them in one of its own, which a
 // BEGIN takes over and a COMMIT ends.
-func (r *replay) block(ctx context.Context, conn *pgx.Conn, places []*place) (committed bool, err error) {
+func (r *replayer) executeEach(ctx context.Context, conn *pgx.Conn, statements []*statement) (committed bool, err error) {
 	exec := func(sql string) error { return conn.PgConn().Exec(ctx, sql).Close() }
 	implicit := false
-	for _, at := range places {
-		if conn.PgConn().TxStatus() == 'I' {
+	for _, at := range statements {
+		if !pg.InTransaction(conn) {
 			if implicit, err = true, exec("BEGIN"); err != nil {
 				return committed, err
 			}
 		}
 		implicit = implicit && !at.Starts("begin", "start transaction")
-		if err = r.step(ctx, conn, at, func() error { return exec(at.SQL) }); err != nil {
+		if err = r.executeOne(ctx, conn, at, func() error { return exec(at.SQL) }); err != nil {
 			break
 		}
 		if committed = committed || at.Starts("commit|end"); committed && r.trace != nil {
-			r.trace.strayed = true
+			r.trace.partlyCommitted = true
 		}
 	}
 	switch {
-	case !implicit || conn.PgConn().TxStatus() == 'I':
+	case !implicit || !pg.InTransaction(conn):
 		return committed, err
 	case err != nil:
 		return committed, errors.Join(err, exec("ROLLBACK"))
@@ -77,26 +71,25 @@ func (r *replay) block(ctx context.Context, conn *pgx.Conn, places []*place) (co
 	return true, exec("COMMIT")
 }
 
-// step runs one SQL statement, unless it would act beyond the sandbox.
-func (r *replay) step(ctx context.Context, conn *pgx.Conn, at *place, run func() error) (err error) {
+// executeOne runs one statement, unless it would act beyond the scratch database.
+func (r *replayer) executeOne(ctx context.Context, conn *pgx.Conn, at *statement, run func() error) (err error) {
 	if r.trace != nil {
-		if err := r.trace.before(ctx, conn, at); err != nil {
+		if err := r.trace.beforeStatement(ctx, conn, at); err != nil {
 			return err
 		}
 	}
-	if r.box.Skips(at.Statement) {
-		// It is the one skipped statement that can take a table away.
+	if r.scratch.Skips(at.Statement) {
+		// It is the one skipped statement that can drop a table.
 		if r.trace != nil && at.Starts("drop owned") {
-			f := finding.New(finding.CouldNotAnalyse, "could not analyse: DROP OWNED would revoke the role's rights on every database of --scratch-db")
-			f.Fix = "Leave --scratch-db out, so that check starts a server of its own."
-			r.add(at.file.at(at.line, f))
+			r.add(at.locate(cannotAnalyse("Leave --scratch-db out, so that check starts a server of its own.",
+				"DROP OWNED would revoke the role's rights on every database of --scratch-db")))
 		}
-		err = r.box.Substitute(ctx, conn, at.Statement)
+		err = r.scratch.KeepSearchPath(ctx, conn, at.Statement)
 	} else if err = run(); err == nil {
-		r.box.Ran(at.Statement)
+		r.scratch.Ran(at.Statement)
 	}
 	if err != nil {
-		r.failed = at
+		r.failed = *at
 	}
 	return err
 }

@@ -5,78 +5,109 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/check/internal/live"
+	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-var (
-	missingRole      = regexp.MustCompile(`^role (".*") does not exist`)
-	fromExtension    = regexp.MustCompile(`^(type|function|procedure|operator|access method|text search|collation|language|foreign-data) `)
-	missingExtension = regexp.MustCompile(`^extension ".*" is not available|^could not open extension control file|^could not (access file|load library)`)
-)
+// migrationFailure reports why m failed. That is the migration's own fault only if
+// it is pending, and the scratch server lacks nothing that it needs.
+func (r *replayer) migrationFailure(ctx context.Context, m *migration, err error) finding.Finding {
+	if errors.Is(err, errSchemaGone) {
+		return r.trace.hazardsBy.first(schemaGone).locate(
+			cannotAnalyse("Take the statement out, and check again.", "nothing can be captured once the schema shapedrop is dropped"))
+	}
+	if r.trace == nil {
+		return m.at(r.failed.line, r.failure(ctx, "this older migration", err, ""))
+	}
+	f := newFinding(finding.MigrationFailed, "the migration fails: %s", r.errorMessage(err))
+	if fix := r.remedy(ctx, err); fix != "" {
+		f = cannotAnalyse(fix, "the migration fails on the scratch server: %s", r.errorMessage(err))
+	}
+	if r.pendingIsApplied() {
+		f.Fix = "--db has already applied a pending migration, so the publications mirrored from it may be too new. If not: " + f.Fix
+	}
+	return m.at(r.failed.line, f)
+}
 
-// failure reports an error from the scratch server. It is the migration's fault
-// only if that is pending and the scratch server lacks nothing that it needs.
-func (r *replay) failure(ctx context.Context, what string, err error, pending bool) finding.Finding {
+// failure reports an error that is not a pending migration's fault. fix is the
+// advice for a cause that remedy does not know.
+func (r *replayer) failure(ctx context.Context, what string, err error, fix string) finding.Finding {
+	return cannotAnalyse(cmp.Or(r.remedy(ctx, err), fix), "%s fails on the scratch server: %s", what, r.errorMessage(err))
+}
+
+func (r *replayer) errorMessage(err error) string {
+	if cause := pg.ServerError(err); cause != nil {
+		return r.redact(cause.Message)
+	}
 	// The lines after the first are advice for a real deploy.
 	message, _, _ := strings.Cut(err.Error(), "\n")
-	remedy := ""
-	if cause, ok := errors.AsType[*pgconn.PgError](err); ok {
-		message, remedy = cause.Message, cmp.Or(r.remedyFor(cause), r.remedyForUnknown(ctx, cause))
-	}
-	message = r.conceal(message)
-	if pending && remedy == "" {
-		return finding.New(finding.MigrationFailed, "%s fails: %s", what, message)
-	}
-	f := finding.New(finding.CouldNotAnalyse, "could not analyse: %s fails on the scratch server: %s", what, message)
-	if remedy != "" {
-		f.Fix = remedy
-	}
-	return f
+	return r.redact(message)
 }
 
-const remedyForLocks = "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
+func (r *replayer) redact(message string) string {
+	var migrations []Migration
+	for _, m := range r.migrations {
+		migrations = append(migrations, m.Migration)
+	}
+	return r.Source.Redact(message, migrations)
+}
 
-func (r *replay) remedyFor(cause *pgconn.PgError) string {
-	role := missingRole.FindStringSubmatch(cause.Message)
+// extensionObjects are the files of Postgres's source that look up what extensions
+// provide: types, functions' argument types and languages, operator classes, access
+// methods, collations, text search objects and foreign-data wrappers.
+var extensionObjects = []string{"parse_type.c", "functioncmds.c", "proclang.c", "indexcmds.c", "opclasscmds.c", "amcmds.c", "namespace.c", "foreign.c"}
+
+// remedy says how to give the scratch server what it lacks, or is "" if err shows no
+// lack. Every missing object has one SQLSTATE, so the routine that raised the error
+// tells them apart, as it does in any language. It also sets lockTableFull.
+func (r *replayer) remedy(ctx context.Context, err error) string {
+	cause := pg.ServerError(err)
+	if cause == nil {
+		return ""
+	}
+	from := func(routines ...string) bool { return slices.Contains(routines, cause.Routine) }
+	undefined := cause.Code == pg.UndefinedObject
 	switch {
-	case role != nil:
-		return fmt.Sprintf("Put CREATE ROLE %s; in a file, and pass it with --setup.", r.conceal(role[1]))
-	case missingExtension.MatchString(cause.Message):
+	case undefined && from("get_role_oid", "get_rolespec_tuple", "regrolein", "DropRole", "RenameRole"),
+		// SET ROLE fails as a bad value for any setting does.
+		cause.Code == pg.InvalidParameterValue && from("call_string_check_hook") && sqltext.Contains(r.failed.SQL, "role|authorization"):
+		return fmt.Sprintf("Put CREATE ROLE %s; in a file, and pass it with --setup.", r.redact(quotedName(cause)))
+	case from("parse_extension_control_file", "internal_load_library"):
 		return "Install the extension for the Postgres that check starts (SHAPEDROP_PG_BINDIR chooses which), or name a server that has it with --scratch-db."
-	case strings.HasPrefix(cause.Message, "required extension"):
+	case undefined && from("get_required_extension"):
 		return "Put its CREATE EXTENSION in a file, and pass it with --setup."
-	case strings.HasPrefix(cause.Message, "tablespace") && cause.Code == "42704":
+	case undefined && from("get_tablespace_oid"):
 		return "check creates no tablespace: name a server that has it with --scratch-db."
-	case strings.Contains(cause.Hint, "max_locks_per_transaction"):
-		return remedyForLocks
-	case cause.Code == "42501": // insufficient_privilege
+	case cause.Code == pg.OutOfMemory && cause.File == "lock.c":
+		r.lockTableFull = true
+		return "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
+	case cause.Code == pg.InsufficientPrivilege:
 		return "If the real deploy has this right, give it to the role in --scratch-db, or grant it in a --setup file."
+	case r.live == nil && undefined && from("get_publication_oid", "AlterPublication", "AlterPublicationOwner"):
+		return "If the publication was made by hand, pass --db, or create it in a --setup file."
+	case r.live != nil && (cause.Code == pg.UndefinedFunction || undefined && (slices.Contains(extensionObjects, cause.File) || from("get_object_address_type"))):
+		installed, err := live.ReadExtensions(ctx, r.conn)
+		if lacking := without(r.live.Extensions, installed); err == nil && len(lacking) > 0 {
+			return fmt.Sprintf("The database has %s, which no migration has created by now. If this needs one, "+
+				"put its CREATE EXTENSION in a file, and pass it with --setup.", display.Names("extension", lacking))
+		}
 	}
 	return ""
 }
 
-// remedyForUnknown is for a name that the real database may well know.
-func (r *replay) remedyForUnknown(ctx context.Context, cause *pgconn.PgError) string {
-	// undefined_object, undefined_function
-	if !slices.Contains([]string{"42704", "42883"}, cause.Code) {
-		return ""
+// quotedName returns the name that an error is about, with its quotes. Postgres gives
+// a role's name only within the message. This is for advice, and decides nothing.
+func quotedName(cause *pgconn.PgError) string {
+	if first, last := strings.Index(cause.Message, `"`), strings.LastIndex(cause.Message, `"`); first < last {
+		return cause.Message[first : last+1]
 	}
-	if publication := strings.HasPrefix(cause.Message, "publication"); publication && r.live == nil {
-		return "If the publication was made by hand, pass --db, or create it in a --setup file."
-	} else if r.live == nil || !fromExtension.MatchString(cause.Message) {
-		return ""
-	}
-	installed, err := catalog.ReadExtensions(ctx, r.conn)
-	if lacking := without(r.live.Extensions, installed); err == nil && len(lacking) > 0 {
-		return fmt.Sprintf("The database has %s, which no migration has created by now. If this needs one, "+
-			"put its CREATE EXTENSION in a file, and pass it with --setup.", finding.Names("extension", lacking))
-	}
-	return ""
+	return "NAME"
 }

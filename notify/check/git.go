@@ -10,23 +10,23 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pressly/goose/v3"
-
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 )
 
 // gitBase is the migrations folder where the branch under review left its base.
 type gitBase struct {
+	source           Source
 	ref, dir, commit string
-	// files holds the names by version, and tip those on the base now, which may
-	// have moved on.
-	files, tip map[int64]string
+	// files holds the names in commit by version, and tip those in ref, which may
+	// have moved on since.
+	files, tip map[string]string
 	// changed holds the names whose text in the work tree is not the commit's.
 	changed []string
 }
 
-func readGitBase(ctx context.Context, dir, ref string) (*gitBase, error) {
-	g := &gitBase{ref: ref, dir: dir}
+func readGitBase(ctx context.Context, source Source, dir, ref string) (*gitBase, error) {
+	g := &gitBase{source: source, ref: ref, dir: dir}
 	tip, err := g.git(ctx, "rev-parse", "--verify", "--end-of-options", ref+"^{commit}")
 	if err != nil {
 		return nil, fmt.Errorf("--git-base %s names no commit in the repository of %s (in CI, fetch it first): %w", ref, dir, err)
@@ -47,12 +47,12 @@ func readGitBase(ctx context.Context, dir, ref string) (*gitBase, error) {
 	return g, err
 }
 
-func (g *gitBase) list(ctx context.Context, commit string) (map[int64]string, error) {
+func (g *gitBase) list(ctx context.Context, commit string) (map[string]string, error) {
 	out, err := g.git(ctx, "ls-tree", "--name-only", "-z", commit)
-	files := map[int64]string{}
+	files := map[string]string{}
 	for name := range strings.SplitSeq(out, "\x00") {
-		if version, err := goose.NumericComponent(name); err == nil && !strings.HasSuffix(name, "_test.go") {
-			files[version] = name
+		if m, ok := g.source.Parse(name, ""); ok {
+			files[m.Version] = name
 		}
 	}
 	return files, err
@@ -62,28 +62,30 @@ func (g *gitBase) list(ctx context.Context, commit string) (map[int64]string, er
 // returns the directives that the branch adds to accept that.
 func (g *gitBase) edits(ctx context.Context, migrations []*migration) (findings []finding.Finding, allows []*allow, err error) {
 	for version, name := range g.files {
-		i := slices.IndexFunc(migrations, func(m *migration) bool { return m.version == version })
-		if i >= 0 && migrations[i].name == name && !slices.Contains(g.changed, name) {
+		i := slices.IndexFunc(migrations, func(m *migration) bool { return m.Version == version })
+		if i >= 0 && migrations[i].Name == name && !slices.Contains(g.changed, name) {
 			continue
 		}
 		text, err := g.git(ctx, "cat-file", "blob", g.commit+":./"+name)
 		if err != nil {
 			return nil, nil, err
 		}
-		old := &migration{source: newSource(filepath.Join(g.dir, name), []byte(text)), name: name}
+		// A text that cannot be decoded is taken for empty, and so for edited.
+		text, _ = goosefile.Decode([]byte(text))
+		old := parseMigration(g.source, name, newFile(filepath.Join(g.dir, name), text))
 		if i < 0 {
-			// A warning, as squashing history is fair and leaves no file for a directive.
-			deleted := finding.New(finding.MigrationEdited, "%s is in %s, and is deleted here", name, g.ref)
+			// Only a warning, since squashing old migrations leaves no file to put a directive in.
+			deleted := newFinding(finding.MigrationEdited, "%s is in %s, and is deleted here", name, g.ref)
 			deleted.Severity = finding.Warning
 			findings = append(findings, old.at(0, deleted))
 			continue
 		}
 		m := migrations[i]
-		if slices.Equal(old.effect(), m.effect()) {
+		if old.NoTransaction == m.NoTransaction && slices.Equal(old.normalised(), m.normalised()) {
 			continue
 		}
 		findings = append(findings, m.at(firstEdit(old, m),
-			finding.New(finding.MigrationEdited, "%s is already in %s, and is edited here", name, g.ref)))
+			newFinding(finding.MigrationEdited, "%s is already in %s, and is edited here", name, g.ref)))
 		// A directive that accepted an earlier edit does not accept this one.
 		added, invalid := m.allows()
 		earlier, _ := old.allows()
@@ -94,6 +96,20 @@ func (g *gitBase) edits(ctx context.Context, migrations []*migration) (findings 
 		})...)
 	}
 	return findings, allows, nil
+}
+
+// normalised is equal for two texts that differ only in layout, case and comments.
+func (m *migration) normalised() (tokens []string) {
+	if m.isProgram() {
+		return strings.Fields(m.text)
+	}
+	for _, statement := range m.statements() {
+		for _, token := range statement.Tokens {
+			tokens = append(tokens, fmt.Sprint(token.Kind, token.Text))
+		}
+		tokens = append(tokens, ";")
+	}
+	return tokens
 }
 
 // firstEdit returns the first line of SQL in m that old does not have, or 0.

@@ -9,9 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestGitBase(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	root := t.TempDir()
 	dir := filepath.Join(root, "db", "migrations")

@@ -5,7 +5,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,28 +13,9 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-// production is the cluster that stands for the real one. The shared cluster
-// cannot, being the scratch server.
-var production struct {
-	sync.Once
-	*testutil.Cluster
-	cleanups []func()
-}
-
-// lasting lets a cluster outlive the test that happens to start it.
-type lasting struct{ testing.TB }
-
-func (lasting) Cleanup(cleanup func()) { production.cleanups = append(production.cleanups, cleanup) }
-
-func realCluster(t *testing.T) *testutil.Cluster {
-	production.Do(func() { production.Cluster = testutil.NewCluster(lasting{t}, nil) })
-	require.NotNil(t, production.Cluster)
-	return production.Cluster
-}
-
 // deployed returns a real database in which history is version 1.
 func deployed(t *testing.T, history string) *testutil.DB {
-	db := realCluster(t).NewDB(t)
+	db := testutil.NewDB(t)
 	db.Exec(history + `;
 		CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint, is_applied boolean, tstamp timestamp DEFAULT now());
 		INSERT INTO goose_db_version (version_id, is_applied) VALUES (0, true), (1, true), (2, true), (2, false)`)
@@ -50,6 +30,7 @@ func dump(t *testing.T, db *testutil.DB, flags ...string) string {
 }
 
 func TestRealDatabaseIsUnchanged(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, orders+"INSERT INTO orders VALUES (1, 5); CREATE PUBLICATION shop FOR TABLE orders")
 	everything := func() string {
@@ -65,6 +46,7 @@ func TestRealDatabaseIsUnchanged(t *testing.T) {
 }
 
 func TestNamesWhoIsListening(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = orders + "CREATE TABLE shapes (id int PRIMARY KEY); CREATE TABLE private (id int);"
 	db := deployed(t, history+`INSERT INTO orders SELECT generate_series(1, 1000); ANALYZE orders;
@@ -114,6 +96,7 @@ func TestMirrorsEveryKindOfPublication(t *testing.T) {
 }
 
 func TestMirrorsAPublishedSchemaThatIsEmpty(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = "CREATE SCHEMA sales;"
 	db := deployed(t, history)
@@ -141,7 +124,7 @@ func TestSaysWhenTheDatabaseReplicatesNothing(t *testing.T) {
 
 func TestScratchServerMustNotBeTheRealOne(t *testing.T) {
 	t.Parallel()
-	db, other := deployed(t, orders), realCluster(t).NewDB(t)
+	db, other := deployed(t, orders), testutil.NewDB(t)
 	options := Options{DB: config(t, db.URL), ScratchDB: config(t, other.Admin.URL), Dir: folder(t, orders, "DROP TABLE orders;")}
 	_, err := Run(t.Context(), options)
 	require.ErrorIs(t, err, ErrSameCluster)
@@ -152,6 +135,7 @@ func TestScratchServerMustNotBeTheRealOne(t *testing.T) {
 }
 
 func TestReadsAStandbyWithFewRights(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, orders+"CREATE PUBLICATION shop FOR TABLE orders")
 	db.Admin.Exec("CREATE ROLE ci LOGIN PASSWORD 'ci'; GRANT SELECT ON goose_db_version TO ci")
@@ -168,6 +152,7 @@ func TestReadsAStandbyWithFewRights(t *testing.T) {
 }
 
 func TestBorrowedServerIsLeftAsFound(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewCluster(t, nil).NewDB(t)
 	db.Admin.Exec("ALTER ROLE app CREATEDB CREATEROLE; CREATE ROLE bystander")
@@ -187,7 +172,7 @@ func TestBorrowedServerIsLeftAsFound(t *testing.T) {
 		`, db.Name)
 	dir := folder(t, commands+"CREATE ROLE reader; ALTER ROLE reader NOINHERIT;"+orders, commands+"GRANT SELECT ON orders TO reader;")
 	for _, url := range []string{db.Admin.URL, db.URL} {
-		report := run(t, Options{ScratchDB: config(t, url), Dir: dir, Since: new(int64(1))})
+		report := run(t, Options{ScratchDB: config(t, url), Dir: dir, Since: "1"})
 		require.Equal(t, []string{"2:3 warning alter-system", "2:4 warning database-command", "2:5 warning database-command",
 			"2:6 warning database-command", "2:7 warning database-command"}, brief(report.Findings), "%v", report.Findings)
 		require.Equal(t, before, state())
@@ -195,7 +180,7 @@ func TestBorrowedServerIsLeftAsFound(t *testing.T) {
 
 	db.Admin.Exec("GRANT CONNECT ON DATABASE postgres TO bystander")
 	before = state()
-	report := run(t, Options{ScratchDB: config(t, db.Admin.URL), Since: new(int64(1)), Dir: folder(t,
+	report := run(t, Options{ScratchDB: config(t, db.Admin.URL), Since: "1", Dir: folder(t,
 		orders+"CREATE ROLE a; CREATE ROLE c; ALTER ROLE c RENAME TO b; ALTER TABLE orders OWNER TO a;",
 		"REASSIGN OWNED BY a TO b;\nDROP OWNED BY a;\nDROP OWNED BY b CASCADE;\nDROP OWNED BY a, bystander;")})
 	require.Equal(t, []string{"2:4 error table-dropped public.orders", "2:5 error could-not-analyse"}, brief(report.Findings))
@@ -203,6 +188,7 @@ func TestBorrowedServerIsLeftAsFound(t *testing.T) {
 }
 
 func TestHistoryMayRenameWhatTheDatabaseHas(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = orders + `CREATE ROLE old_name; ALTER ROLE old_name RENAME TO "New name";
 		CREATE PUBLICATION store FOR TABLE orders; ALTER PUBLICATION store RENAME TO Shop;`
@@ -214,6 +200,7 @@ func TestHistoryMayRenameWhatTheDatabaseHas(t *testing.T) {
 }
 
 func TestMirrorsKeysThatWereMadeByHand(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = "CREATE TABLE a (id int NOT NULL); CREATE UNIQUE INDEX a_id ON a (id); CREATE TABLE b (id int); CREATE TABLE c (id int);" +
 		"CREATE TABLE d (id int); CREATE TABLE misfit ();"
@@ -228,11 +215,12 @@ func TestMirrorsKeysThatWereMadeByHand(t *testing.T) {
 		"2:5 error key-changed public.d", "2:5 error no-replica-identity public.d"}, brief(report.Findings))
 
 	db.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (2, true)")
-	report = run(t, Options{DB: config(t, db.URL), Since: new(int64(1)), Dir: folder(t, history, "ALTER TABLE d ADD PRIMARY KEY (id);")})
+	report = run(t, Options{DB: config(t, db.URL), Since: "1", Dir: folder(t, history, "ALTER TABLE d ADD PRIMARY KEY (id);")})
 	require.True(t, report.Complete(), "a key that a pending file has made: %v", report.Findings)
 }
 
 func TestRolesMadeByHandAreMirrored(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, orders)
 	db.Admin.Exec(`CREATE ROLE by_hand; CREATE ROLE "By ""Hand"""`)
@@ -240,4 +228,12 @@ func TestRolesMadeByHandAreMirrored(t *testing.T) {
 	require.NoError(t, err)
 	require.Empty(t, report.Findings)
 	require.Len(t, report.Pending, 1)
+}
+
+func TestMirrorsAKeyInItsOwnOrder(t *testing.T) {
+	t.Parallel()
+	const history = "CREATE TABLE t (a int NOT NULL, b int NOT NULL);"
+	db := deployed(t, history+"ALTER TABLE t ADD PRIMARY KEY (b, a); CREATE PUBLICATION shop FOR TABLE t")
+	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, "ALTER TABLE t DROP CONSTRAINT t_pkey;")})
+	require.Contains(t, only(t, report, finding.KeyChanged).Message, "had primary key (b, a)")
 }

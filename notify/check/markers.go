@@ -12,9 +12,9 @@ import (
 	"github.com/shapedrop/shapedrop/notify/display"
 )
 
-// marked is one part of a marker, such as one column of several that changed.
-type marked struct {
-	symptom
+// markerPart is one part of a marker, such as one column of several that changed.
+type markerPart struct {
+	effect
 	change notify.Change
 	// added is the column, in a finding about a new one.
 	added *notify.Column
@@ -23,7 +23,7 @@ type marked struct {
 }
 
 // rewritten returns the OID of the table whose rewrite the part is about, or 0.
-func (m marked) rewritten() uint32 {
+func (m markerPart) rewritten() uint32 {
 	switch {
 	case m.Rule == finding.TableRewritten:
 		return m.table
@@ -33,19 +33,19 @@ func (m marked) rewritten() uint32 {
 	return 0
 }
 
-// interpret turns markers into findings, at least one for each.
-func interpret(markers []notify.Marker) ([]marked, error) {
-	var all []marked
+// splitMarkers turns markers into findings, at least one for each.
+func splitMarkers(markers []notify.Marker) ([]markerPart, error) {
+	var all []markerPart
 	seen := map[string]bool{}
 	for _, marker := range markers {
 		change, err := marker.Change()
 		if err != nil {
 			return nil, err
 		}
-		r := reading{marker: marker, change: change, table: display.Name(marker.Schema, marker.Table)}
-		r.read()
-		// Marking is at least once.
-		for _, part := range r.parts {
+		s := markerSplitter{marker: marker, change: change, table: display.Name(marker.Schema, marker.Table)}
+		s.split()
+		// One change may be marked more than once.
+		for _, part := range s.parts {
 			if !seen[part.key] {
 				seen[part.key], all = true, append(all, part)
 			}
@@ -54,111 +54,112 @@ func interpret(markers []notify.Marker) ([]marked, error) {
 	return all, nil
 }
 
-// reading collects the parts of one marker.
-type reading struct {
+// markerSplitter collects the parts of one marker.
+type markerSplitter struct {
 	marker notify.Marker
 	change notify.Change
 	table  string
-	parts  []marked
+	parts  []markerPart
 }
 
-// add appends a part. subject tells it from the table's others of that rule.
-func (r *reading) add(rule finding.Rule, subject any, format string, args ...any) *marked {
-	f := finding.New(rule, format, args...)
-	f.Table, f.Marker = r.marker.Schema+"."+r.marker.Table, string(r.marker.Kind)
-	key := fmt.Sprintln(r.marker.RelID, r.table, rule, subject)
-	r.parts = append(r.parts, marked{symptom: symptom{Finding: f, key: key, table: r.marker.RelID}, change: r.change})
-	return &r.parts[len(r.parts)-1]
+// add appends a part. subject, such as a column's number, tells it from the table's
+// other parts under that rule.
+func (s *markerSplitter) add(rule finding.Rule, subject any, format string, args ...any) *markerPart {
+	f := newFinding(rule, format, args...)
+	f.Table, f.Marker = s.marker.Schema+"."+s.marker.Table, string(s.marker.Kind)
+	key := fmt.Sprintln(s.marker.RelID, s.table, rule, subject)
+	s.parts = append(s.parts, markerPart{effect: effect{Finding: f, key: key, table: s.marker.RelID}, change: s.change})
+	return &s.parts[len(s.parts)-1]
 }
 
-func (r *reading) read() {
-	before, after := r.change.Before, r.change.After
-	switch kind := r.marker.Kind; {
+func (s *markerSplitter) split() {
+	before, after := s.change.Before, s.change.After
+	switch kind := s.marker.Kind; {
 	case kind == notify.Dropped:
-		r.add(finding.TableDropped, "", "%s is dropped", r.table)
+		s.add(finding.TableDropped, "", "%s is dropped", s.table)
 	case kind == notify.Rewritten:
-		r.add(finding.TableRewritten, "", "%s is rewritten", r.table)
+		s.add(finding.TableRewritten, "", "%s is rewritten", s.table)
 	case kind == notify.Children:
-		r.children()
+		s.children()
 	case before == nil || after == nil:
 	case kind == notify.Renamed:
-		r.add(finding.TableRenamed, "", "%s becomes %s", r.table, display.Name(after.Schema, after.Name))
+		s.add(finding.TableRenamed, "", "%s becomes %s", s.table, display.Name(after.Schema, after.Name))
 	case kind == notify.Columns:
-		r.columns(before, after)
-		r.types(before, after)
-		if len(r.parts) == 0 {
+		s.columns(before, after)
+		s.types(before, after)
+		if len(s.parts) == 0 {
 			// Rows written meanwhile were streamed with the column.
-			r.add(finding.ColumnAdded, "", "%s gains a column and loses it again", r.table).Severity = finding.Warning
+			s.add(finding.ColumnAdded, "", "%s gains a column and loses it again", s.table).Severity = finding.Warning
 		}
 	case kind == notify.Key:
-		part := r.add(finding.KeyChanged, "", "%s had %s, and now has %s", r.table, keyOf(before), keyOf(after))
+		part := s.add(finding.KeyChanged, "", "%s had %s, and now has %s", s.table, keyOf(before), keyOf(after))
 		if len(before.PrimaryKey) == 0 && before.ReplicaIdentity == "default" && after.ReplicaIdentity != "nothing" {
 			part.Severity = finding.Warning
 		}
 	case kind == notify.Persistence && after.Unlogged:
-		r.add(finding.TableUnlogged, "", "%s goes unlogged", r.table)
+		s.add(finding.TableUnlogged, "", "%s goes unlogged", s.table)
 	case kind == notify.Persistence:
-		r.add(finding.TableRelogged, "", "%s is logged again after being unlogged", r.table)
+		s.add(finding.TableRelogged, "", "%s is logged again after being unlogged", s.table)
 	case kind == notify.Publication:
 		if left := without(before.Publications, after.Publications); len(left) > 0 {
-			names := finding.Names("publication", left)
-			r.add(finding.PublicationChanged, "", "%s leaves %s", r.table, names).state = names
-		} else if r.change.Reason != "" {
-			r.add(finding.PublicationChanged, "", "%s joins another publication: %s", r.table, r.change.Reason)
+			names := display.Names("publication", left)
+			s.add(finding.PublicationChanged, "", "%s leaves %s", s.table, names).state = names
+		} else if s.change.Reason != "" {
+			s.add(finding.PublicationChanged, "", "%s joins another publication: %s", s.table, s.change.Reason)
 		} else {
-			r.add(finding.PublicationChanged, "", "%s leaves a publication and returns, or is published with another filter, column list or option", r.table)
+			s.add(finding.PublicationChanged, "", "%s leaves a publication and returns, or is published with another filter, column list or option", s.table)
 		}
 	}
-	if len(r.parts) == 0 {
-		r.add(finding.TableMarked, r.marker.Kind, "%s gets a %s marker", r.table, r.marker.Kind)
+	if len(s.parts) == 0 {
+		s.add(finding.TableMarked, s.marker.Kind, "%s gets a %s marker", s.table, s.marker.Kind)
 	}
 }
 
-func (r *reading) children() {
+func (s *markerSplitter) children() {
 	noun := "child"
-	if r.change.Before != nil && r.change.Before.Partitioned {
+	if s.change.Before != nil && s.change.Before.Partitioned {
 		noun = "partition"
 	}
-	for _, child := range r.change.Children {
+	for _, child := range s.change.Children {
 		event := cmp.Or(map[string]string{
 			"attached":    "attached with whatever rows it holds",
 			"persistence": "made unlogged or logged",
 			"truncated":   "truncated, which is not streamed through the root",
 		}[child.Event], child.Event)
-		r.add(finding.ChildrenChanged, fmt.Sprint(child.RelID, child.Event), "the rows of %s change unseen: its %s %s is %s",
-			r.table, noun, display.Name(child.Schema, child.Table), event).child = child
+		s.add(finding.ChildrenChanged, fmt.Sprint(child.RelID, child.Event), "the rows of %s change unseen: its %s %s is %s",
+			s.table, noun, display.Name(child.Schema, child.Table), event).child = child
 	}
 }
 
-func (r *reading) columns(before, after *notify.Table) {
+func (s *markerSplitter) columns(before, after *notify.Table) {
 	for _, old := range before.Columns {
-		name := fmt.Sprintf("column %s of %s", display.Name(old.Name), r.table)
+		name := fmt.Sprintf("column %s of %s", display.Name(old.Name), s.table)
 		column, kept := columnByNum(after, old.Num)
 		if !kept {
-			r.add(finding.ColumnDropped, old.Num, "%s is dropped", name)
+			s.add(finding.ColumnDropped, old.Num, "%s is dropped", name)
 			continue
 		}
 		if column.Name != old.Name {
-			r.add(finding.ColumnRenamed, old.Num, "%s becomes %s", name, display.Name(column.Name))
+			s.add(finding.ColumnRenamed, old.Num, "%s becomes %s", name, display.Name(column.Name))
 		}
 		if column.Type != old.Type {
-			r.add(finding.ColumnRetyped, old.Num, "%s changes from %s to %s", name, old.Type, column.Type).state = column.Type
+			s.add(finding.ColumnRetyped, old.Num, "%s changes from %s to %s", name, old.Type, column.Type).state = column.Type
 		}
 		if column.Generated != old.Generated {
 			// Generated columns are not streamed, so to a copy this one is new.
-			r.add(finding.ColumnAdded, old.Num, "%s is no longer generated, so it starts to be streamed", name).Severity = finding.Warning
+			s.add(finding.ColumnAdded, old.Num, "%s is no longer generated, so it starts to be streamed", name).Severity = finding.Warning
 		}
 		if column.NotNull && !old.NotNull {
-			r.add(finding.ColumnNullability, old.Num, "%s becomes NOT NULL", name)
+			s.add(finding.ColumnNullability, old.Num, "%s becomes NOT NULL", name)
 		} else if old.NotNull && !column.NotNull {
-			r.add(finding.ColumnNullability, old.Num, "%s loses NOT NULL", name).Severity = finding.Warning
+			s.add(finding.ColumnNullability, old.Num, "%s loses NOT NULL", name).Severity = finding.Warning
 		}
 	}
 	for _, column := range after.Columns {
 		if _, old := columnByNum(before, column.Num); old {
 			continue
 		}
-		part := r.add(finding.ColumnAdded, column.Num, "%s gains column %s %s", r.table, display.Name(column.Name), column.Type)
+		part := s.add(finding.ColumnAdded, column.Num, "%s gains column %s %s", s.table, display.Name(column.Name), column.Type)
 		if part.added = &column; column.NotNull {
 			part.Message, part.Severity = part.Message+" NOT NULL", finding.Warning
 		}
@@ -173,13 +174,13 @@ func columnByNum(table *notify.Table, num int) (notify.Column, bool) {
 	return table.Columns[i], true
 }
 
-func (r *reading) types(before, after *notify.Table) {
-	explained := len(r.parts) > 0
+func (s *markerSplitter) types(before, after *notify.Table) {
+	explained := len(s.parts) > 0
 	for _, oid := range slices.Sorted(maps.Keys(before.Types)) {
 		old := before.Types[oid]
 		now, kept := after.Types[oid]
 		changes := func(subject, how string) {
-			r.add(finding.TypeChanged, fmt.Sprint(oid, " ", subject), "%s holds type %s, which changes: %s", r.table, old.Name, how).state = how
+			s.add(finding.TypeChanged, fmt.Sprint(oid, " ", subject), "%s holds type %s, which changes: %s", s.table, old.Name, how).state = how
 		}
 		for _, id := range slices.Sorted(maps.Keys(old.Labels)) {
 			if label, ok := now.Labels[id]; ok && label != old.Labels[id] {
@@ -201,7 +202,7 @@ func (r *reading) types(before, after *notify.Table) {
 
 func keyOf(table *notify.Table) string {
 	list := func(columns []string) string {
-		_, names, _ := strings.Cut(finding.Names("column", columns), " ")
+		_, names, _ := strings.Cut(display.Names("column", columns), " ")
 		return "(" + names + ")"
 	}
 	key := "no primary key"

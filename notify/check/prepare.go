@@ -9,152 +9,143 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/check/internal/sandbox"
+	"github.com/shapedrop/shapedrop/notify/check/internal/live"
+	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
 	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// These find the names that the history gives out by itself. They also look into
-// DO blocks, which is where such statements are made conditional.
+// These find the roles and publications that the history names, which must not exist
+// before it runs. They go by the text so as to see into DO blocks, which is where such
+// statements are made conditional.
 var (
 	namesRole        = regexp.MustCompile(`(?i)\balter\s+(?:role|user|group)\s+\S+\s+rename\s+to\s+(".*|\S+)`)
 	namesPublication = regexp.MustCompile(`(?i)\b(?:create\s+publication|alter\s+publication\s+\S+\s+rename\s+to)\s+(".*|\S+)`)
 )
 
 // historyNames returns the names that pattern captures in the deployed files.
-func (r *replay) historyNames(pattern *regexp.Regexp) (names []string) {
+func (r *replayer) historyNames(pattern *regexp.Regexp) (names []string) {
 	for _, m := range r.plan.deployed {
-		for _, match := range pattern.FindAllStringSubmatch(m.up(), -1) {
-			names = append(names, words(match[1]).Name())
+		for _, match := range pattern.FindAllStringSubmatch(m.SQL, -1) {
+			names = append(names, tokensOf(match[1]).Name())
 		}
 	}
 	return names
 }
 
-// provision supplies what migrations take for granted.
-func (r *replay) provision(ctx context.Context) error {
+// runSetup supplies what migrations take for granted: the real roles, and --setup.
+func (r *replayer) runSetup(ctx context.Context) error {
 	if r.live != nil {
-		if err := r.box.AddRoles(ctx, r.conn, without(r.live.Roles, r.historyNames(namesRole))); err != nil {
+		if err := r.scratch.AddRoles(ctx, r.conn, without(r.live.Roles, r.historyNames(namesRole))); err != nil {
 			return fmt.Errorf("create the roles of --db on the scratch server: %w", err)
 		}
 	}
 	return r.load(ctx, r.setup)
 }
 
-// addPublications creates those that were made by hand, since the history may
-// add tables to them.
-func (r *replay) addPublications(ctx context.Context) error {
+// addPublications creates the real publications that were made by hand, since the
+// history may add tables to them.
+func (r *replayer) addPublications(ctx context.Context) error {
 	if r.live == nil {
 		return nil
 	}
-	scratch, err := catalog.Read(ctx, r.conn)
+	scratch, err := catalog.Read(ctx, r.conn, catalog.Publications)
 	if err != nil {
 		return err
 	}
 	created := r.historyNames(namesPublication)
 	for _, p := range r.live.Publications {
-		if _, exists := scratch.Publication(p.Name); exists || slices.Contains(created, p.Name) {
+		if scratch.Publication(p.Name) != nil || slices.Contains(created, p.Name) {
 			continue
 		}
-		if _, err := r.conn.Exec(ctx, "CREATE PUBLICATION "+pgx.Identifier{p.Name}.Sanitize()); err != nil {
+		if _, err := r.conn.Exec(ctx, "CREATE PUBLICATION "+pg.Ident(p.Name)); err != nil {
 			return fmt.Errorf("create publication %s on the scratch server: %w", display.Name(p.Name), err)
 		}
 	}
 	return nil
 }
 
-func (r *replay) load(ctx context.Context, script *source) error {
+func (r *replayer) load(ctx context.Context, script *file) error {
 	if script == nil {
 		return nil
 	}
-	err := r.box.Load(ctx, script.text)
-	failed, ok := errors.AsType[*sandbox.ScriptError](err)
+	err := r.scratch.Load(ctx, script.text)
+	failed, ok := errors.AsType[*scratchdb.ScriptError](err)
 	if !ok || ctx.Err() != nil {
 		return err
 	}
-	f := r.failure(ctx, "this script", failed.Err, false)
-	if generic, _ := f.Rule.About(); f.Fix == generic.Fix {
-		f.Fix = fmt.Sprintf("Mend the script, or check on the Postgres that it is written for: the scratch server is %d, and SHAPEDROP_PG_BINDIR or --scratch-db chooses another.",
-			catalog.Major(r.conn))
-	}
-	return r.stop(script.at(failed.Line, f))
+	r.failed.Statement = failed.Statement
+	fix := fmt.Sprintf("Mend the script, or check on the Postgres that it is written for: "+
+		"the scratch server is %d, and SHAPEDROP_PG_BINDIR or --scratch-db chooses another.", r.serverVersion)
+	return r.stop(script.at(failed.Statement.Line(), r.failure(ctx, "this script", failed.Err, fix)))
 }
 
-// restore loads any baseline, and takes out of it what describes the database
-// that it came from: goose's versions, and our own schema.
-func (r *replay) restore(ctx context.Context) error {
+// restoreBaseline loads any baseline, and takes out of it what describes the database
+// that it came from: the history table, and our own schema.
+func (r *replayer) restoreBaseline(ctx context.Context) error {
 	if r.baseline == nil {
 		return nil
 	}
 	if err := r.load(ctx, r.baseline); err != nil {
 		return err
 	}
-	// A new session, since the dump may have set the database's search_path.
-	conn, err := r.box.Connect(ctx)
+	history, err := r.readHistory(ctx)
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx)
-	versions, err := catalog.ReadVersions(ctx, conn, r.Table)
-	if err != nil {
-		return err
-	}
-	r.plan = r.divide(versions.Applied)
+	r.plan = r.makePlan(history.Applied)
 	for _, m := range r.plan.pending {
-		// On its own result, DROP TABLE IF EXISTS would pass.
-		if versions.Applied[m.version] {
-			f := finding.New(finding.CouldNotAnalyse, "could not analyse: the baseline was dumped after %s had run", m.name)
-			f.Fix = "Pass a dump from before the pending migrations, such as the base branch's copy."
-			return r.stop(m.at(0, f))
+		// Run a second time, a file such as DROP TABLE IF EXISTS would do nothing, and pass.
+		if history.Applied[m.Version] {
+			return r.stop(m.at(0, cannotAnalyse("Pass a dump from before the pending migrations, such as the base branch's copy.",
+				"the baseline was dumped after %s had run", m.Name)))
 		}
 	}
-	script := "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"
-	if versions.OID != 0 {
-		script += "DROP TABLE " + versions.SQL + " CASCADE"
-	}
-	return r.box.Load(ctx, script)
-}
-
-// versions reads goose's table, which a migration's search_path resolves.
-func (r *replay) versions(ctx context.Context) (catalog.Versions, error) {
-	tx, err := r.conn.Begin(ctx)
+	var dropHistory string
+	err = r.conn.QueryRow(ctx, "SELECT coalesce('DROP TABLE ' || nullif($1::oid, 0)::regclass || ' CASCADE', '')", history.Table).Scan(&dropHistory)
 	if err != nil {
-		return catalog.Versions{}, err
+		return err
 	}
-	defer tx.Rollback(ctx)
-	if _, err := tx.Exec(ctx, "SET LOCAL search_path TO DEFAULT"); err != nil {
-		return catalog.Versions{}, err
-	}
-	return catalog.ReadVersions(ctx, r.conn, r.Table)
+	return r.scratch.Load(ctx, "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"+dropHistory)
 }
 
-// mirror makes the sandbox publish what the real database does.
-func (r *replay) mirror(ctx context.Context) (map[uint32]*catalog.Table, error) {
+// readHistory reads the scratch database's. It uses a new session, to get the
+// search_path that the next migration will, which a dump or an older file may have set.
+func (r *replayer) readHistory(ctx context.Context) (History, error) {
+	conn, err := pgx.ConnectConfig(ctx, r.scratch.Config)
+	if err != nil {
+		return History{}, err
+	}
+	defer conn.Close(ctx)
+	return r.Source.History(ctx, conn)
+}
+
+// mirror makes the scratch database publish what the real one does.
+func (r *replayer) mirror(ctx context.Context) (err error) {
 	if r.live == nil {
-		return nil, nil
+		return nil
 	}
-	standing := catalog.Level
-	if r.ahead() {
-		standing = catalog.Behind
-	} else if len(r.plan.early) > 0 {
-		standing = catalog.Ahead
+	applied := live.Same
+	if r.pendingIsApplied() {
+		applied = live.Fewer
+	} else if len(r.plan.onlyInBaseline) > 0 {
+		applied = live.More
 	}
-	twins, drift, err := r.live.Mirror(ctx, r.conn, standing)
-	if err != nil && ctx.Err() == nil {
-		f := r.failure(ctx, "mirroring the publications of --db", err, false)
-		f.Fix = fmt.Sprintf("The database is Postgres %d and the scratch server %d: SHAPEDROP_PG_BINDIR chooses another. "+
-			"A --scratch-db role needs superuser for FOR ALL TABLES. If the schemas differ, use --baseline.", r.live.Major, catalog.Major(r.conn))
-		return nil, r.stop(r.plan.pending[0].at(0, f))
+	var drift []live.Drift
+	if r.realTables, drift, err = r.live.Mirror(ctx, r.conn, applied); err != nil && ctx.Err() == nil {
+		fix := fmt.Sprintf("The database is Postgres %d and the scratch server %d: SHAPEDROP_PG_BINDIR chooses another. "+
+			"A --scratch-db role needs superuser for FOR ALL TABLES. If the schemas differ, use --baseline.", r.live.Version, r.serverVersion)
+		return r.stop(r.plan.pending[0].at(0, cannotAnalyse(fix, "mirroring the publications of --db fails on the scratch server: %s", r.errorMessage(err))))
 	}
-	// A database that is ahead has the pending migrations' own tables.
-	if !r.ahead() {
+	// Otherwise the tables that pending migrations create would count as drift.
+	if applied != live.Fewer {
 		r.reportDrift(drift)
 	}
-	return twins, err
+	return err
 }
 
-// ahead reports whether the real database has applied a pending migration.
-func (r *replay) ahead() bool {
-	return r.live != nil && slices.ContainsFunc(r.plan.pending, func(m *migration) bool { return r.live.Applied[m.version] })
+// pendingIsApplied reports whether the real database has applied a pending migration.
+func (r *replayer) pendingIsApplied() bool {
+	return slices.ContainsFunc(r.plan.pending, func(m *migration) bool { return r.applied[m.Version] })
 }

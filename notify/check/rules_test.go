@@ -17,6 +17,8 @@ import (
 // TestManual holds docs/rules.md to the code: it has every rule, in order and
 // with its severity, and each SQL example brings about the rule above it.
 func TestManual(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	manual, err := os.ReadFile("../../docs/rules.md")
 	require.NoError(t, err)
 	example := regexp.MustCompile("(?s)```(\\w+)\n(.*?)```")
@@ -41,9 +43,9 @@ func TestManual(t *testing.T) {
 			if !split {
 				history, pending = "", history
 			}
-			options := Options{Dir: folder(t, start+history, pending), Since: new(int64(1))}
+			options := Options{Dir: folder(t, start+history, pending), Since: "1"}
 			if strings.Contains(pending, "needs --subscriber") {
-				db := realCluster(t).NewDB(t)
+				db := testutil.NewDB(t)
 				db.Exec(orders)
 				subscribe(db, "shop")
 				options.Subscribers = []Subscriber{{Name: "replica", Config: config(t, db.URL)}}

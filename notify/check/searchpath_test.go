@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 // With the wrong search_path, dropUnqualified does nothing and passes.
@@ -15,6 +16,7 @@ const (
 )
 
 func TestUsesTheDeployersSearchPathAndNotTheReaders(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, inSales)
 	db.Admin.Exec("CREATE ROLE reads LOGIN PASSWORD 'reads'; GRANT SELECT ON goose_db_version TO reads;" +
@@ -30,6 +32,7 @@ func TestUsesTheDeployersSearchPathAndNotTheReaders(t *testing.T) {
 }
 
 func TestUsesASearchPathThatTheHistorySets(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, set := range []string{
 		"ALTER DATABASE production SET search_path = sales, public;",
@@ -44,6 +47,7 @@ func TestUsesASearchPathThatTheHistorySets(t *testing.T) {
 }
 
 func TestAVersionTableOffTheReadersPathIsNotTakenForNone(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := deployed(t, inSales)
 	db.Exec("ALTER TABLE goose_db_version SET SCHEMA sales")
@@ -51,7 +55,7 @@ func TestAVersionTableOffTheReadersPathIsNotTakenForNone(t *testing.T) {
 	_, err := Run(t.Context(), options)
 	require.ErrorContains(t, err, "--table sales.goose_db_version")
 
-	options.Table, options.Setup = "sales.goose_db_version", dumpFile(t, "CREATE SCHEMA sales")
+	options.Source, options.Setup = Goose{Table: "sales.goose_db_version"}, dumpFile(t, "CREATE SCHEMA sales")
 	options.Dir = folder(t, "CREATE TABLE sales.orders (id int PRIMARY KEY);", "DROP TABLE sales.orders;")
 	require.Equal(t, "the database is at version 1", run(t, options).Basis)
 }

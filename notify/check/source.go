@@ -1,96 +1,91 @@
 package check
 
 import (
-	"fmt"
+	"context"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"regexp"
-	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
-// maxFileSize bounds a migration or a dump, since each is held in memory.
-const maxFileSize = 256 << 20
-
-// source is a file that findings can point into.
-type source struct {
-	path, repoPath string
-	text           string
-	lines          []string
+// Source is all that check knows of a migration tool. [Goose] is one.
+type Source interface {
+	// List returns the names of the folder's migrations, in the order that the tool
+	// applies them. It may tell notify.Progress of files that it passes over.
+	List(ctx context.Context, folder fs.FS) ([]string, error)
+	// Parse describes a file, or returns false if its name is no migration's. The text
+	// may be an older commit's, or empty. A fault in it is for Apply to report.
+	Parse(name, text string) (Migration, bool)
+	// Compare orders two versions. "" comes before all others.
+	Compare(a, b string) int
+	// History reads the tool's record of what it has applied, under the search_path
+	// that conn has. It must not write: conn may be to the real database.
+	History(ctx context.Context, conn *pgx.Conn) (History, error)
+	// Apply runs migrations on the scratch database, in the transactions that the tool
+	// would use. It returns a result for each that it began, and stops at a failure.
+	Apply(ctx context.Context, replay Replay) ([]migrate.Result, error)
+	// Redact takes out of a message the values that Apply puts into the migrations.
+	Redact(message string, migrations []Migration) string
 }
 
-func readSource(path string) (*source, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if info.Size() > maxFileSize {
-		return nil, fmt.Errorf("%s is over the limit of %d MB: leave its rows out", path, maxFileSize>>20)
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return newSource(path, data), nil
+// Migration is one file of a Source.
+type Migration struct {
+	// Name is the file's within the folder, and Version is how the history knows it.
+	Name, Version string
+	// Text is the whole file. SQL is what runs going up, with its comments, and with
+	// each line at the number that it has in Text.
+	Text, SQL string
+	// Header counts the lines at the top in which a directive covers the whole file.
+	Header int
+	// NoTransaction says that the tool opens no transaction for it.
+	NoTransaction bool
+	// Language is set for a migration that is a program, which check does not run.
+	Language string
+	// Unset lists the variables that it reads, and that Apply has no value for.
+	Unset []Variable
 }
 
-func newSource(path string, data []byte) *source {
-	// As up does, for editors on Windows. Bytes that it cannot decode, it refuses.
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
-		data = decoded
-	}
-	// A second mark would have up decode the text again, unseen by substitute.
-	text := strings.TrimLeft(string(data), "\ufeff")
-	return &source{path: filepath.ToSlash(path), repoPath: repoPath(path), text: text, lines: strings.Split(text, "\n")}
+// Variable is a use of a variable in a Migration.
+type Variable struct {
+	Line int
+	Name string
 }
 
-// repoPath spells path from the root of its git work tree, if it is in one.
-func repoPath(path string) string {
-	if absolute, err := filepath.Abs(path); err == nil {
-		for dir, below := filepath.Dir(absolute), absolute; dir != below; dir, below = filepath.Dir(dir), dir {
-			if _, err := fs.Stat(os.DirFS(dir), ".git"); err == nil {
-				if relative, err := filepath.Rel(dir, absolute); err == nil {
-					return filepath.ToSlash(relative)
-				}
-			}
-		}
-	}
-	return filepath.ToSlash(path)
+// History is a database's record of the migrations that it has had.
+type History struct {
+	// Table is the OID of the table that holds the record, or 0 if there is none.
+	Table uint32
+	// Applied holds the versions that are applied.
+	Applied map[string]bool
+	// Hidden is set if there is no Table, but one seems to be off the search_path.
+	// The real database is then refused, since every migration would seem pending.
+	Hidden error
 }
 
-// secret matches from where a line starts to spell out a password: as SQL, as
-// a libpq keyword, or in a URL.
-var secret = regexp.MustCompile(`(?i)(password\s*(=|e?'|\$)|://[^/\s:]*:).*`)
-
-// at places f on a line of the file. Line 0 stands for the file as a whole.
-func (s *source) at(line int, f finding.Finding) finding.Finding {
-	f.File, f.RepoPath, f.Line = s.path, s.repoPath, max(line, 1)
-	if line >= 1 && line <= len(s.lines) {
-		// Reports travel further than the repository does.
-		f.Source = secret.ReplaceAllString(strings.TrimSpace(s.lines[line-1]), "$1…")
-		if runes := []rune(f.Source); len(runes) > 200 {
-			f.Source = string(runes[:200]) + "…"
-		}
-	}
-	return f
+// Replay is one call's worth of work for [Source.Apply].
+type Replay struct {
+	// Config connects to the scratch database.
+	Config     *pgx.ConnConfig
+	Migrations []Migration
+	// Capture asks for shapedrop to be installed, and for each migration's markers.
+	Capture bool
+	// Starting, if not nil, is to be called just ahead of the first migration, once
+	// shapedrop and the history table are there.
+	Starting func(ctx context.Context) error
+	// Execute is to be called in place of sending each batch.
+	Execute func(ctx context.Context, conn *pgx.Conn, batch Batch) error
+	// Hook takes part in each migration. Execute stands for its Statement.
+	Hook migrate.Hook
 }
 
-// readScript reads the psql script that a flag names, if it names one.
-func readScript(flag, path string) (*source, error) {
-	if path == "" {
-		return nil, nil
-	}
-	script, err := readSource(path)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	if strings.Contains(script.text, "\x00") {
-		return nil, fmt.Errorf("%s: %s is not plain SQL: write it with pg_dump --schema-only --format=plain, or convert it with pg_restore --file", flag, path)
-	}
-	return script, nil
+// Batch is the SQL that a tool sends in one message: one statement, or several.
+type Batch struct {
+	// Migration is the name of the file that it is from.
+	Migration string
+	SQL       string
+	// Lines holds the number, in that file, of each line of SQL.
+	Lines []int
+	// Send sends it as the tool would.
+	Send func() error
 }

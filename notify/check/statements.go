@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/sandbox"
+	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
@@ -14,19 +14,19 @@ import (
 func recognise(s sqltext.Statement) (finding.Finding, bool) {
 	switch {
 	case s.Starts("alter system"):
-		return finding.New(finding.AlterSystem, "ALTER SYSTEM changes the server's configuration"), true
-	case sandbox.IsServerCommand(s):
-		return finding.New(finding.DatabaseCommand, "%s acts beyond the tables of this database", command(s)), true
+		return newFinding(finding.AlterSystem, "ALTER SYSTEM changes the server's configuration"), true
+	case scratchdb.IsServerCommand(s):
+		return newFinding(finding.DatabaseCommand, "%s acts beyond the tables of this database", command(s)), true
 	case s.Starts("create table") && s.Has("as") && !s.Has("with no data"):
-		return finding.New(finding.CreateTableAs, "CREATE TABLE AS creates a table and fills it in one step"), true
+		return newFinding(finding.CreateTableAs, "CREATE TABLE AS creates a table and fills it in one step"), true
 	case selectsInto(s) && !s.Has("into temp|temporary|unlogged", "into local|global temp|temporary"):
-		return finding.New(finding.CreateTableAs, "SELECT INTO creates a table and fills it in one step"), true
+		return newFinding(finding.CreateTableAs, "SELECT INTO creates a table and fills it in one step"), true
 	case s.Starts("create|drop index concurrently", "create unique index concurrently"):
-		return finding.New(finding.IndexConcurrently, "%s INDEX CONCURRENTLY runs outside any transaction", keyword(s, 0)), true
+		return newFinding(finding.IndexConcurrently, "%s INDEX CONCURRENTLY runs outside any transaction", keyword(s, 0)), true
 	case s.Starts("alter table") && s.After("detach partition").Has("concurrently"):
-		return finding.New(finding.DetachConcurrently, "DETACH PARTITION CONCURRENTLY runs outside any transaction"), true
+		return newFinding(finding.DetachConcurrently, "DETACH PARTITION CONCURRENTLY runs outside any transaction"), true
 	case s.Starts("vacuum|analyze|analyse|cluster|reindex|checkpoint", "refresh materialized view"):
-		return finding.New(finding.MaintenanceCommand, "%s is maintenance, which is not replicated", keyword(s, 0)), true
+		return newFinding(finding.MaintenanceCommand, "%s is maintenance, which is not replicated", keyword(s, 0)), true
 	}
 	return finding.Finding{}, false
 }
@@ -44,17 +44,17 @@ func command(s sqltext.Statement) string {
 
 func keyword(s sqltext.Statement, i int) string { return strings.ToUpper(s.Tokens[i].Text) }
 
-// runsCode reports whether the statement's words hide what it does.
+// runsCode reports whether the statement may call a function, which could do anything.
 func runsCode(s sqltext.Statement) bool {
 	return s.Starts("do|call|select|with|execute|values|explain|(", "create|alter|drop extension")
 }
 
-// callsCode is runsCode for the statements that are there to do so.
+// callsCode reports whether calling a function is what the statement is for.
 func callsCode(s sqltext.Statement) bool {
 	return s.Starts("do|call") || s.Starts("select") && s.Has("(")
 }
 
-// mayMark reports whether a statement is worth suspecting of a marker. A wrong
+// mayMark reports whether a statement could cause a marker. A wrong
 // "no" can put a finding on the wrong line, but never loses one.
 func mayMark(s sqltext.Statement) bool {
 	if s.Starts("create") {
@@ -67,9 +67,9 @@ func mayMark(s sqltext.Statement) bool {
 	return runsCode(s) || s.Starts("alter|drop|truncate|vacuum|cluster|rollback|abort")
 }
 
-// mayEndanger is mayMark for hazards. Until something is published, few
-// statements can make one.
-func mayEndanger(s sqltext.Statement, published bool) bool {
+// mayCauseHazard is mayMark for hazards. Until something is published, few
+// statements can cause one.
+func mayCauseHazard(s sqltext.Statement, published bool) bool {
 	if published {
 		return mayMark(s) || s.Starts("create table|schema", "create unlogged table")
 	}

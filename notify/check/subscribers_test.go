@@ -8,13 +8,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestSubscriber(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const history = orders + "CREATE TABLE private (id int PRIMARY KEY);"
 	db := deployed(t, history+"CREATE PUBLICATION shop FOR TABLE orders")
-	replica := realCluster(t).NewDB(t)
+	replica := testutil.NewDB(t)
 	replica.Exec("CREATE TABLE orders (id int PRIMARY KEY, total int, ready text)")
 	db.Exec("SELECT pg_create_logical_replication_slot('replica', 'pgoutput')")
 	replica.Admin.Exec(fmt.Sprintf("CREATE SUBSCRIPTION replica CONNECTION '%s' PUBLICATION shop WITH (create_slot = false, copy_data = false)", db.Admin.URL))
@@ -23,7 +25,7 @@ func TestSubscriber(t *testing.T) {
 
 	want := []string{"2:2 note column-added public.orders", "2:3 note column-added public.orders",
 		"2:3 error subscriber-missing-column public.orders", "2:4 note column-added public.private"}
-	options.Since = new(int64(1))
+	options.Since = "1"
 	require.Equal(t, want, brief(run(t, options).Findings), "without --db")
 	options.DB = config(t, db.URL)
 	require.Equal(t, want, brief(run(t, options).Findings))
@@ -39,10 +41,11 @@ func TestSubscriber(t *testing.T) {
 }
 
 func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const events = "CREATE TABLE events (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE all_events PARTITION OF events DEFAULT;"
 	const history = orders + events + "CREATE PUBLICATION shop FOR ALL TABLES;"
-	replica := realCluster(t).NewDB(t)
+	replica := testutil.NewDB(t)
 	replica.Exec(events + "CREATE TABLE orders (id int PRIMARY KEY, total int, doubled int GENERATED ALWAYS AS (total * 2) STORED)")
 	subscribe(replica, "shop")
 	for _, c := range []struct {
@@ -73,10 +76,24 @@ func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
 			"ALTER TABLE orders RENAME TO old;\n" + orders + "INSERT INTO orders SELECT * FROM old;\nDROP TABLE old, work, idle;"}, nil},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			report := run(t, Options{Dir: folder(t, append([]string{history}, c.pending...)...), Since: new(int64(1)),
+			report := run(t, Options{Dir: folder(t, append([]string{history}, c.pending...)...), Since: "1",
 				Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}})
 			require.True(t, report.Complete(), "%v", report.Findings)
 			require.Equal(t, c.want, brief(slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return !aboutSubscriber(f) })))
 		})
 	}
+}
+
+func TestAVirtualColumnIsNeverSent(t *testing.T) {
+	t.Parallel()
+	if testutil.Shared(t).Version(t) < 18 {
+		t.Skip("needs Postgres 18")
+	}
+	replica := testutil.NewDB(t)
+	replica.Exec(orders)
+	subscribe(replica, "shop")
+	report := run(t, Options{Since: "1", Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}, Dir: folder(t,
+		orders+"CREATE PUBLICATION shop FOR TABLE orders WITH (publish_generated_columns = stored);",
+		"ALTER TABLE orders ADD v int GENERATED ALWAYS AS (id) VIRTUAL;\nALTER TABLE orders ADD s int GENERATED ALWAYS AS (id) STORED;")})
+	require.Equal(t, 3, only(t, report, finding.SubscriberMissingColumn).Line)
 }

@@ -1,5 +1,10 @@
 // Package format prints a check's report. Names and source lines come from the
 // pull request under review, so every format keeps them as inert text.
+//
+//	format.go    choosing a format, JSON, and the wording that formats share
+//	text.go      text, and GitHub's annotations
+//	markdown.go  a comment or a job summary
+//	sarif.go     code scanning
 package format
 
 import (
@@ -71,7 +76,7 @@ func reach(r finding.Reach) string {
 	var parts []string
 	add := func(noun string, names []string) {
 		if len(names) > 0 {
-			parts = append(parts, finding.Names(noun, names))
+			parts = append(parts, display.Names(noun, names))
 		}
 	}
 	add("publication", r.Publications)
@@ -130,5 +135,5 @@ func location(file string, line int) string {
 	return file + ":" + strconv.Itoa(line)
 }
 
-// visible is render.Text for SQL, in which a tab is only a space.
+// visible is render.Text for SQL, where a tab can be shown as a space.
 func visible(text string) string { return render.Text(strings.ReplaceAll(text, "\t", " ")) }

@@ -18,8 +18,8 @@ import (
 const awkward = "a\n::error::b\x1b[2J\u202e ##[group] <img src=x> [c](http://d) @all #1 www.e.f {0} ``` 100% *g*"
 
 func sample(name string) finding.Report {
-	dropped := finding.New(finding.TableDropped, "%s is dropped", name)
-	dropped.Table, dropped.Marker, dropped.Source = name, "dropped", "DROP TABLE "+name+";"
+	dropped := finding.Finding{Rule: finding.TableDropped, Severity: finding.Error, Message: name + " is dropped"}
+	dropped.Table, dropped.Marker, dropped.Excerpt = name, "dropped", "DROP TABLE "+name+";"
 	dropped.File, dropped.RepoPath, dropped.Line = "m/2_a,b c.sql", "db/m/2_a,b c.sql", 3
 	dropped.Downstream, dropped.Fix = "Stale.", "Purge."
 	dropped.Reach = &finding.Reach{Publications: []string{"p", "q"}, Slots: []string{"s"}, Electric: []string{"default"},
@@ -53,7 +53,7 @@ func TestTextKeepsNamesInert(t *testing.T) {
 
 func TestNoFormatHoldsARunnersCommand(t *testing.T) {
 	report := sample("::error::a ##[error]b ##vso[task.complete]c")
-	report.Findings[0].File, report.Findings[0].Source = "::error::x", "::error::y ##[error]z"
+	report.Findings[0].File, report.Findings[0].Excerpt = "::error::x", "::error::y ##[error]z"
 	for _, format := range []Format{text, asJSON, sarif, markdown} {
 		require.NotRegexp(t, `(?m)^\s*::|##\w*\[`, format(report))
 	}
@@ -98,7 +98,7 @@ func TestMarkdownKeepsNamesInert(t *testing.T) {
 
 func TestMarkdownFitsInAComment(t *testing.T) {
 	report := sample("t")
-	note := finding.New(finding.ColumnAdded, "a note")
+	note := finding.Finding{Rule: finding.ColumnAdded, Severity: finding.Note, Message: "a note", Fix: strings.Repeat("x", 100)}
 	for range 2000 {
 		report.Findings = append([]finding.Finding{note}, report.Findings...)
 	}

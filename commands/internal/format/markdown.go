@@ -42,12 +42,12 @@ func markdown(report finding.Report) string {
 func item(f finding.Finding, label string, details []detail) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "\n**%s** `%s` at %s: %s\n\n", label, f.Rule, literal(location(f.RepoPath, f.Line)), literal(f.Message))
-	if f.Source != "" {
+	if f.Excerpt != "" {
 		fence := "```"
-		for strings.Contains(f.Source, fence) {
+		for strings.Contains(f.Excerpt, fence) {
 			fence += "`"
 		}
-		fmt.Fprintf(&b, "%ssql\n%s\n%s\n\n", fence, render.Inert(visible(f.Source)), fence)
+		fmt.Fprintf(&b, "%ssql\n%s\n%s\n\n", fence, render.Inert(visible(f.Excerpt)), fence)
 	}
 	for _, d := range details {
 		fmt.Fprintf(&b, "- *%s:* %s\n", d.label, literal(d.text))

@@ -13,8 +13,8 @@ func text(report finding.Report) string {
 	var failing *finding.Finding
 	for _, f := range report.Findings {
 		fmt.Fprintf(&b, "%s: %s: %s [%s]\n", visible(location(f.File, f.Line)), f.Severity, visible(f.Message), f.Rule)
-		if f.Source != "" {
-			fmt.Fprintf(&b, "%6d | %s\n", f.Line, visible(f.Source))
+		if f.Excerpt != "" {
+			fmt.Fprintf(&b, "%6d | %s\n", f.Line, visible(f.Excerpt))
 		}
 		for _, d := range details(f) {
 			fmt.Fprintf(&b, "  %-11s %s\n", d.label+":", visible(d.text))
@@ -32,7 +32,7 @@ func text(report finding.Report) string {
 	if failing != nil {
 		fmt.Fprintf(&b, "To accept a finding, write above its statement: -- shapedrop:allow %s REASON\n", failing.Rule)
 	}
-	// Text has no need of JSON's escape for the commonest command.
+	// CI runners read ##[ as a command. Inert would use JSON's escape, which is harder to read.
 	return render.Inert(strings.ReplaceAll(b.String(), "##[", `##\[`))
 }
 

@@ -1,13 +1,10 @@
-// Package finding is the vocabulary of check: its rules, their severities, and
-// the report that the formats print.
+// Package finding holds what package check returns: the report and its findings
+// (finding.go), and each rule with its severity and advice (rules.go).
 package finding
 
 import (
 	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/shapedrop/shapedrop/notify/display"
 )
 
 // Severity says how much a finding matters.
@@ -55,20 +52,13 @@ type Finding struct {
 	// Reason is the one given in the directive that accepted the finding.
 	Reason string `json:"reason,omitempty"`
 
-	// Source is the text of the line.
-	Source string `json:"-"`
+	// Excerpt is the text of the line, cut short and without passwords.
+	Excerpt string `json:"-"`
 	// RepoPath is File from the root of the repository, as code hosts want it.
 	RepoPath string `json:"-"`
 }
 
-// New starts a finding with its rule's severity and advice.
-func New(rule Rule, format string, args ...any) Finding {
-	about, _ := rule.About()
-	return Finding{Rule: rule, Severity: about.Severity, Message: fmt.Sprintf(format, args...),
-		Downstream: about.Downstream, Fix: about.Fix}
-}
-
-// Reach is who listens to a table in the real database, and how big it is.
+// Reach is who reads a table in the real database, and how big it is.
 type Reach struct {
 	Publications []string `json:"publications"`
 	// Slots may read the table. Postgres does not record which publications a
@@ -82,9 +72,6 @@ type Reach struct {
 	Rows *int64 `json:"rows"`
 }
 
-// Replicated reports whether anything carries the table.
-func (r Reach) Replicated() bool { return len(r.Publications)+len(r.Slots) > 0 }
-
 // Report is the outcome of a check.
 type Report struct {
 	Findings []Finding `json:"findings"`
@@ -95,8 +82,8 @@ type Report struct {
 	Basis   string   `json:"basis"`
 }
 
-// Fails reports whether the gate closes at threshold. An analysis that did not
-// finish never passes.
+// Fails reports whether any finding is at or above threshold, or the analysis
+// did not finish.
 func (r Report) Fails(threshold Severity) bool {
 	return !r.Complete() ||
 		slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity.rank() >= threshold.rank() })
@@ -107,16 +94,4 @@ func (r Report) Complete() bool {
 	return !slices.ContainsFunc(r.Findings, func(f Finding) bool {
 		return f.Rule == CouldNotAnalyse || f.Rule == MigrationFailed
 	})
-}
-
-// Names lists names after their noun: "column a", or "columns a, b".
-func Names(noun string, names []string) string {
-	spelled := make([]string, len(names))
-	for i, name := range names {
-		spelled[i] = display.Name(name)
-	}
-	if len(names) != 1 {
-		noun += "s"
-	}
-	return noun + " " + strings.Join(spelled, ", ")
 }

@@ -28,6 +28,9 @@ func Version(name string) (int64, bool) {
 	return version, err == nil && !strings.HasSuffix(name, "_test.go")
 }
 
+// ErrBinary is Decode's error for a file that is not text.
+var ErrBinary = errors.New("it holds a NUL byte: save it as UTF-8")
+
 // Decode returns a file's text. Editors on Windows put a byte order mark first,
 // and some write UTF-16.
 func Decode(data []byte) (string, error) {
@@ -36,7 +39,7 @@ func Decode(data []byte) (string, error) {
 		return "", fmt.Errorf("decode it: %w: save it as UTF-8", err)
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
-		return "", errors.New("it holds a NUL byte: save it as UTF-8")
+		return "", ErrBinary
 	}
 	// A tool that prepends a mark does not always look for one first.
 	return strings.TrimLeft(string(data), "\ufeff"), nil

@@ -141,20 +141,22 @@ func endsStatement(line string) (ends bool) {
 	return ends
 }
 
-// LineAt returns the line on which a prefix of a statement ends. start is the
-// statement's first line of code. The prefix is of the SQL that goose ran, which
+// Lines returns the number in f of each line of a statement, as goose ran it. That
 // may begin with comments, and lacks the annotations that the file has within it.
-func (f File) LineAt(start int, prefix string) int {
-	lines := strings.Split(prefix, "\n")
-	first := slices.IndexFunc(lines, isCode)
-	if first < 0 {
-		return start
-	}
-	line := start
-	for left := len(lines) - 1 - first; left > 0 && line < len(f); line++ {
-		if Annotated(f[line]) == "" {
-			left--
+// start is its first line of code.
+func (f File) Lines(start int, sql string) []int {
+	var numbers []int
+	line, begun := start, false
+	for text := range strings.SplitSeq(sql, "\n") {
+		if begun && line < len(f) {
+			for line++; line < len(f) && Annotated(f[line-1]) != ""; {
+				line++
+			}
 		}
+		numbers, begun = append(numbers, line), begun || isCode(text)
 	}
-	return line
+	return numbers
 }
+
+// LineAt returns the line on which a prefix of such a statement ends.
+func (f File) LineAt(start int, prefix string) int { return slices.Max(f.Lines(start, prefix)) }

@@ -1,4 +1,4 @@
-package sandbox
+package scratchdb
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
@@ -20,10 +21,10 @@ func IsServerCommand(s sqltext.Statement) bool {
 			!s.Has("on database|tablespace|parameter to|from|,|.")
 }
 
-// Skips reports whether the statement must not run in the sandbox.
-func (s *Sandbox) Skips(statement sqltext.Statement) bool {
+// Skips reports whether the statement must not run in the scratch database.
+func (db *DB) Skips(statement sqltext.Statement) bool {
 	if role := createdRole(statement); role != "" {
-		return slices.Contains(s.existing, role)
+		return slices.Contains(db.existing, role)
 	}
 	if IsServerCommand(statement) {
 		return true
@@ -31,35 +32,35 @@ func (s *Sandbox) Skips(statement sqltext.Statement) bool {
 	if !changesRole(statement) {
 		return false
 	}
-	if s.server != nil {
+	if db.server != nil {
 		// Later sessions must still be able to log in, and to do anything.
-		return statement.Has("in database") || s.altersUs(statement)
+		return statement.Has("in database") || db.altersUs(statement)
 	}
-	return !s.ownsRoles(statement)
+	return !db.ownsRoles(statement)
 }
 
-func (s *Sandbox) altersUs(statement sqltext.Statement) bool {
+func (db *DB) altersUs(statement sqltext.Statement) bool {
 	return statement.Starts("alter role|user|group") &&
-		(statement.Tokens[2:].Name() == s.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
+		(statement.Tokens[2:].Name() == db.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
 }
 
-// Substitute does within the sandbox what matters of a skipped statement. That is
-// a default search_path, without which later sessions would miss their tables.
-// It may be another database's, so it goes ahead of the path so far, not in its place.
-func (s *Sandbox) Substitute(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement) error {
+// KeepSearchPath gives the scratch database any default search_path that a skipped
+// statement sets, without which later sessions would miss their tables. The statement
+// may be for another database, so its path goes ahead of the path so far.
+func (db *DB) KeepSearchPath(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement) error {
 	schemas := statement.After("set search_path to|=")
-	if len(schemas) == 0 || schemas.Starts("default") || !statement.Starts("alter database", "alter role|user all") && !s.altersUs(statement) {
+	if len(schemas) == 0 || schemas.Starts("default") || !statement.Starts("alter database", "alter role|user all") && !db.altersUs(statement) {
 		return nil
 	}
-	s.path = statement.SQL[schemas[0].Start-statement.Tokens[0].Start:] + ", " + cmp.Or(s.path, `"$user", public`)
-	return conn.PgConn().Exec(ctx, "ALTER DATABASE "+pgx.Identifier{s.Config.Database}.Sanitize()+" SET search_path = "+s.path).Close()
+	db.path = statement.SQL[schemas[0].Start-statement.Tokens[0].Start:] + ", " + cmp.Or(db.path, `"$user", public`)
+	return conn.PgConn().Exec(ctx, "ALTER DATABASE "+pg.Ident(db.Config.Database)+" SET search_path = "+db.path).Close()
 }
 
 // ownsRoles reports whether a statement that changes roles leaves no trace once
 // the roles that migrations created are dropped.
-func (s *Sandbox) ownsRoles(statement sqltext.Statement) bool {
+func (db *DB) ownsRoles(statement sqltext.Statement) bool {
 	ours := func(list sqltext.Tokens) bool {
-		return !slices.ContainsFunc(list.Clauses(), func(c sqltext.Tokens) bool { return !slices.Contains(s.created, c.Name()) })
+		return !slices.ContainsFunc(list.Clauses(), func(c sqltext.Tokens) bool { return !slices.Contains(db.created, c.Name()) })
 	}
 	switch {
 	case statement.Starts("drop owned by"):
@@ -77,15 +78,15 @@ func (s *Sandbox) ownsRoles(statement sqltext.Statement) bool {
 }
 
 // Ran notes a statement that succeeded, so that Close can undo it.
-func (s *Sandbox) Ran(statement sqltext.Statement) {
+func (db *DB) Ran(statement sqltext.Statement) {
 	if role := createdRole(statement); role != "" {
-		s.created = append(s.created, role)
+		db.created = append(db.created, role)
 	}
-	if i := slices.Index(s.created, statement.After("role|user|group").Name()); i >= 0 && changesRole(statement) && statement.Has("rename to") {
-		s.created[i] = statement.After("rename to").Name()
+	if i := slices.Index(db.created, statement.After("role|user|group").Name()); i >= 0 && changesRole(statement) && statement.Has("rename to") {
+		db.created[i] = statement.After("rename to").Name()
 	}
 	if changesRole(statement) && statement.Starts("drop role|user|group") {
-		s.existing = slices.DeleteFunc(s.existing, statement.Tokens[2:].Mentions)
+		db.existing = slices.DeleteFunc(db.existing, statement.Tokens[2:].Mentions)
 	}
 }
 
@@ -97,7 +98,7 @@ func createdRole(s sqltext.Statement) string {
 }
 
 // changesRole reports whether the statement changes a role, which the whole
-// server shares. REASSIGN OWNED and DROP OWNED also reach the role's databases.
+// server shares. REASSIGN OWNED and DROP OWNED also affect the role's databases.
 func changesRole(s sqltext.Statement) bool {
 	return s.Starts("alter|drop role|user|group") && !s.Starts("alter|drop user mapping for|if") ||
 		s.Starts("grant|revoke") && !s.Has("on") ||

@@ -1,4 +1,4 @@
-package sandbox
+package scratchdb
 
 import (
 	"context"
@@ -8,23 +8,23 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
 // ScriptError is a statement of a script that failed.
 type ScriptError struct {
-	Line int
-	Err  error
+	Statement sqltext.Statement
+	Err       error
 }
 
-func (e *ScriptError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
+func (e *ScriptError) Error() string { return fmt.Sprintf("line %d: %v", e.Statement.Line(), e.Err) }
 func (e *ScriptError) Unwrap() error { return e.Err }
 
 // Load runs a psql script, such as pg_dump writes, in a session of its own.
-func (s *Sandbox) Load(ctx context.Context, script string) error {
-	conn, err := s.Connect(ctx)
+func (db *DB) Load(ctx context.Context, script string) error {
+	conn, err := pgx.ConnectConfig(ctx, db.Config)
 	if err != nil {
 		return err
 	}
@@ -36,8 +36,8 @@ func (s *Sandbox) Load(ctx context.Context, script string) error {
 		if !ok {
 			return nil
 		}
-		if err := s.load(ctx, conn, scanner, statement); err != nil && !dispensable(statement, err) {
-			return &ScriptError{Line: statement.Line(), Err: err}
+		if err := db.load(ctx, conn, scanner, statement); err != nil && !ignorable(statement, err) {
+			return &ScriptError{Statement: statement, Err: err}
 		}
 	}
 }
@@ -47,7 +47,7 @@ func BackslashEscapes(conn *pgx.Conn) bool {
 	return conn.PgConn().ParameterStatus("standard_conforming_strings") == "off"
 }
 
-func (s *Sandbox) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Scanner, statement sqltext.Statement) error {
+func (db *DB) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Scanner, statement sqltext.Statement) error {
 	switch {
 	case statement.Tokens[0].Kind == sqltext.Meta:
 		// These are all that pg_dump writes, and none changes the schema.
@@ -56,8 +56,8 @@ func (s *Sandbox) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Sca
 			return fmt.Errorf("the psql command %s is not supported", command)
 		}
 		return nil
-	case s.Skips(statement):
-		return s.Substitute(ctx, conn, statement)
+	case db.Skips(statement):
+		return db.KeepSearchPath(ctx, conn, statement)
 	case statement.Starts("create|alter event trigger", "comment on event trigger") && strings.Contains(statement.SQL, "shapedrop"):
 		// They would fire on a schema that is about to be installed afresh.
 		return nil
@@ -75,15 +75,15 @@ func (s *Sandbox) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Sca
 	if err := conn.PgConn().Exec(ctx, statement.SQL).Close(); err != nil {
 		return err
 	}
-	s.Ran(statement)
+	db.Ran(statement)
 	return nil
 }
 
-// dispensable reports whether a statement's failure leaves every table as the
+// ignorable reports whether a statement's failure leaves every table as the
 // dump describes it.
-func dispensable(s sqltext.Statement, err error) bool {
-	failure, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
+func ignorable(s sqltext.Statement, err error) bool {
+	failure := pg.ServerError(err)
+	if failure == nil {
 		return false
 	}
 	// Owners and rights, which need the real server's roles; settings that a
@@ -92,15 +92,15 @@ func dispensable(s sqltext.Statement, err error) bool {
 	// What pg_dump --clean starts with.
 	cleaning := s.Starts("drop") || s.Starts("alter") && s.Has("drop constraint|default|table|tables")
 	switch failure.Code {
-	case "42704": // undefined_object
+	case pg.UndefinedObject:
 		return incidental || cleaning
-	case "42501": // insufficient_privilege
+	case pg.InsufficientPrivilege:
 		return incidental || s.Starts("drop schema public")
-	case "42P01", "42883", "3F000": // undefined_table, undefined_function, invalid_schema_name
+	case pg.UndefinedTable, pg.UndefinedFunction, pg.InvalidSchemaName:
 		return cleaning
-	case "22023": // invalid_parameter_value, which is how this reports a missing role
+	case pg.InvalidParameterValue: // which is how SET reports a missing role
 		return s.Starts("set session authorization")
-	case "42P06": // duplicate_schema
+	case pg.DuplicateSchema:
 		return s.Starts("create schema public")
 	}
 	return false

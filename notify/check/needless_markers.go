@@ -8,26 +8,26 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-// unproven is capture's reason for new storage with no column touched.
-const unproven = "new storage that could not be shown harmless"
-
-// harmless recognises what capture marks for want of proof, and the statement
-// shows to leave every copy right. It returns the findings that stand instead.
-func (c causes) harmless(part marked, at *place) ([]finding.Finding, bool) {
+// needless recognises a marker that capture writes because the catalog cannot prove
+// the change safe, where the statement shows that every copy stays right. It returns
+// the findings to report in its place:
+//
+//	a rewrite that is only a CLUSTER                    a note
+//	TRUNCATE of a root that is published as one table   a note
+//	attaching a table that the file created empty       none
+func needless(part markerPart, at *statement) ([]finding.Finding, bool) {
 	note := func(format string) ([]finding.Finding, bool) {
-		f := finding.New(finding.TableMarked, format, part.name())
+		f := newFinding(finding.TableMarked, format, part.name())
 		f.Table, f.Marker = part.Table, part.Marker
 		return []finding.Finding{f}, true
 	}
 	switch {
-	case at.Starts("cluster") && slices.ContainsFunc(c.parts, func(own marked) bool {
-		return own.table == part.rewritten() && own.change.Reason == unproven
-	}):
+	case at.Starts("cluster") && part.rewritten() != 0:
 		return note("CLUSTER changes no row of %s, but up marks the table if it has no old row to show that")
 	case part.child.Event == "truncated" && truncatesRoot(at.Statement, part.change.Before):
 		return note("truncating %s is streamed, but up marks a root that is published as one all the same")
 	case part.child.Event == "attached" && attachesEmpty(at, part.child):
-		// Only the sandbox marks this, by taking every table to hold rows.
+		// Only the scratch database marks this, since it takes every table to hold rows.
 		return nil, true
 	}
 	return nil, false
@@ -39,18 +39,18 @@ func truncatesRoot(s sqltext.Statement, table *notify.Table) bool {
 }
 
 // truncatesAgain finds a statement that may have truncated a partition by itself
-// after first had done so harmlessly. One transaction's TRUNCATEs share a file,
-// so no look can tell them apart.
-func (c causes) truncatesAgain(part marked, first *place) []occurrence {
+// after first truncated the root. One transaction's TRUNCATEs share a relfilenode,
+// so no observation can tell them apart.
+func (e explainer) truncatesAgain(part markerPart, first *statement) []occurrence {
 	if part.child.Event != "truncated" || !truncatesRoot(first.Statement, part.change.Before) {
 		return nil
 	}
-	for s := c.last; s != nil && s != first; s = s.previous {
-		below := s.Mentions(part.child.Table) || slices.ContainsFunc(c.parts, func(other marked) bool {
+	for s := e.last; s != nil && s != first; s = s.previous {
+		below := s.Mentions(part.child.Table) || slices.ContainsFunc(e.parts, func(other markerPart) bool {
 			return other.child == part.child && other.table != part.table && other.change.Before != nil && s.Mentions(other.change.Before.Name)
 		})
 		if s.Starts("truncate") && below || callsCode(s.Statement) {
-			return []occurrence{{place: s}}
+			return []occurrence{{statement: s}}
 		}
 	}
 	return nil
@@ -58,7 +58,7 @@ func (c causes) truncatesAgain(part marked, first *place) []occurrence {
 
 // attachesEmpty reports whether the file created the child that the statement
 // attaches, and has since run nothing that could put a row in it.
-func attachesEmpty(at *place, child notify.Child) bool {
+func attachesEmpty(at *statement, child notify.Child) bool {
 	attached := at.After("attach partition")
 	if at.Has("inherit") {
 		attached = at.After("alter table")

@@ -1,22 +1,18 @@
-package catalog
+package live
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // readOnly is the only way in which check opens a real database. Its settings
 // end with the transaction, so a pooler's next client does not inherit them.
 func readOnly(ctx context.Context, config *pgx.ConnConfig, read func(*pgx.Conn) error) error {
-	config = sql.OwnSettings(config)
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	conn, err := pgx.ConnectConfig(ctx, config)
+	conn, err := pg.Connect(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -39,7 +35,7 @@ func optional(ctx context.Context, conn *pgx.Conn, read func() error) (bool, err
 		return false, err
 	}
 	err := read()
-	if _, refused := errors.AsType[*pgconn.PgError](err); refused {
+	if pg.ServerError(err) != nil {
 		_, err = conn.Exec(ctx, "ROLLBACK TO optional")
 		return false, err
 	}
@@ -72,7 +68,8 @@ func (c *Cluster) read(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-// MayBe reports whether a write to one could reach the other. In doubt, it may.
+// MayBe reports whether the two are one cluster, or one is a physical copy of the
+// other. Where that cannot be ruled out, it says that they are.
 func (c Cluster) MayBe(other Cluster) bool {
 	if c.system != 0 && other.system != 0 {
 		return c.system == other.system

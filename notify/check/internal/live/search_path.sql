@@ -1,5 +1,5 @@
--- The search_path that migrations get. $1 is goose's version table, or 0.
--- A role without the rights of that table's owner only reads, so the owner stands for the deploy.
+-- The search_path that migrations get. $1 is the migration tool's history table, or 0.
+-- A role without the rights of that table's owner cannot be the one that deploys, so the owner's path is taken.
 WITH deployer AS (
     SELECT coalesce(
         (SELECT relowner FROM pg_class WHERE oid = $1::oid AND NOT pg_has_role(relowner, 'USAGE')),

@@ -15,32 +15,32 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-// causes explains one file's markers by the statements that are to blame.
-type causes struct {
+// explainer reports one file's markers against the statements that caused them.
+type explainer struct {
 	conn  *pgx.Conn
-	parts []marked
-	by    *blame
+	parts []markerPart
+	by    *attribution
 	// last is the file's last statement.
-	last *place
+	last *statement
 }
 
 // explain returns the findings for a part, each on its line.
-func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding, err error) {
-	seen := c.by.seen[part.key]
-	// A table also gets a new file without a rewrite, and has none once dropped.
-	culprits := slices.DeleteFunc(slices.Clone(seen), func(at occurrence) bool {
+func (e explainer) explain(ctx context.Context, part markerPart) (all []finding.Finding, err error) {
+	seen := e.by.seen[part.key]
+	// A table also gets a new relfilenode without a rewrite, and has none once dropped.
+	causes := slices.DeleteFunc(slices.Clone(seen), func(at occurrence) bool {
 		return at.state == "" || at.Starts("truncate|cluster|vacuum")
 	})
-	if len(culprits) == 0 {
-		culprits = append(slices.Clone(seen[:1]), c.truncatesAgain(part, seen[0].place)...)
+	if len(causes) == 0 {
+		causes = append(slices.Clone(seen[:1]), e.truncatesAgain(part, seen[0].statement)...)
 	}
-	for _, at := range culprits {
-		found, err := c.explainAt(ctx, part, at.place)
+	for _, at := range causes {
+		found, err := e.explainAt(ctx, part, at.statement)
 		if err != nil {
 			return nil, err
 		}
 		for _, f := range found {
-			all = append(all, at.file.at(at.line, f))
+			all = append(all, at.locate(f))
 		}
 	}
 	return all, nil
@@ -48,16 +48,16 @@ func (c causes) explain(ctx context.Context, part marked) (all []finding.Finding
 
 // explainAt returns the finding for what one statement did, and any that follow
 // from how it did that.
-func (c causes) explainAt(ctx context.Context, part marked, at *place) ([]finding.Finding, error) {
-	if found, ok := c.harmless(part, at); ok {
+func (e explainer) explainAt(ctx context.Context, part markerPart, at *statement) ([]finding.Finding, error) {
+	if found, ok := needless(part, at); ok {
 		return found, nil
 	}
 	f := part.Finding
 	if f.Rule == finding.TableRewritten {
-		f.Message += ": " + c.whyRewritten(part, at)
+		f.Message += ": " + e.whyRewritten(part, at)
 	}
 	var how string
-	if f.Via, how = c.via(part, at.Statement); how != "" {
+	if f.Via, how = e.via(part, at.Statement); how != "" {
 		f.Message += " (" + how + ")"
 	}
 	found := []finding.Finding{f}
@@ -66,28 +66,28 @@ func (c causes) explainAt(ctx context.Context, part marked, at *place) ([]findin
 		found = append(found, also)
 	}
 	if part.added != nil {
-		function, err := c.mutable(ctx, defaultCalls(addedColumn(at.Statement, part.added.Name)))
+		function, err := e.mutable(ctx, defaultCalls(addedColumn(at.Statement, part.added.Name)))
 		if err != nil {
 			return nil, err
 		}
 		if function != "" {
-			follows(finding.New(finding.VolatileDefault, "new column %s of %s takes its default from %s()",
+			follows(newFinding(finding.VolatileDefault, "new column %s of %s takes its default from %s()",
 				display.Name(part.added.Name), part.name(), display.Name(function)))
 		}
 	}
-	if at.apart && f.Severity == finding.Error {
-		follows(finding.New(finding.OutsideTransaction, "the change to %s commits before its marker is written", part.name()))
+	if at.committedUnmarked && f.Severity == finding.Error {
+		follows(newFinding(finding.OutsideTransaction, "the change to %s commits before its marker is written", part.name()))
 	}
 	return found, nil
 }
 
 // mutable returns one of the functions whose result can differ between servers.
-// With overloads, all must: date_trunc and the like are as steady as their input.
-func (c causes) mutable(ctx context.Context, functions []string) (name string, err error) {
+// With overloads, all must: date_trunc and the like depend only on their input.
+func (e explainer) mutable(ctx context.Context, functions []string) (name string, err error) {
 	if len(functions) == 0 {
 		return "", nil
 	}
-	err = c.conn.QueryRow(ctx, `
+	err = e.conn.QueryRow(ctx, `
 		SELECT coalesce(min(proname::text), '') FROM (
 			SELECT proname FROM pg_proc WHERE proname = ANY ($1::name[]) GROUP BY proname
 			HAVING bool_and(provolatile = 'v' OR provolatile = 's' AND (pronargs = 0 OR oid >= 16384))) p`,
@@ -95,7 +95,7 @@ func (c causes) mutable(ctx context.Context, functions []string) (name string, e
 	return name, err
 }
 
-func (m marked) name() string {
+func (m markerPart) name() string {
 	if m.change.Before == nil {
 		return m.Table
 	}
@@ -103,7 +103,7 @@ func (m marked) name() string {
 }
 
 // via says how a statement reached a table that it does not name.
-func (c causes) via(part marked, s sqltext.Statement) (via, how string) {
+func (e explainer) via(part markerPart, s sqltext.Statement) (via, how string) {
 	named := func(table *notify.Table) bool { return table != nil && s.Mentions(table.Name) }
 	relation := func(parent *notify.Table) string {
 		if parent.Partitioned {
@@ -120,11 +120,11 @@ func (c causes) via(part marked, s sqltext.Statement) (via, how string) {
 		return relation(before), ""
 	}
 	for queue := slices.Clone(before.Parents); len(queue) > 0; queue = queue[1:] {
-		i := slices.IndexFunc(c.parts, func(other marked) bool { return other.table == queue[0] && other.change.Before != nil })
+		i := slices.IndexFunc(e.parts, func(other markerPart) bool { return other.table == queue[0] && other.change.Before != nil })
 		if i < 0 {
 			continue
 		}
-		parent := c.parts[i]
+		parent := e.parts[i]
 		if named(parent.change.Before) || named(parent.change.After) {
 			via = relation(parent.change.Before)
 			return via, fmt.Sprintf("reached by %s, through %s", via, parent.name())
@@ -140,9 +140,9 @@ func (c causes) via(part marked, s sqltext.Statement) (via, how string) {
 	return "", ""
 }
 
-// whyRewritten goes by what the same statement did to the table's columns, then
-// by its words, then by what capture could tell.
-func (c causes) whyRewritten(part marked, at *place) string {
+// whyRewritten gives the clauses of the statement that rewrite a table, and the new
+// columns that do. Failing those, it gives the marker's own reason.
+func (e explainer) whyRewritten(part markerPart, at *statement) string {
 	var reasons []string
 	s := at.Statement
 	for _, clause := range s.Clauses() {
@@ -163,8 +163,8 @@ func (c causes) whyRewritten(part marked, at *place) string {
 			reasons = append(reasons, "its persistence changes")
 		}
 	}
-	for _, other := range c.parts {
-		if other.table != part.table || other.added == nil || c.by.first(other.key) != at {
+	for _, other := range e.parts {
+		if other.table != part.table || other.added == nil || e.by.first(other.key) != at {
 			continue
 		}
 		name := display.Name(other.added.Name)

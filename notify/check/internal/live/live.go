@@ -1,0 +1,196 @@
+// Package live reads the real database and its subscribers, never writing to them,
+// and gives the scratch database the same publications.
+//
+//	live.go        what check needs to know of the real database
+//	subscriber.go  and of a subscriber
+//	readonly.go    the read-only transaction, and telling two clusters apart
+//	mirror.go      copying publications and replica identities, and what the scratch database lacks
+package live
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+)
+
+// Electric names its publication and its slot after its replication stream id.
+const (
+	ElectricPublication = "electric_publication_"
+	electricSlot        = "electric_slot_"
+)
+
+//go:embed search_path.sql
+var searchPathQuery string
+
+// Database is what check needs to know of the real database.
+type Database struct {
+	*catalog.Catalog
+	Cluster Cluster
+	// Version is the server's major version.
+	Version int
+	// SearchPath is the one that a deploy would have, with "$user" spelled out.
+	SearchPath string
+	Roles      []string
+	Extensions []string
+	Slots      []Slot
+	// Exempt names the publications whose changes are not marked.
+	Exempt []string
+
+	sizes map[uint32]Size
+	// filters holds the SQL of row filters, by the OID of their catalog.Member.
+	filters map[uint32]string
+}
+
+// Slot is a logical replication slot.
+type Slot struct {
+	Name, Plugin string
+	// Publications is nil unless something shows which ones the slot reads.
+	Publications []string `db:"-"`
+}
+
+// DecodesEverything reports whether the slot's plugin ignores publications.
+func (s Slot) DecodesEverything() bool { return s.Plugin != "pgoutput" }
+
+// Size is how big a table is. Rows is negative until it has been analysed.
+type Size struct{ Bytes, Rows int64 }
+
+// Read reads the real database in one read-only transaction. readHistory runs first
+// within that, and returns the OID of the migration tool's table, or 0.
+func Read(ctx context.Context, config *pgx.ConnConfig, readHistory func(*pgx.Conn) (uint32, error)) (*Database, error) {
+	d := &Database{}
+	return d, readOnly(ctx, config, func(conn *pgx.Conn) error {
+		historyTable, err := readHistory(conn)
+		if err != nil {
+			return err
+		}
+		// The query asks where the path came from, which our own setting would hide.
+		if _, err := conn.Exec(ctx, "SET LOCAL search_path TO DEFAULT"); err != nil {
+			return err
+		}
+		if err := conn.QueryRow(ctx, searchPathQuery, historyTable).Scan(&d.SearchPath); err != nil {
+			return fmt.Errorf("read the search_path: %w", err)
+		}
+		return d.read(ctx, conn, historyTable)
+	})
+}
+
+func (d *Database) read(ctx context.Context, conn *pgx.Conn, historyTable uint32) (err error) {
+	if _, err := conn.Exec(ctx, pg.FixedSettings); err != nil {
+		return err
+	}
+	if d.Version, err = pg.Version(ctx, conn); err != nil {
+		return err
+	}
+	if d.Roles, err = readNames(ctx, conn, "SELECT rolname FROM pg_roles WHERE rolname !~ '^pg_'"); err != nil {
+		return err
+	}
+	if d.Extensions, err = ReadExtensions(ctx, conn); err != nil {
+		return err
+	}
+	if d.Catalog, err = ReadCatalog(ctx, conn, catalog.Columns, historyTable); err != nil {
+		return err
+	}
+	for _, read := range []func(context.Context, *pgx.Conn) error{d.Cluster.read, d.readFilters, d.readSlots, d.readSizes, d.readExempt} {
+		if err := read(ctx, conn); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReadCatalog reads any database's catalog, and lists only what findings can be about:
+// not shapedrop's tables and publication, nor the history table. Tables come by name.
+func ReadCatalog(ctx context.Context, conn *pgx.Conn, depth catalog.Depth, historyTable uint32) (*catalog.Catalog, error) {
+	c, err := catalog.Read(ctx, conn, depth)
+	if err != nil {
+		return nil, err
+	}
+	c.Publications = slices.DeleteFunc(c.Publications, func(p *catalog.Publication) bool { return p.Name == "shapedrop" })
+	c.Tables = slices.DeleteFunc(c.Tables, func(t *catalog.Table) bool { return t.Schema == "shapedrop" || t.OID == historyTable })
+	slices.SortFunc(c.Tables, func(a, b *catalog.Table) int {
+		return cmp.Or(strings.Compare(a.Schema, b.Schema), strings.Compare(a.Table, b.Table))
+	})
+	return c, nil
+}
+
+// ReadExtensions returns the names of the extensions installed in any database.
+func ReadExtensions(ctx context.Context, conn *pgx.Conn) ([]string, error) {
+	return readNames(ctx, conn, "SELECT extname FROM pg_catalog.pg_extension ORDER BY 1")
+}
+
+func readNames(ctx context.Context, conn *pgx.Conn, query string) ([]string, error) {
+	rows, _ := conn.Query(ctx, query)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}
+
+func (d *Database) readFilters(ctx context.Context, conn *pgx.Conn) (err error) {
+	var filtered []uint32
+	for _, p := range d.Publications {
+		for _, member := range p.Members {
+			if member.Filtered {
+				filtered = append(filtered, member.OID)
+			}
+		}
+	}
+	if d.filters, err = catalog.RowFilters(ctx, conn, filtered); err != nil {
+		return fmt.Errorf("%w (if a migration holds a lock on one's table, run check again once it ends)", err)
+	}
+	return nil
+}
+
+func (d *Database) readSlots(ctx context.Context, conn *pgx.Conn) (err error) {
+	rows, _ := conn.Query(ctx, `
+		SELECT slot_name, plugin FROM pg_replication_slots
+		WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')
+		ORDER BY slot_name`)
+	d.Slots, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Slot])
+	for i, slot := range d.Slots {
+		if id, ok := strings.CutPrefix(slot.Name, electricSlot); ok && d.Publication(ElectricPublication+id) != nil {
+			d.Slots[i].Publications = []string{ElectricPublication + id}
+		}
+	}
+	return err
+}
+
+// readSizes measures the tables. Measuring waits for a table's lock, so if one is
+// locked it takes the planner's figures.
+func (d *Database) readSizes(ctx context.Context, conn *pgx.Conn) error {
+	read := func(bytes string) error {
+		return conn.QueryRow(ctx, `
+			SELECT json_object_agg(oid, json_build_object('Bytes', `+bytes+`, 'Rows', reltuples::bigint))
+			FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384`).Scan(&d.sizes)
+	}
+	if done, err := optional(ctx, conn, func() error { return read("pg_table_size(oid)") }); done || err != nil {
+		return err
+	}
+	return read("relpages * current_setting('block_size')::bigint")
+}
+
+func (d *Database) readExempt(ctx context.Context, conn *pgx.Conn) error {
+	_, err := optional(ctx, conn, func() error {
+		return conn.QueryRow(ctx, "SELECT json_agg(name) FROM shapedrop.exempt_publications").Scan(&d.Exempt)
+	})
+	return err
+}
+
+// Size returns t's size, or for a partitioned table the sum of its partitions'.
+func (d *Database) Size(t *catalog.Table) (sum Size) {
+	for _, leaf := range t.Leaves() {
+		size := d.sizes[leaf.OID]
+		sum.Bytes += size.Bytes
+		if sum.Rows < 0 || size.Rows < 0 {
+			sum.Rows = -1
+		} else {
+			sum.Rows += size.Rows
+		}
+	}
+	return sum
+}
