@@ -1,5 +1,11 @@
 // Package commands is shapedrop's command line. Each command has a file that
-// reads flags, calls a library and prints.
+// reads flags, calls a library and prints. up.go shows the whole path.
+//
+//	app.go, flags.go, help.go  the commands and their flags
+//	env.go, inputs.go          the file of variables; values that are refused unread
+//	session.go, connect.go     opening the database, with package run
+//	targets.go                 the kinds of target, each of which has a file of its name
+//	report.go, exit.go         how a run ended, and the exit code
 package commands
 
 import (
@@ -7,7 +13,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"regexp"
 	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
@@ -118,20 +123,11 @@ func newApp(version string) *cli.App {
 	for _, command := range app.Commands {
 		command.HideHelpCommand = true
 		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error {
-			if match := badValue.FindStringSubmatch(err.Error()); match != nil {
-				err = fmt.Errorf("%s has a value that does not parse (a number is whole, a switch is true or false, "+
-					"and a duration has a unit, as in 90s or 720h)", cmp.Or(match[1], "--"+match[2]))
-			}
 			return usagef("%v: see shapedrop %s --help", err, command.Name)
 		}
 	}
 	return app
 }
-
-// badValue finds the variable's or the flag's name in a parser's error, which quotes the value. That
-// may be a secret that was meant for the flag before.
-var badValue = regexp.MustCompile(`^(?:invalid (?:boolean )?value|could not parse) ".*?" ` +
-	`(?:as \w+ value from environment variable "(\w+)" )?for (?:flag -?|-)([\w-]+): `)
 
 // The headings of the list of commands, which shows them in this order.
 const (

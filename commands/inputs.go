@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -18,11 +20,22 @@ var secretFlags = []string{"db", "slot-db", "scratch-db", "subscriber", "electri
 // checkInputs refuses, before anything has parsed them, the values that would leak
 // a secret or have lost their content. args is a line that argv has arranged.
 func checkInputs(app *cli.App, args []string, file envFile) error {
-	end := slices.Index(args, "--")
+	if len(args) == 0 || app.Command(args[0]) == nil {
+		return nil
+	}
+	command, end := app.Command(args[0]), slices.Index(args, "--")
+	// The variables are parsed also for --help, and also where their flags are typed.
+	for _, flag := range command.Flags {
+		for _, variable := range flag.(cli.DocGenerationFlag).GetEnvVars() {
+			if value := os.Getenv(variable); value != "" && !parses(flag, value) {
+				return errUnparsed(variable, command)
+			}
+		}
+	}
 	if end < 0 {
 		return nil
 	}
-	command, flags, arguments := app.Command(args[0]), args[1:end], args[end+1:]
+	flags, arguments := args[1:end], args[end+1:]
 	if command.Name == "exec" {
 		// The rest are the other tool's.
 		arguments = arguments[:min(len(arguments), 1)]
@@ -34,9 +47,11 @@ func checkInputs(app *cli.App, args []string, file envFile) error {
 	for _, flag := range command.Flags {
 		name, typed := field(flag, "Name").String(), false
 		for _, arg := range flags {
-			if given, value, _ := strings.Cut(arg[len("--"):], "="); given == name || slices.Contains(field(flag, "Aliases").Interface().([]string), given) {
+			if given, value, hasValue := strings.Cut(arg[len("--"):], "="); given == name || slices.Contains(field(flag, "Aliases").Interface().([]string), given) {
 				if typed = true; misplacesSecret(name, value) {
 					return errMisplacedSecret("--" + name)
+				} else if hasValue && !parses(flag, value) {
+					return errUnparsed("--"+given, command)
 				}
 			}
 		}
@@ -54,6 +69,26 @@ func checkInputs(app *cli.App, args []string, file envFile) error {
 		}
 	}
 	return nil
+}
+
+// parses reports whether a flag can take a value. The parser's own error would quote
+// the value, which may be a secret that was meant for the flag before.
+func parses(flag cli.Flag, value string) bool {
+	var err error
+	switch flag.(type) {
+	case *cli.BoolFlag:
+		_, err = strconv.ParseBool(value)
+	case *cli.IntFlag:
+		_, err = strconv.ParseInt(value, 0, strconv.IntSize)
+	case *cli.DurationFlag:
+		_, err = time.ParseDuration(value)
+	}
+	return err == nil
+}
+
+func errUnparsed(source string, command *cli.Command) error {
+	return fmt.Errorf("%s has a value that does not parse (a number is whole, a switch is true or false, "+
+		"and a duration has a unit, as in 90s or 720h): see shapedrop %s --help", source, command.Name)
 }
 
 // describeReference names a missing variable only if it was the whole value.

@@ -63,6 +63,7 @@ func parse(address string) (*pgxpool.Config, error) {
 }
 
 // withoutString keeps of the parser's error only a cause that is known to be safe.
+// pgx tells these causes apart in words alone, and any other counts as malformed.
 func withoutString(err error) error {
 	for _, cause := range []string{"sslmode is invalid", "failed to configure TLS", "failed to read service", "invalid connect_timeout"} {
 		if strings.Contains(err.Error(), cause) {

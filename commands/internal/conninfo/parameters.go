@@ -24,7 +24,7 @@ var dispensable = []string{
 	"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout", "load_balance_hosts",
 	"fallback_application_name", "replication", "sslcompression", "sslkeylogfile", "gsslib", "gssdelegation",
 	"oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope", "scram_client_key", "scram_server_key",
-	// impliedParameters has seen to this one.
+	// impliedParameters has turned this one into sslmode.
 	"requiressl",
 	// Prisma's.
 	"schema", "pgbouncer", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size",

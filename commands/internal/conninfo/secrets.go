@@ -34,6 +34,8 @@ func HoldsCredentials(text string) bool { return wholeString.MatchString(text) }
 func withholdParameters(config *pgx.ConnConfig) {
 	next := config.OnPgError
 	config.OnPgError = func(conn *pgconn.PgConn, err *pgconn.PgError) bool {
+		// An invalid value, a syntax error, an invalid name or an unknown setting. PgBouncer
+		// gives all its refusals one SQLSTATE, so only its words tell this one.
 		refused := slices.Contains([]string{"22023", "42601", "42602", "42704"}, err.Code) ||
 			strings.HasPrefix(err.Message, "unsupported startup parameter")
 		// The process id is the last thing that a new connection is told.

@@ -32,7 +32,7 @@ func Run(ctx context.Context, out io.Writer, program string, progress func(strin
 	}
 	defer func() { err = errors.Join(err, server.Stop()) }()
 
-	s := &stage{out: out}
+	s := &steps{out: out}
 	if s.url, err = createShop(ctx, server); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func Run(ctx context.Context, out io.Writer, program string, progress func(strin
 	return s.shapedropPurges(ctx, program)
 }
 
-func (s *stage) rowsAreStreamed(ctx context.Context) error {
+func (s *steps) rowsAreStreamed(ctx context.Context) error {
 	s.say("\n   Row changes reach it by themselves.")
 	if err := s.run(ctx, "UPDATE products SET price = 25 WHERE sku = 'kettle';"); err != nil {
 		return err
@@ -67,7 +67,7 @@ func (s *stage) rowsAreStreamed(ctx context.Context) error {
 	return err
 }
 
-func (s *stage) dropIsNot(ctx context.Context) error {
+func (s *steps) dropIsNot(ctx context.Context) error {
 	s.say("\n2. The table is dropped and recreated, without shapedrop.")
 	if err := s.run(ctx, recreate+"INSERT INTO products VALUES ('toaster', 45);"); err != nil {
 		return err
@@ -84,7 +84,7 @@ func (s *stage) dropIsNot(ctx context.Context) error {
 	return nil
 }
 
-func (s *stage) shapedropPurges(ctx context.Context, program string) error {
+func (s *steps) shapedropPurges(ctx context.Context, program string) error {
 	s.say("\n3. The same change as a goose migration, through shapedrop.")
 	migration := "-- +goose Up\n" + recreate + "INSERT INTO products VALUES ('blender', 60), ('whisk', 7);"
 	if err := s.migrate(ctx, program, "001_recreate_products.sql", migration); err != nil {

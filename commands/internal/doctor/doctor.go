@@ -78,11 +78,11 @@ func Run(ctx context.Context, db sql.DB, options Options) ([]Check, error) {
 }
 
 // run counts a check that could not be made as a problem, never as a pass.
-func run(ctx context.Context, name string, look func(context.Context, *Check) error) Check {
+func run(ctx context.Context, name string, examine func(context.Context, *Check) error) Check {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	check := Check{Name: name, Problems: []notify.Problem{}}
-	switch err := look(ctx, &check); {
+	switch err := examine(ctx, &check); {
 	case errors.Is(err, context.DeadlineExceeded):
 		check.found("no answer came in "+checkTimeout.String(), "look in pg_stat_activity for what holds it up, and run doctor again")
 	case err != nil:

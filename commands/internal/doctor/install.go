@@ -40,7 +40,7 @@ func (d *doctor) install(ctx context.Context, c *Check) error {
 	return nil
 }
 
-// allTables foresees install's refusal.
+// allTables reports the FOR ALL TABLES publications for which install would refuse.
 func (d *doctor) allTables(ctx context.Context, c *Check) error {
 	var names []string
 	err := d.db.QueryRow(ctx,

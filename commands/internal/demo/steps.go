@@ -26,8 +26,8 @@ import (
 // catchUpTimeout ends a demo whose cache has stopped receiving changes.
 const catchUpTimeout = time.Minute
 
-// stage is what the demo plays on.
-type stage struct {
+// steps holds what the steps of the demo share.
+type steps struct {
 	out   io.Writer
 	url   string
 	db    *pgx.Conn
@@ -59,15 +59,15 @@ func createShop(ctx context.Context, server *scratch.Server) (string, error) {
 	return address.String(), nil
 }
 
-func (s *stage) say(format string, args ...any) { fmt.Fprintf(s.out, format+"\n", args...) }
+func (s *steps) say(format string, args ...any) { fmt.Fprintf(s.out, format+"\n", args...) }
 
 // quote shows text, indented, after an empty line.
-func (s *stage) quote(text string) {
+func (s *steps) quote(text string) {
 	s.say("\n    %s", strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n    "))
 }
 
 // run shows SQL and runs it.
-func (s *stage) run(ctx context.Context, sql string) error {
+func (s *steps) run(ctx context.Context, sql string) error {
 	s.quote(sql)
 	_, err := s.db.Exec(ctx, sql)
 	return err
@@ -75,7 +75,7 @@ func (s *stage) run(ctx context.Context, sql string) error {
 
 // migrate runs program's "up" on one file. The user's own settings stay out of
 // it, or the demo's marker could reach their real database or targets.
-func (s *stage) migrate(ctx context.Context, program, name, text string) (err error) {
+func (s *steps) migrate(ctx context.Context, program, name, text string) (err error) {
 	dir, err := os.MkdirTemp("", "shapedrop-demo-")
 	if err != nil {
 		return err
@@ -101,7 +101,7 @@ func (s *stage) migrate(ctx context.Context, program, name, text string) (err er
 // compare shows the table beside what the cache serves, and returns how many
 // rows the cache has that the table does not. It first waits for the cache to
 // hold all of the table's rows, so that none of this is lag.
-func (s *stage) compare(ctx context.Context) (stale int, err error) {
+func (s *steps) compare(ctx context.Context) (stale int, err error) {
 	var stored, served rows
 	if err := s.db.QueryRow(ctx, "SELECT json_object_agg(sku, price::text) FROM "+table).Scan(&stored); err != nil {
 		return 0, err
@@ -134,7 +134,7 @@ func (s *stage) compare(ctx context.Context) (stale int, err error) {
 	return stale, err
 }
 
-func (s *stage) fetch(ctx context.Context) (served rows, err error) {
+func (s *steps) fetch(ctx context.Context) (served rows, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.cache.url+"/products", nil)
 	if err != nil {
 		return nil, err
