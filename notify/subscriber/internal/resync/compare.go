@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Comparison is how a copy stands to its table.
+// Comparison is the result of comparing a subscriber's table with the publisher's.
 type Comparison struct {
 	// Counts holds what a resync would change.
 	Counts
@@ -28,7 +28,7 @@ type Comparison struct {
 type Comparer struct {
 	Publisher, Subscriber *pgx.ConnConfig
 	Options               Options
-	// Stopped spares each table the wait for a worker that is known to have stopped.
+	// Stopped means that the apply worker is known to have stopped, so Compare does not wait for it.
 	Stopped bool
 
 	connections *connections
@@ -49,7 +49,7 @@ func (c *Comparer) Compare(ctx context.Context, schema, table string) (Compariso
 	if err == nil {
 		comparison, err = j.compareOnly(ctx)
 	}
-	if err != nil || j.release(ctx) != nil {
+	if err != nil || j.releaseLocks(ctx) != nil {
 		c.Close(ctx)
 	}
 	return comparison, err
@@ -65,10 +65,10 @@ func (c *Comparer) Close(ctx context.Context) {
 
 func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
 	j.report("waiting", 0)
-	if err := j.readPlan(ctx); err != nil {
+	if err := j.readPlanUnlocked(ctx); err != nil {
 		return Comparison{}, err
 	}
-	others, err := j.otherFeeders(ctx)
+	others, err := j.otherSubscriptions(ctx)
 	if err != nil {
 		return Comparison{}, err
 	}
@@ -84,28 +84,28 @@ func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
 	} else if slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Truncate }) {
 		c.KeepsExtra = "TRUNCATE is not published"
 	}
-	c.Converted = !j.plan.alike() && len(j.plan.differing()) > 0
+	c.Converted = !j.plan.sameFormat() && len(j.plan.differing()) > 0
 	return c, nil
 }
 
-// count is the whole of a dry run, once its plan is read.
+// count does a dry run, once the plan is read.
 func (j *job) count(ctx context.Context) error {
-	if err := j.align(ctx); err != nil {
+	if err := j.takeSnapshots(ctx); err != nil {
 		return err
 	}
 	if err := j.hash(ctx); err != nil {
 		return err
 	}
-	if err := j.refuseMovingRows(ctx); err != nil {
+	if err := j.refuseChangedTable(ctx); err != nil {
 		return err
 	}
-	if !j.tallies() {
+	if !j.countsByHash() {
 		_, err := j.copyAndDiff(ctx)
 		return err
 	}
 	for _, t := range j.plan.differing() {
 		j.report("comparing", j.counts.Rows)
-		d, err := j.tally(ctx, t)
+		d, err := j.countByHash(ctx, t)
 		if err == nil {
 			err = j.record(d)
 		}
@@ -116,41 +116,18 @@ func (j *job) count(ctx context.Context) error {
 	return nil
 }
 
-// tallies reports whether differences are counted from hashes alone.
-func (j *job) tallies() bool { return j.readOnly && j.plan.alike() }
+// countsByHash reports whether differences are counted from hashes alone.
+func (j *job) countsByHash() bool { return j.readOnly && j.plan.sameFormat() }
 
-// bracket stands in for meet where the table can be read but not locked.
-// The subscriber's snapshot then lies somewhere between two of the publisher's.
-func (j *job) bracket(ctx context.Context) error {
-	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
-		return err
-	}
-	// Not for long: the worker may be queued behind DDL that waits for our lock.
-	if err := j.link().CatchUp(ctx, min(quietPatience, j.Timeout), j.plan.subscription); err != nil {
-		return err
-	}
-	if err := j.work.run(ctx, takeSnapshot); err != nil {
-		return err
-	}
-	if err := j.gate.begin(ctx, "ISOLATION LEVEL REPEATABLE READ, READ ONLY", j.Timeout); err != nil {
-		return err
-	}
-	// It waits for as long as the hashing takes, and holds no lock meanwhile.
-	return j.gate.run(ctx, "SET LOCAL idle_in_transaction_session_timeout = 0", takeSnapshot)
-}
-
-// refuseMovingRows believes a difference that was found without a pause only if
-// the table was the same in both of the publisher's snapshots.
-func (j *job) refuseMovingRows(ctx context.Context) error {
+// refuseChangedTable fails if a difference was found without a pause, and the table changed
+// between the publisher's two snapshots. The difference may then be only that change.
+func (j *job) refuseChangedTable(ctx context.Context) error {
 	if j.unpausable() == nil || j.counts.Approximate {
 		return nil
 	}
-	if err := j.gate.spellCanonically(ctx); err != nil {
-		return err
-	}
 	for _, t := range j.plan.differing() {
-		later, _ := j.sides(t)
-		later.session = j.gate
+		later, _ := j.rowSets(t)
+		later.session = j.locker
 		// The other two transactions must not be ended for sitting idle.
 		var idle error
 		keepAlive := func(int64) { idle = errors.Join(j.snapshot.run(ctx, "SELECT"), j.work.run(ctx, "SELECT")) }

@@ -7,18 +7,23 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// difference counts the rows of a table's diff. Each of those has the place of a
-// row on the subscriber (rel, tid), the publisher's values (wanted, c0, c1…), or
-// both.
+// difference counts the rows of the temporary table t.diff. Each is a change to make:
+//
+//	change  rel, tid (the subscriber's row)  wanted  c0, c1… (the publisher's values)
+//	insert  NULL                             true    set
+//	update  set                              true    set
+//	delete  set                              false   NULL
 type difference struct {
 	*table
 	inserts, updates, deletes int64
 }
 
-// copyAndDiff fills the diff of each table that differs, in one pass over its
-// stage and the subscriber's rows.
+// copyAndDiff copies the rows that may differ, and joins them with the subscriber's
+// to fill t.diff for each table.
 func (j *job) copyAndDiff(ctx context.Context) ([]difference, error) {
 	if err := j.copy(ctx); err != nil {
 		return nil, err
@@ -47,7 +52,7 @@ func (j *job) diff(ctx context.Context, t *table) (difference, error) {
 	if len(t.key) == 0 {
 		query = t.diffAsMultiset()
 	}
-	if err := j.work.run(ctx, "CREATE TABLE "+t.diff+" AS "+query, "DROP TABLE "+t.stage, "ANALYZE "+t.diff+" (tid, wanted)"); err != nil {
+	if err := j.work.run(ctx, "CREATE TABLE "+t.diff+" AS "+query, "DROP TABLE "+t.incoming, "ANALYZE "+t.diff+" (tid, wanted)"); err != nil {
 		return d, err
 	}
 	err := j.work.QueryRow(ctx, `
@@ -56,20 +61,17 @@ func (j *job) diff(ctx context.Context, t *table) (difference, error) {
 	if err == nil && j.readOnly && len(t.key) > 0 {
 		err = j.sampleDiff(ctx, t)
 	}
-	if err != nil {
-		return d, j.work.blame(err)
-	}
-	return d, nil
+	return d, j.work.wrap(err)
 }
 
 func (j *job) sampleDiff(ctx context.Context, t *table) error {
 	key := each(t.key, func(k keyColumn) string {
-		return fmt.Sprintf("coalesce(%s, %s)", staged(*t.column(k.Name)), stored(*t.column(k.Name)))
+		return fmt.Sprintf("coalesce(%s, %s)", incoming(*t.column(k.Name)), stored(*t.column(k.Name)))
 	})
 	rows, _ := j.work.Query(ctx, fmt.Sprintf(`
 		SELECT CASE WHEN s.tid IS NULL THEN '%s' WHEN s.wanted THEN '%s' ELSE '%s' END, %s
 		FROM (SELECT * FROM %s LIMIT %d) s LEFT JOIN %s t ON %s`,
-		missing, wrong, extra, keyText(key), t.diff, 3*maxSamples, t.target, samePlace))
+		missing, wrong, extra, keyText(key), t.diff, 3*maxSamples, t.onSubscriber, sameRow))
 	var state string
 	var values []string
 	_, err := pgx.ForEachRow(rows, []any{&state, &values}, func() error {
@@ -93,20 +95,20 @@ func (j *job) record(d difference) error {
 	return nil
 }
 
-// held is SQL for the subscriber's rows that the stage is compared with.
-func (t *table) held() string {
-	return fmt.Sprintf("(SELECT tableoid, ctid, %s FROM %s WHERE %s)", idents(t.SentColumns), t.target, t.staged)
+// subscriberRows is SQL for the subscriber's rows that the copied ones are compared with.
+func (t *table) subscriberRows() string {
+	return fmt.Sprintf("(SELECT tableoid, ctid, %s FROM %s WHERE %s)", pg.Idents(t.SentColumns), t.onSubscriber, t.mayDiffer)
 }
 
 func (t *table) diffByKey() string {
 	matches := each(t.key, func(k keyColumn) string {
-		return fmt.Sprintf("t.%s %s s.%s", ident(k.Name), k.Equals, t.column(k.Name).Staged)
+		return fmt.Sprintf("t.%s %s s.%s", pg.Ident(k.Name), k.Equals, t.column(k.Name).TempName)
 	})
 	return fmt.Sprintf(`
 		SELECT t.tableoid AS rel, t.ctid AS tid, s.ctid IS NOT NULL AS wanted, s.*
 		FROM %s t FULL JOIN %s s ON %s
 		WHERE t.ctid IS NULL OR s.ctid IS NULL OR %s`,
-		t.held(), t.stage, strings.Join(matches, " AND "), differ(t.published()))
+		t.subscriberRows(), t.incoming, strings.Join(matches, " AND "), differ(t.published()))
 }
 
 // diffAsMultiset pairs the nth copy of a row with its nth copy on the other side.
@@ -119,18 +121,18 @@ func (t *table) diffAsMultiset() string {
 		FULL JOIN (SELECT *, row_number() OVER (PARTITION BY image) AS nth
 		           FROM (SELECT s.*, ROW(%[1]s)::text COLLATE "C" AS image FROM %[4]s s) s) s USING (image, nth)
 		WHERE t.nth IS NULL OR s.nth IS NULL`,
-		list(columns, staged), list(columns, stored), t.held(), t.stage)
+		list(columns, incoming), list(columns, stored), t.subscriberRows(), t.incoming)
 }
 
 // differ is SQL for whether t and s differ in columns. Comparing stored images
 // works for types with no equality, such as json, and tells 1.0 from 1.00. The
 // casts keep the parser from comparing column by column.
 func differ(columns []column) string {
-	return fmt.Sprintf("ROW(%s)::record *<> ROW(%s)::record", list(columns, stored), list(columns, staged))
+	return fmt.Sprintf("ROW(%s)::record *<> ROW(%s)::record", list(columns, stored), list(columns, incoming))
 }
 
-func stored(c column) string { return "t." + ident(c.Name) }
-func staged(c column) string { return "s." + c.Staged }
+func stored(c column) string   { return "t." + pg.Ident(c.Name) }
+func incoming(c column) string { return "s." + c.TempName }
 
 // refuseUnpublished protects a subscriber that is meant to differ, such as an
 // archive that is sent no deletes.

@@ -4,13 +4,14 @@ import (
 	"context"
 	"fmt"
 	"math/big"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Each server hashes its own rows, and sends back a count and a sum for each
@@ -24,21 +25,6 @@ const (
 	// stepPages is how much of a table one query reads: 64 MB with default pages.
 	stepPages = 8192
 )
-
-// canonical holds the settings that change how a value reads as text, apart from
-// those that every transaction of ours sets.
-var canonical = [][2]string{{"TimeZone", "'UTC'"}, {"bytea_output", "hex"}, {"lc_monetary", "'C'"}, {"quote_all_identifiers", "off"}}
-
-// spellCanonically makes equal values of one type read the same on any server.
-func (s *session) spellCanonically(ctx context.Context) error {
-	return s.run(ctx, each(canonical, func(c [2]string) string { return "SET LOCAL " + c[0] + " = " + c[1] })...)
-}
-
-// spellAsWorker goes back to the server's own settings. The worker converts a
-// value to another type under those, and runs triggers under them.
-func (s *session) spellAsWorker(ctx context.Context) error {
-	return s.run(ctx, each(canonical, func(c [2]string) string { return "SET LOCAL " + c[0] + " TO DEFAULT" })...)
-}
 
 // A digest sums up one side's rows. Unlike XOR, a sum notices a doubled row.
 type digest struct {
@@ -58,25 +44,21 @@ func (d *digest) differing(other *digest) []int {
 	return ranges
 }
 
-// A side is the rows of a table that one server has.
-type side struct {
+// A rowSet is the rows of a table that one server has.
+type rowSet struct {
 	*session
 	oid uint32
 	// from names the table, and filter is the condition on its rows.
 	from, filter string
 }
 
-func (j *job) sides(t *table) (source, target side) {
-	source, target = side{j.snapshot, t.OID, t.source, "true"}, side{j.work, t.targetOID, t.target, "true"}
-	if t.Filter != "" {
-		source.filter = "(" + t.Filter + ")"
-	}
-	return source, target
+func (j *job) rowSets(t *table) (publisher, subscriber rowSet) {
+	return rowSet{j.snapshot, t.OID, t.onPublisher, "(" + t.filter + ")"}, rowSet{j.work, t.subscriberOID, t.onSubscriber, "true"}
 }
 
-// senders holds the types whose binary form means the same on any server, and the
+// sendFunctions holds the types whose binary form means the same on any server, and the
 // function that gives it. That form takes half the time of their text to make.
-var senders = map[uint32]string{
+var sendFunctions = map[uint32]string{
 	pgtype.BoolOID: "boolsend", pgtype.Int2OID: "int2send", pgtype.Int4OID: "int4send", pgtype.Int8OID: "int8send",
 	pgtype.NumericOID: "numeric_send", pgtype.UUIDOID: "uuid_send", pgtype.ByteaOID: "byteasend",
 	pgtype.TextOID: "textsend", pgtype.VarcharOID: "varcharsend", pgtype.BPCharOID: "bpcharsend",
@@ -84,10 +66,10 @@ var senders = map[uint32]string{
 	pgtype.TimestamptzOID: "timestamptz_send", pgtype.JSONOID: "json_send", pgtype.JSONBOID: "jsonb_send",
 }
 
-// sender returns that function for a published column, if both sides have its type.
-func (t *table) sender(name string) string {
-	if source := t.sourceTypes[slices.Index(t.SentColumns, name)]; source == t.column(name).Type {
-		return senders[source]
+// sendFunction returns that function for a published column, if both sides have its type.
+func (t *table) sendFunction(name string) string {
+	if oid := t.Column(name).TypeOID; oid == t.column(name).Type {
+		return sendFunctions[oid]
 	}
 	return ""
 }
@@ -95,42 +77,36 @@ func (t *table) sender(name string) string {
 // hashOf is SQL for a hash of the columns as the stream would carry them. A type's
 // own hash function will not do: numeric's ignores the sign.
 //
-// An array's hash is a weighted sum of its elements', in which two rows could trade
-// a value unseen. So it is only the seed of the outer hash.
+// An array's hash is a weighted sum of its elements' hashes, so a sum of such hashes
+// would not change if two rows swapped a value. Hence it only seeds an outer hash.
 func (t *table) hashOf(columns []string) string {
 	var binary, text []string
 	for _, name := range columns {
-		if send := t.sender(name); send != "" {
-			binary = append(binary, send+"("+ident(name)+")")
+		if send := t.sendFunction(name); send != "" {
+			binary = append(binary, send+"("+pg.Ident(name)+")")
 		} else {
 			text = append(text, name)
 		}
 	}
 	rest := "''"
 	if len(text) > 0 {
-		rest = "ROW(" + idents(text) + ")::text"
+		rest = "ROW(" + pg.Idents(text) + ")::text"
 	}
 	return fmt.Sprintf(`hashtextextended(%s COLLATE "C", hash_array_extended(ARRAY[%s]::bytea[], %d) # %[3]d)`,
 		rest, strings.Join(binary, ", "), t.seed)
 }
 
-// inDifferingRanges is SQL for whether a row may differ, under canonical settings.
+// inDifferingRanges is SQL for whether a row may differ. It needs the settings of session.begin.
 func (t *table) inDifferingRanges() string {
 	return fmt.Sprintf("(%s & %d) = ANY ('{%s}'::int8[])", t.hashOf(t.SentColumns), hashRanges-1, list(t.differing, strconv.Itoa))
 }
 
-// hash finds the ranges in which each table differs, and leaves both transactions
-// with canonical settings.
+// hash finds the ranges in which each table differs.
 func (j *job) hash(ctx context.Context) error {
 	j.report("hashing", 0)
-	for _, s := range []*session{j.snapshot, j.work} {
-		if err := s.spellCanonically(ctx); err != nil {
-			return err
-		}
-	}
 	for _, t := range j.plan.tables {
-		source, target := j.sides(t)
-		digests, err := t.digest(ctx, func(rows int64) { j.report("hashing", j.counts.Rows+rows) }, source, target)
+		publisher, subscriber := j.rowSets(t)
+		digests, err := t.digest(ctx, func(rows int64) { j.report("hashing", j.counts.Rows+rows) }, publisher, subscriber)
 		if err != nil {
 			return err
 		}
@@ -142,13 +118,13 @@ func (j *job) hash(ctx context.Context) error {
 
 // digest reads the sides at the same time. They go in steps, so that there is
 // progress to report and neither sits idle in its transaction for long.
-func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...side) ([]*digest, error) {
+func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...rowSet) ([]*digest, error) {
 	digests, pages, steps := make([]*digest, len(sides)), make([]int64, len(sides)), int64(1)
 	for i, s := range sides {
 		err := s.QueryRow(ctx, `SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int FROM `+withPartitions+` t (oid)`,
 			[]uint32{s.oid}).Scan(&pages[i])
 		if err != nil {
-			return nil, s.blame(err)
+			return nil, s.wrap(err)
 		}
 		digests[i], steps = &digest{}, max(steps, pages[i]/stepPages+1)
 	}
@@ -171,7 +147,7 @@ func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...
 	return digests, nil
 }
 
-func (d *digest) add(ctx context.Context, s side, hash string) error {
+func (d *digest) add(ctx context.Context, s rowSet, hash string) error {
 	// The planner expects as many groups as rows, and would sort them.
 	if err := s.run(ctx, "SET LOCAL enable_sort = off"); err != nil {
 		return err
@@ -191,16 +167,16 @@ func (d *digest) add(ctx context.Context, s side, hash string) error {
 		return err
 	})
 	if err != nil {
-		return s.blame(err)
+		return s.wrap(err)
 	}
 	return s.run(ctx, "SET LOCAL enable_sort TO DEFAULT")
 }
 
-// spelling sums up all that decides how a server spells and hashes a table's
-// columns: the types at the bottom of each, the encoding, and the byte order.
-// Where two servers' spellings agree, rows that hash differently do differ. Where
-// they do not, as for json copied into jsonb, only converting the rows can tell.
-func (s *session) spelling(ctx context.Context, table uint32, columns []string) (spelling string, err error) {
+// valueFormat sums up all that decides how a server prints and hashes a table's columns:
+// the base types and enums inside each, the encoding, and the byte order. If two servers
+// agree in that, rows that hash differently do differ. If not, as for json copied into
+// jsonb, only converting the rows can tell.
+func (s *session) valueFormat(ctx context.Context, table uint32, columns []string) (format string, err error) {
 	err = s.QueryRow(ctx, `
 		WITH RECURSIVE parts (path, type, typmod) AS (
 			SELECT attname::text COLLATE "C", atttypid, atttypmod FROM pg_catalog.pg_attribute
@@ -219,9 +195,6 @@ func (s *session) spelling(ctx context.Context, table uint32, columns []string) 
 		           WHEN t.typname IN ('int2', 'int4', 'int8') THEN 'integer'
 		           ELSE t.typname || ' ' || p.typmod END), ', ' ORDER BY p.path))
 		FROM parts p JOIN pg_catalog.pg_type t ON t.oid = p.type
-		WHERE t.typtype = 'e' OR t.typtype = 'b' AND t.typcategory <> 'A'`, table, columns).Scan(&spelling)
-	if err != nil {
-		return "", s.blame(err)
-	}
-	return spelling, nil
+		WHERE t.typtype = 'e' OR t.typtype = 'b' AND t.typcategory <> 'A'`, table, columns).Scan(&format)
+	return format, s.wrap(err)
 }

@@ -1,12 +1,31 @@
 // Package resync compares one table on one subscriber with the publisher's, and
 // makes it equal, while replication goes on.
 //
-// A snapshot is only of use if the subscriber stands at the same point of the
-// stream. So the table's writers pause on the publisher while the snapshot is
-// taken, the subscriber passes a fence, and its table is locked against the
-// worker. Each server then hashes its own rows. Those that may differ are copied
-// beside the subscriber's table, and the differences are applied in one
-// transaction, which is all that anything downstream gets to see.
+// Two snapshots can be compared only if they show the same point of the stream. So
+// the table's writers pause on the publisher while the subscriber catches up and its
+// table is locked against the apply worker. Each server then hashes its own rows.
+// Those that may differ are copied into a temporary table on the subscriber, and the
+// differences are applied in one transaction.
+//
+// The files, in the order of a run:
+//
+//	resync.go        Run, which mends a copy
+//	compare.go       Comparer and dry runs, which change nothing
+//	session.go       the connections, and the settings of their transactions
+//	plan.go          which tables and subscription are involved
+//	describe.go      rights, columns and key of each table
+//	writers.go       refusing a table that has other writers
+//	catchup.go       waiting for the apply worker, and noticing that it is stuck
+//	discard.go       the trigger that frees a stuck worker
+//	subscription.go  disabling and enabling the subscription
+//	snapshots.go     the pause, in which both sides reach the same point
+//	hash.go          finding the ranges of rows that differ
+//	count.go         counting differences from hashes, with no temporary table
+//	copy.go          copying rows to the subscriber
+//	diff.go          matching them with the subscriber's
+//	apply.go         deleting, updating and inserting
+//	foreign_keys.go  warning of foreign keys that are left broken
+//	cleanup.go       dropping the trigger and enabling the subscription again
 package resync
 
 import (
@@ -17,6 +36,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Options adjusts a resync. The zero value is fine.
@@ -39,8 +60,8 @@ type Options struct {
 	// writers are paused.
 	Progress func(Progress)
 
-	// held means that the caller has called Hold.
-	held bool
+	// discardLockHeld means that the caller has called Hold.
+	discardLockHeld bool
 }
 
 // Progress says how far a resync has come.
@@ -70,19 +91,19 @@ type Counts struct {
 type job struct {
 	Options
 	*connections
-	schema, name string
-	deadline     time.Time
+	name     pg.Name
+	deadline time.Time
 
 	plan    plan
 	counts  Counts
 	samples []Sample
 	sampled map[string]int
-	// readOnly means that even a temporary table is to be avoided.
+	// readOnly means that a Comparer runs the job, and avoids even a temporary table.
 	readOnly bool
 	// lockedOut is set once another session has kept us from locking the table.
 	lockedOut error
-	// touched means that the subscriber may hold a guard or a suspension.
-	touched bool
+	// needsCleanup means that we may have added a discard trigger or disabled the subscription.
+	needsCleanup bool
 }
 
 func newJob(schema, table string, options Options) (*job, error) {
@@ -92,7 +113,7 @@ func newJob(schema, table string, options Options) (*job, error) {
 	options.MaxPause = cmp.Or(options.MaxPause, time.Second)
 	options.Timeout = cmp.Or(options.Timeout, 90*time.Second)
 	return &job{
-		Options: options, connections: &connections{}, schema: schema, name: table,
+		Options: options, connections: &connections{}, name: pg.Name{Schema: schema, Table: table},
 		deadline: time.Now().Add(options.Timeout), sampled: map[string]int{},
 	}, nil
 }
@@ -108,11 +129,11 @@ func Run(ctx context.Context, publisher, subscriber *pgx.ConnConfig, schema, tab
 		err = j.run(ctx)
 	}
 	j.close(ctx)
-	if j.touched {
-		err = j.tidy(ctx, subscriber, err)
+	if j.needsCleanup {
+		err = j.cleanUp(ctx, subscriber, err)
 	}
 	if err != nil {
-		return Counts{}, fmt.Errorf("resync %s: %w", ident(schema, table), err)
+		return Counts{}, fmt.Errorf("resync %s: %w", j.name, err)
 	}
 	return j.counts, nil
 }
@@ -125,7 +146,7 @@ func (j *job) run(ctx context.Context) error {
 	if j.DryRun {
 		return j.count(ctx)
 	}
-	if err := j.align(ctx); err != nil {
+	if err := j.takeSnapshots(ctx); err != nil {
 		return err
 	}
 	if err := j.hash(ctx); err != nil {
@@ -143,18 +164,18 @@ func (j *job) run(ctx context.Context) error {
 	return nil
 }
 
-// prepare makes every refusal that can be made before anything is touched, and
-// opens the work transaction of a real run.
+// prepare checks all that can be checked before anything is changed. Unless this is
+// a dry run, it opens the work transaction.
 func (j *job) prepare(ctx context.Context) error {
 	if !j.DryRun {
-		if err := j.work.begin(ctx, "ISOLATION LEVEL READ COMMITTED, READ WRITE", j.Timeout); err != nil {
+		if err := j.work.begin(ctx, readCommitted, j.Timeout); err != nil {
 			return err
 		}
-		if err := takeTurn(ctx, j.work); err != nil {
+		if err := lockOutResyncs(ctx, j.work); err != nil {
 			return err
 		}
 	}
-	if err := j.readPlan(ctx); err != nil {
+	if err := j.readPlanUnlocked(ctx); err != nil {
 		return err
 	}
 	if err := j.refuseOtherWriters(ctx); err != nil || j.DryRun {

@@ -1,10 +1,13 @@
 package resync
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // maxSamples is how many rows of each state a comparison names.
@@ -29,42 +32,37 @@ const (
 	extra   = "extra"
 )
 
-// tally counts the differences of a table without writing anything. Each side
+// countByHash counts the differences of a table without writing anything. Each side
 // sends the key and the hash of its rows in the differing ranges, sorted, and the
 // two lists are merged as they arrive.
-func (j *job) tally(ctx context.Context, t *table) (difference, error) {
-	source, target := j.sides(t)
-	sent, held := t.listRows(ctx, source), t.listRows(ctx, target)
+func (j *job) countByHash(ctx context.Context, t *table) (difference, error) {
+	publisher, subscriber := j.rowSets(t)
+	sent, stored := t.listRows(ctx, publisher), t.listRows(ctx, subscriber)
 	defer sent.rows.Close()
-	defer held.rows.Close()
+	defer stored.rows.Close()
 	d := difference{table: t}
 	sent.next()
-	held.next()
-	for (sent.more || held.more) && sent.err == nil && held.err == nil {
+	stored.next()
+	for (sent.more || stored.more) && sent.err == nil && stored.err == nil {
 		switch {
-		case !held.more || sent.more && sent.keyHash < held.keyHash:
+		case !stored.more || sent.more && sent.keyHash < stored.keyHash:
 			d.inserts++
 			j.sample(t, missing, sent.key)
 			sent.next()
-		case !sent.more || held.keyHash < sent.keyHash:
+		case !sent.more || stored.keyHash < sent.keyHash:
 			d.deletes++
-			j.sample(t, extra, held.key)
-			held.next()
+			j.sample(t, extra, stored.key)
+			stored.next()
 		default:
-			if sent.rowHash != held.rowHash {
+			if sent.rowHash != stored.rowHash {
 				d.updates++
 				j.sample(t, wrong, sent.key)
 			}
 			sent.next()
-			held.next()
+			stored.next()
 		}
 	}
-	if sent.err != nil {
-		return d, source.blame(sent.err)
-	} else if held.err != nil {
-		return d, target.blame(held.err)
-	}
-	return d, nil
+	return d, cmp.Or(publisher.wrap(sent.err), subscriber.wrap(stored.err))
 }
 
 // sample names a row, unless the table has no key: a whole row may hold secrets.
@@ -91,14 +89,14 @@ type listing struct {
 	key              []string
 }
 
-func (t *table) listRows(ctx context.Context, s side) *listing {
+func (t *table) listRows(ctx context.Context, s rowSet) *listing {
 	// With no key, a row is known by all that it holds.
 	identity := t.SentColumns
 	if len(t.key) > 0 {
 		identity = t.keyNames()
 	}
 	rows, _ := s.Query(ctx, fmt.Sprintf(`SELECT %s, %s, %s FROM %s WHERE %s AND %s ORDER BY 1, 2`,
-		t.hashOf(identity), t.hashOf(t.SentColumns), keyText(each(t.key, func(k keyColumn) string { return ident(k.Name) })),
+		t.hashOf(identity), t.hashOf(t.SentColumns), keyText(each(t.key, func(k keyColumn) string { return pg.Ident(k.Name) })),
 		s.from, s.filter, t.inDifferingRanges()))
 	return &listing{rows: rows}
 }

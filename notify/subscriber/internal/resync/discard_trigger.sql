@@ -1,4 +1,4 @@
--- The body of the guard's trigger function. It runs in the subscription's
+-- The body of the discard trigger's function. It runs in the subscription's
 -- workers, ahead of each row. TG_ARGV[0] is the key of the advisory lock that a
 -- running resync holds.
 DECLARE

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // suspendedNote ends the comment on a subscription that we disabled. It is how a
@@ -20,36 +22,32 @@ func (j *job) suspend(ctx context.Context) error {
 	if !s.DisableOnError {
 		return nil
 	}
-	j.touched = true
+	j.needsCleanup = true
 	return j.subscriber.transact(ctx, j.MaxPause, func() error {
 		comment, err := j.comment(ctx, j.subscriber)
 		if err != nil {
 			return err
 		}
 		return j.subscriber.run(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" DISABLE",
-			"COMMENT ON SUBSCRIPTION "+s.Ident()+" IS "+literal(comment+suspendedNote))
+			"COMMENT ON SUBSCRIPTION "+s.Ident()+" IS "+pg.Literal(comment+suspendedNote))
 	})
 }
 
-// awaitSuspension waits for a suspended worker to exit, which is not worth
-// keeping the publisher's writers waiting for.
+// awaitSuspension waits for the worker to exit after suspend. It is a step of its own so
+// that the publisher's writers need not wait too.
 func (j *job) awaitSuspension(ctx context.Context) error {
 	s := j.plan.subscription
 	if j.DryRun || !s.DisableOnError {
 		return nil
 	}
-	for deadline := time.Now().Add(j.Timeout); ; {
+	deadline := time.Now().Add(j.Timeout)
+	return pg.Poll(ctx, 10*time.Millisecond, func() (bool, error) {
 		status, err := j.link().Status(ctx, s)
-		if err != nil || status.PID == 0 {
-			return err
+		if err == nil && status.PID != 0 && time.Now().After(deadline) {
+			err = fmt.Errorf("the worker of subscription %s, process %d, did not stop: run resync again", s.Ident(), status.PID)
 		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("the worker of subscription %s, process %d, did not stop: run resync again", s.Ident(), status.PID)
-		}
-		if err := sleep(ctx, 10*time.Millisecond); err != nil {
-			return err
-		}
-	}
+		return status.PID == 0, err
+	})
 }
 
 // resume undoes a suspension, if there is one, in the open transaction of db.
@@ -60,29 +58,26 @@ func (j *job) resume(ctx context.Context, db *session) error {
 		return err
 	}
 	name := j.plan.subscription.Ident()
-	return db.run(ctx, "ALTER SUBSCRIPTION "+name+" ENABLE", "COMMENT ON SUBSCRIPTION "+name+" IS "+literal(comment))
+	return db.run(ctx, "ALTER SUBSCRIPTION "+name+" ENABLE", "COMMENT ON SUBSCRIPTION "+name+" IS "+pg.Literal(comment))
 }
 
 func (j *job) comment(ctx context.Context, db *session) (string, error) {
 	// Subscriptions are a shared catalog, but their comments are not.
 	var comment string
 	err := db.QueryRow(ctx, `SELECT coalesce(obj_description($1::oid, 'pg_subscription'), '')`, j.plan.subscription.OID).Scan(&comment)
-	if err != nil {
-		return "", db.blame(err)
-	}
-	return comment, nil
+	return comment, db.wrap(err)
 }
 
-// revive enables a disabled subscription, behind a guard, if we were told to or
-// if the guard of an interrupted resync is what stopped it. Otherwise somebody
-// may have disabled it for a reason.
-func (j *job) revive(ctx context.Context) error {
+// enableSubscription adds discard triggers and enables a disabled subscription. Somebody may have
+// disabled it for a reason, so it does that only under Options.Enable, or if the trigger
+// of an interrupted resync is what stopped it.
+func (j *job) enableSubscription(ctx context.Context) error {
 	s := j.plan.subscription
-	ours, _, err := j.guards(ctx, j.subscriber)
+	ours, _, err := j.discardTriggers(ctx, j.subscriber)
 	if err != nil {
 		return err
 	}
-	interrupted := s.DisableOnError && slices.ContainsFunc(ours, func(g guard) bool { return g.Armed })
+	interrupted := s.DisableOnError && slices.ContainsFunc(ours, func(trigger discardTrigger) bool { return trigger.Enabled })
 	if !j.Enable && !interrupted {
 		return fmt.Errorf("subscription %[1]s is disabled: run ALTER SUBSCRIPTION %[1]s ENABLE on the subscriber, "+
 			"or resync with --enable if an error on this table disabled it", s.Ident())
@@ -90,7 +85,7 @@ func (j *job) revive(ctx context.Context) error {
 	if !s.Owned {
 		return fmt.Errorf("subscription %s is disabled: to enable it, connect to the subscriber as its owner", s.Ident())
 	}
-	if err := j.guard(ctx); err != nil {
+	if err := j.addTriggers(ctx); err != nil {
 		return err
 	}
 	return j.subscriber.transact(ctx, j.Timeout, func() error {

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // foreignKeys selects the keys from and to the tables in $1, each with a query
@@ -30,13 +32,13 @@ const foreignKeys = `
 		UNION SELECT relid FROM unnest($1::oid[]) t, pg_partition_ancestors(t))
 	ORDER BY 2, 1`
 
-// warnOfOrphans checks the foreign keys that we, like the worker, went around.
+// warnOfOrphans checks the foreign keys that actAsReplica kept from firing.
 // The changes are committed by now, so trouble here is only a warning.
 func (j *job) warnOfOrphans(ctx context.Context, differences []difference) {
 	var changed []uint32
 	for _, d := range differences {
-		if d.reactive && d.inserts+d.updates+d.deletes > 0 {
-			changed = append(changed, d.targetOID)
+		if d.hasTriggers && d.inserts+d.updates+d.deletes > 0 {
+			changed = append(changed, d.subscriberOID)
 		}
 	}
 	if len(changed) == 0 {
@@ -54,12 +56,18 @@ func (j *job) warnOfOrphans(ctx context.Context, differences []difference) {
 	}
 	for _, key := range keys {
 		var orphans int64
-		err := j.work.transact(ctx, j.Timeout, func() error { return j.work.QueryRow(ctx, key.Count).Scan(&orphans) })
+		err := j.work.transact(ctx, j.Timeout, func() error {
+			// A key may compare a timestamp with a timestamptz, which depends on TimeZone.
+			if err := j.work.useServerSettings(ctx); err != nil {
+				return err
+			}
+			return j.work.QueryRow(ctx, key.Count).Scan(&orphans)
+		})
 		if err != nil {
-			j.warn("foreign key %s of %s was not checked: %v", ident(key.Name), key.Table, err)
+			j.warn("foreign key %s of %s was not checked: %v", pg.Ident(key.Name), key.Table, err)
 		} else if orphans > 0 {
 			j.warn("foreign key %s is broken by %d of the rows in %s on the subscriber: resync the table at its other end, or mend them",
-				ident(key.Name), orphans, key.Table)
+				pg.Ident(key.Name), orphans, key.Table)
 		}
 	}
 }

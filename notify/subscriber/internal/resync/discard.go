@@ -1,0 +1,208 @@
+package resync
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// A discardTrigger frees a stuck apply worker by discarding its changes to one table,
+// which the resync is about to make up for. Unlike ALTER SUBSCRIPTION SKIP, it keeps the
+// same transaction's changes to other tables. What it does with a row depends on:
+//
+//	discardLock is held  it has discarded before  the row
+//	yes                  either                   is discarded
+//	no                   no                       is applied
+//	no                   yes                      raises an error, which stops the worker
+type discardTrigger struct {
+	// Table and Function are as SQL spells them.
+	Table, Function string
+	TableOID        uint32
+	// Enabled is false once a resync of the table has committed.
+	Enabled, Discarded bool
+}
+
+//go:embed discard_trigger.sql
+var triggerBody string
+
+const (
+	// Triggers fire in order of name. Ours must be first, since another may be what fails.
+	triggerName = "0_shapedrop_resync"
+
+	// resyncLock is held by the one resync that may work on a subscriber, and
+	// discardLock while changes may be discarded. That is one lock for all tables,
+	// so a worker stuck on two can be freed by resyncing one after the other.
+	resyncLock  int64 = 0x7368_6472_7379_6e01
+	discardLock int64 = resyncLock + 1
+)
+
+// Hold makes discard triggers discard until tx ends. It is for a caller that resyncs
+// several tables: it calls Hold, then Guard for each table, then Run with Held.
+func Hold(ctx context.Context, tx pgx.Tx) error {
+	if _, err := tx.Exec(ctx, advisoryLock(discardLock)); err != nil {
+		return fmt.Errorf("wait for a resync of this subscriber to finish: %w", err)
+	}
+	return nil
+}
+
+// Held returns the options for a Run by a caller that has called Hold.
+func Held() Options { return Options{discardLockHeld: true} }
+
+func advisoryLock(key int64) string { return fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", key) }
+
+// Guard gives a subscriber's table an enabled discard trigger, until a Run of it succeeds.
+func Guard(ctx context.Context, tx pgx.Tx, schema, table string, oid uint32) error {
+	return addTrigger(ctx, tx, pg.Name{Schema: schema, Table: table}, oid)
+}
+
+// Guarded returns the subscriber's tables that have an enabled discard trigger.
+func Guarded(ctx context.Context, tx pgx.Tx) ([]uint32, error) {
+	rows, _ := tx.Query(ctx, `SELECT tgrelid FROM pg_catalog.pg_trigger
+		WHERE tgname = $1::text AND tgparentid = 0 AND tgenabled <> 'D' ORDER BY 1`, triggerName)
+	return pgx.CollectRows(rows, pgx.RowTo[uint32])
+}
+
+// lockOutResyncs waits for any other resync of the subscriber, and keeps further ones out
+// until the transaction ends.
+func lockOutResyncs(ctx context.Context, s *session) error {
+	// Have the server free the lock if we are killed in mid-statement. Not every platform can.
+	_ = s.try(ctx, "SET LOCAL client_connection_check_interval = 500")
+	err := s.run(ctx, advisoryLock(resyncLock))
+	if pg.HasCode(err, pg.LockNotAvailable) {
+		return errors.New("another resync is running on this subscriber: wait for it to finish")
+	}
+	return err
+}
+
+// discardTriggers returns the subscriber's discard triggers, on our tables and on others.
+func (j *job) discardTriggers(ctx context.Context, s *session) (ours, others []discardTrigger, err error) {
+	rows, _ := s.Query(ctx, `
+		SELECT (pg_identify_object('pg_class'::regclass, tgrelid, 0)).identity,
+		       (pg_identify_object('pg_proc'::regclass, tgfoid, 0)).identity,
+		       tgrelid, tgenabled <> 'D', obj_description(tgfoid, 'pg_proc') IS NOT NULL
+		FROM pg_trigger WHERE tgname = $1::text AND tgparentid = 0 ORDER BY 1`, triggerName)
+	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[discardTrigger])
+	if err != nil {
+		return nil, nil, s.wrap(err)
+	}
+	tables := j.plan.subscriberOIDs()
+	for _, trigger := range all {
+		if slices.Contains(tables, trigger.TableOID) {
+			ours = append(ours, trigger)
+		} else {
+			others = append(others, trigger)
+		}
+	}
+	return ours, others, nil
+}
+
+// adoptLeftovers takes over the triggers of a resync that was killed, and enables the
+// subscription if that one left it disabled.
+func (j *job) adoptLeftovers(ctx context.Context) error {
+	if !j.discardLockHeld {
+		if err := j.work.run(ctx, advisoryLock(discardLock)); err != nil {
+			return err
+		}
+	}
+	ours, others, err := j.discardTriggers(ctx, j.subscriber)
+	if err != nil {
+		return err
+	}
+	j.needsCleanup = len(ours) > 0
+	for _, trigger := range others {
+		// A caller of Hold added these triggers itself, and will resync their tables next.
+		if trigger.Enabled && !j.discardLockHeld {
+			j.warn("an earlier resync of %s did not finish, and the worker may stop there: resync it too", trigger.Table)
+		}
+	}
+	return j.subscriber.transact(ctx, j.Timeout, func() error { return j.resume(ctx, j.subscriber) })
+}
+
+func (j *job) addTriggers(ctx context.Context) error {
+	if err := j.refuseBusySlot(ctx); err != nil {
+		return err
+	}
+	j.needsCleanup = true
+	err := j.subscriber.transact(ctx, j.Timeout, func() error {
+		for _, t := range j.plan.tables {
+			if err := addTrigger(ctx, j.subscriber, t.Name, t.subscriberOID); err != nil {
+				return j.subscriber.wrap(err)
+			}
+		}
+		return nil
+	})
+	if pg.HasCode(err, pg.InsufficientPrivilege) {
+		return fmt.Errorf("the worker of subscription %s is stuck, and freeing it takes a role that owns the table "+
+			"and may CREATE in its schema: %w", j.plan.subscription.Ident(), err)
+	}
+	return err
+}
+
+// addTrigger enables a table's discard trigger, after creating it if need be.
+func addTrigger(ctx context.Context, tx sql.DB, table pg.Name, oid uint32) error {
+	var exists bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = $1::oid AND tgname = $2::text)`,
+		oid, triggerName).Scan(&exists)
+	if err != nil {
+		return err
+	}
+	script := `ALTER TABLE %[1]s ENABLE REPLICA TRIGGER %[2]s`
+	if !exists {
+		// The definer's rights let any worker comment on the function.
+		script = `CREATE OR REPLACE FUNCTION %[3]s() RETURNS trigger LANGUAGE plpgsql
+			SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %[4]s;
+			REVOKE ALL ON FUNCTION %[3]s FROM PUBLIC;
+			CREATE TRIGGER %[2]s BEFORE INSERT OR UPDATE OR DELETE ON %[1]s FOR EACH ROW EXECUTE FUNCTION %[3]s('%[5]d');` + script
+	}
+	function := fmt.Sprintf("%s.shapedrop_resync_%d", pg.Ident(table.Schema), oid)
+	_, err = tx.Exec(ctx, fmt.Sprintf(script, table, pg.Ident(triggerName), function, pg.Literal(triggerBody), discardLock))
+	return err
+}
+
+// refuseBusySlot fails if one process keeps using the slot while the subscription has no
+// worker. The subscription then reads from another server's slot of the same name, and
+// we must not discard its changes.
+func (j *job) refuseBusySlot(ctx context.Context) error {
+	s := j.plan.subscription
+	var holder int32
+	for range 20 {
+		var pid int32
+		err := j.publisher.QueryRow(ctx, `SELECT coalesce(active_pid, 0) FROM pg_replication_slots WHERE slot_name = $1::text`,
+			s.Slot).Scan(&pid)
+		if err != nil {
+			return j.publisher.wrap(err)
+		}
+		status, err := j.link().Status(ctx, s)
+		if err != nil || pid == 0 || status.Passed != 0 || holder != 0 && holder != pid {
+			return err
+		}
+		holder = pid
+		if err := pg.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("subscription %s has no worker, yet process %d is using slot %s on the publisher: "+
+		"check that this is the subscriber's direct publisher", s.Ident(), holder, pg.Ident(s.Slot))
+}
+
+// disableTriggers disables our discard triggers as part of the work transaction. Dropping them
+// would lock readers out, so that waits until after the commit.
+func (j *job) disableTriggers(ctx context.Context) error {
+	ours, _, err := j.discardTriggers(ctx, j.work)
+	for _, trigger := range ours {
+		err := j.work.run(ctx, "ALTER TABLE "+trigger.Table+" DISABLE TRIGGER "+pg.Ident(triggerName),
+			"COMMENT ON FUNCTION "+trigger.Function+" IS NULL")
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}
