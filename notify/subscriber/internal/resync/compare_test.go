@@ -70,6 +70,7 @@ func TestAComparisonDependsOnNoSettingAndWritesNothing(t *testing.T) {
 }
 
 func TestAComparisonConvertsAsTheWorkerDoes(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{
 		publisher: `CREATE TABLE t (id int PRIMARY KEY, j json, at timestamp); INSERT INTO t SELECT i, '{"b":1,"a":2}', '2020-01-01' FROM generate_series(1, 3) i`,
@@ -82,6 +83,7 @@ func TestAComparisonConvertsAsTheWorkerDoes(t *testing.T) {
 }
 
 func TestAComparisonSeesWhatASimplerHashWouldMiss(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: `CREATE TABLE t (a text, b text, n numeric); ALTER TABLE t REPLICA IDENTITY FULL`,
 		publisher: `INSERT INTO t VALUES ('x', 'y', 1), ('x', 'y', 1), ('', NULL, 2)`})
@@ -103,6 +105,7 @@ func TestAComparisonSeesWhatASimplerHashWouldMiss(t *testing.T) {
 }
 
 func TestOnlyTheRangesThatDifferAreCopied(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	// Few rows on many pages, so that the publisher's are read in several steps.
 	p := newPair(t, setup{both: plain, publisher: `ALTER TABLE t SET (fillfactor = 10);
@@ -126,6 +129,7 @@ func TestOnlyTheRangesThatDifferAreCopied(t *testing.T) {
 }
 
 func TestWritersCauseNoFalseDifference(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill})
 	u := reader(t, p.u)
@@ -149,6 +153,7 @@ func TestWritersCauseNoFalseDifference(t *testing.T) {
 }
 
 func TestAComparisonGoesOnBesideAnIndexBuild(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill})
 	p.f.Exec(drift)

@@ -34,6 +34,8 @@ func churn(rows int) func(context.Context, *pgx.Conn, *rand.Rand) error {
 }
 
 func TestUnderLoad(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	const rows = 20000
 	n := testutil.NewTopology(t)
 	n.Replicate(`CREATE TABLE t (id bigserial PRIMARY KEY, n int NOT NULL, v text)`, "TABLE t")

@@ -25,12 +25,17 @@ type pair struct {
 // setup describes a pair. Publication pub holds table t unless publish is set.
 type setup struct {
 	both, publisher, subscriber, publish, options string
+	// since is the first version of Postgres that has what the pair needs.
+	since int
 }
 
 func newPair(t testing.TB, s setup) *pair {
 	t.Helper()
 	p := &pair{t: t}
 	p.u, p.f = testutil.NewPair(t)
+	if s.since > 0 && p.u.Version() < s.since {
+		t.Skipf("needs Postgres %d", s.since)
+	}
 	p.operator = operator(p.f)
 	if s.publish == "" {
 		s.publish = "TABLE t"
@@ -47,13 +52,6 @@ func operator(subscriber *testutil.DB) *testutil.DB {
 		return subscriber.Admin
 	}
 	return subscriber
-}
-
-func needs(t *testing.T, version int) {
-	t.Helper()
-	if u, _ := testutil.NewPair(t); u.Version() < version {
-		t.Skipf("needs Postgres %d", version)
-	}
 }
 
 func config(db *testutil.DB) *pgx.ConnConfig { return db.Pool.Config().ConnConfig }

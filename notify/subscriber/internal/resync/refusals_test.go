@@ -24,9 +24,10 @@ func hold(t testing.TB, db *testutil.DB, statements string) (release func()) {
 }
 
 func TestRefusals(t *testing.T) {
+	t.Parallel()
 	onPublisher := func(sql string) func(*pair) { return func(p *pair) { p.u.Exec(sql) } }
 	onSubscriber := func(sql string) func(*pair) { return func(p *pair) { p.operator = p.f; p.f.Exec(sql) } }
-	for _, c := range []struct {
+	for _, c := range testutil.Sample([]struct {
 		name string
 		setup
 		prepare     func(*pair)
@@ -96,8 +97,9 @@ func TestRefusals(t *testing.T) {
 			name: "row locks on the subscriber", timeout: time.Second, want: "could not line the subscriber up",
 			prepare: func(p *pair) { hold(p.t, p.f, `SELECT FROM t FOR UPDATE`) },
 		},
-	} {
+	}, 16) {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			c.both, c.publisher = cmp.Or(c.both, plain), fill
 			p := newPair(t, c.setup)
 			p.f.Exec(drift)
@@ -122,6 +124,8 @@ func newRole(p *pair) *testutil.DB {
 }
 
 func TestGrantsOnTheTableAreEnough(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill})
 	p.f.Exec(drift)
 	p.operator = newRole(p)
@@ -130,6 +134,8 @@ func TestGrantsOnTheTableAreEnough(t *testing.T) {
 }
 
 func TestMirrorMakesUnpublishedChanges(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill, publish: `TABLE t WITH (publish = 'insert')`})
 	p.f.Exec(`DELETE FROM t WHERE id = 1`)
 	require.Equal(t, "+1 ~0 -0", changes(p.resync("t", resync.Options{})))
@@ -141,6 +147,7 @@ func TestMirrorMakesUnpublishedChanges(t *testing.T) {
 }
 
 func TestWriterThatArrivesDuringTheCopyIsCaught(t *testing.T) {
+	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill})
 	p.f.Exec(`INSERT INTO t VALUES (77, 'local')`)
 	written := make(chan error, 1)

@@ -49,6 +49,9 @@ func TestStuckWorkerIsFreed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if name != "plain" {
+				testutil.Slow(t)
+			}
 			s.publisher = fill
 			p := newPair(t, s)
 			p.stick()
@@ -67,6 +70,7 @@ func TestStuckWorkerIsFreed(t *testing.T) {
 // A worker starts again from its origin, unless it has had the time to tell the
 // publisher of a later position.
 func TestDiscardedTransactionsAreNotSentAgain(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o"})
 	p.stick()
@@ -80,6 +84,7 @@ func TestDiscardedTransactionsAreNotSentAgain(t *testing.T) {
 }
 
 func TestStuckInitialCopyIsFreed(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain + other, publisher: fill, subscriber: `INSERT INTO t VALUES (5, 'old')`, publish: "TABLE o"})
 	p.u.Exec(`ALTER PUBLICATION pub ADD TABLE t`)
@@ -89,6 +94,7 @@ func TestStuckInitialCopyIsFreed(t *testing.T) {
 }
 
 func TestWorkerStuckElsewhereIsLeftAsItWas(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain + other, publisher: fill, subscriber: `INSERT INTO o VALUES (1)`, publish: "TABLE t, o"})
 	p.u.Exec(`INSERT INTO t VALUES (21, 'v21'); INSERT INTO o VALUES (1)`)
@@ -101,6 +107,7 @@ func TestWorkerStuckElsewhereIsLeftAsItWas(t *testing.T) {
 }
 
 func TestWorkerStuckOnTwoTables(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain + other, publisher: fill, subscriber: `INSERT INTO o VALUES (3)`, publish: "TABLE t, o"})
 	p.stick()
@@ -122,6 +129,7 @@ func TestWorkerStuckOnTwoTables(t *testing.T) {
 }
 
 func TestInterruptionAfterADiscardStopsTheWorker(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o"})
 	p.stick()
@@ -137,9 +145,9 @@ func TestInterruptionAfterADiscardStopsTheWorker(t *testing.T) {
 }
 
 func TestDisabledSubscriptionNeedsLeave(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
-	needs(t, 15)
-	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o", options: "disable_on_error"})
+	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o", options: "disable_on_error", since: 15})
 	p.stick()
 	if p.f.Version() < 16 {
 		_, err := p.try("t", resync.Options{Enable: true})
@@ -155,8 +163,7 @@ func TestDisabledSubscriptionNeedsLeave(t *testing.T) {
 
 func TestDisableOnErrorIsSuspendedForTheCopy(t *testing.T) {
 	t.Parallel()
-	needs(t, 15)
-	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o", options: "disable_on_error"})
+	p := newPair(t, setup{both: plain + other, publisher: fill, publish: "TABLE t, o", options: "disable_on_error", since: 15})
 	p.operator = p.f.SubscriptionOwner()
 	p.operator.Exec(`COMMENT ON SUBSCRIPTION ` + p.subscription + ` IS 'it''s ours'`)
 	p.f.Exec(drift)
@@ -176,6 +183,8 @@ func TestDisableOnErrorIsSuspendedForTheCopy(t *testing.T) {
 }
 
 func TestOneResyncAtATime(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill})
 	p.resync("t", resync.Options{Progress: func(at resync.Progress) {
 		if at.Stage == "comparing" {

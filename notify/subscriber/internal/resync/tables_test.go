@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 const (
@@ -21,9 +22,9 @@ const (
 )
 
 func TestKindsOfTable(t *testing.T) {
-	for _, c := range []struct {
-		name    string
-		version int
+	t.Parallel()
+	for _, c := range testutil.Sample([]struct {
+		name string
 		setup
 		// rewrite runs on the publisher, and drift on the subscriber.
 		rewrite, drift, table string
@@ -39,14 +40,15 @@ func TestKindsOfTable(t *testing.T) {
 			rewrite: `ALTER TABLE t ALTER v TYPE text USING upper(v)`, changes: "+0 ~20 -0",
 		},
 		{
-			name: "changed row filter", version: 15,
-			setup:   setup{both: plain, publisher: fill, publish: `TABLE t WHERE (id <= 10)`},
+			name:    "changed row filter",
+			setup:   setup{since: 15, both: plain, publisher: fill, publish: `TABLE t WHERE (id <= 10)`},
 			rewrite: `ALTER PUBLICATION pub SET TABLE t WHERE (id > 4)`,
 			changes: "+10 ~0 -4", equal: `(SELECT * FROM t WHERE id > 4)`, query: `SELECT min(id) FROM t`, rows: "5",
 		},
 		{
-			name: "column list, and columns of the subscriber's own", version: 15,
+			name: "column list, and columns of the subscriber's own",
 			setup: setup{
+				since:      15,
 				publisher:  plain + `;` + fill + `; ALTER TABLE t ADD secret text DEFAULT 'hush'`,
 				subscriber: `CREATE TABLE t (own text DEFAULT 'new', v text, secret text, id int PRIMARY KEY)`,
 				publish:    `TABLE t (id, v)`,
@@ -156,11 +158,9 @@ func TestKindsOfTable(t *testing.T) {
 			name: "read-only by default", setup: setup{both: plain, publisher: fill}, changes: "+3 ~2 -1",
 			drift: drift + `; DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_read_only = on', current_database()); END $$`,
 		},
-	} {
+	}, 12) {
 		t.Run(c.name, func(t *testing.T) {
-			if c.version > 0 {
-				needs(t, c.version)
-			}
+			t.Parallel()
 			p := newPair(t, c.setup)
 			p.u.Exec(c.rewrite)
 			p.f.Exec(c.drift)
@@ -182,6 +182,8 @@ func TestKindsOfTable(t *testing.T) {
 }
 
 func TestOrphansAreReported(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: fill, subscriber: `CREATE TABLE child (id int REFERENCES t)`})
 	p.f.Exec(drift + `; INSERT INTO child VALUES (2), (NULL), (99), (99)`)
 	warnings := p.resync("t", resync.Options{}).Warnings
@@ -190,6 +192,8 @@ func TestOrphansAreReported(t *testing.T) {
 }
 
 func TestProgress(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
 	p := newPair(t, setup{both: plain, publisher: `INSERT INTO t SELECT generate_series(1, 5000); ANALYZE t`})
 	p.f.Exec(`TRUNCATE t`)
 	var seen []resync.Progress

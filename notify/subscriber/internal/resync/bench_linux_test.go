@@ -1,4 +1,4 @@
-package binarytest
+package resync_test
 
 import (
 	"bytes"
@@ -111,7 +111,7 @@ func BenchmarkResync(b *testing.B) {
 			Inserted, Updated, Deleted int
 			Pause                      float64 `json:"pause_ms"`
 		}
-		c.measure(b, l, resync(b, l.u.URL, l.f.URL, "--json"), &result)
+		c.measure(b, l, resyncCommand(b, l.u.URL, l.f.URL, "--json"), &result)
 		require.InDelta(b, l.rows/100, result.Inserted+result.Updated+result.Deleted, 100)
 		l.f.CatchUp(l.u)
 		require.Equal(b, l.u.Checksum("t"), l.f.Checksum("t"))

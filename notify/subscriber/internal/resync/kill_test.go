@@ -1,4 +1,4 @@
-package binarytest
+package resync_test
 
 import (
 	"bytes"
@@ -11,7 +11,11 @@ import (
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
-const rows = 5000
+const chainRows = 5000
+
+func resyncCommand(t testing.TB, publisher, subscriber string, flags ...string) *exec.Cmd {
+	return exec.CommandContext(t.Context(), testutil.Binary(t), append([]string{"resync", "t", "--db", publisher, "--subscriber", subscriber}, flags...)...)
+}
 
 // stage is a point in a resync: just after it has sent these texts.
 type stage struct {
@@ -31,28 +35,30 @@ var (
 	comparing = stage{"comparing", []string{"FULL JOIN"}}
 	applying  = stage{"applying", []string{"UPDATE ONLY"}}
 	committed = stage{"committing", []string{"UPDATE ONLY", "COMMIT"}}
-	tidying   = stage{"dropping the guard", []string{"DROP TRIGGER"}}
+	cleaning  = stage{"dropping the guard", []string{"DROP TRIGGER"}}
 )
 
 // chain is U -> F -> D, with drift on F.
 type chain struct {
-	testutil.Topology
+	U, F, D *testutil.DB
 }
 
 func newChain(t *testing.T, options string) chain {
 	t.Helper()
-	n := testutil.NewTopology(t)
+	testutil.Slow(t)
+	dbs := testutil.NewNodes(t, 3)
+	n := chain{dbs[0], dbs[1], dbs[2]}
 	if options != "" && n.F.Version() < 15 {
 		t.Skip("needs Postgres 15")
 	}
-	for _, db := range []*testutil.DB{n.U, n.F, n.D} {
+	for _, db := range dbs {
 		db.Exec(`CREATE TABLE t (id bigserial PRIMARY KEY, n int NOT NULL, v text); CREATE TABLE o (id bigserial PRIMARY KEY);
 		         CREATE PUBLICATION pub FOR TABLE t, o`)
 	}
-	n.U.Exec(`INSERT INTO t (n, v) SELECT 0, 'row ' || i FROM generate_series(1, $1::int) i`, rows)
+	n.U.Exec(`INSERT INTO t (n, v) SELECT 0, 'row ' || i FROM generate_series(1, $1::int) i`, chainRows)
 	n.F.Subscribe(n.U, "pub", options)
 	n.D.Subscribe(n.F, "pub", "")
-	return chain{n}
+	return n
 }
 
 func (c chain) drift(stuck bool) {
@@ -67,7 +73,7 @@ func (c chain) drift(stuck bool) {
 // runInto starts a resync, and returns once it has come to the trap.
 func (c chain) runInto(t *testing.T, p *trap, flags ...string) (command *exec.Cmd, output *bytes.Buffer, exited chan error) {
 	t.Helper()
-	command = resync(t, p.before(t, c.U), p.before(t, c.F.SubscriptionOwner()), flags...)
+	command = resyncCommand(t, p.before(t, c.U), p.before(t, c.F.SubscriptionOwner()), flags...)
 	output, exited = &bytes.Buffer{}, make(chan error, 1)
 	command.Stdout, command.Stderr = output, output
 	require.NoError(t, command.Start())
@@ -83,7 +89,7 @@ func (c chain) runInto(t *testing.T, p *trap, flags ...string) (command *exec.Cm
 // finish runs resync again, stops the load, and checks that all is well.
 func (c chain) finish(t *testing.T, writers *testutil.Writers) {
 	t.Helper()
-	out, err := resync(t, c.U.URL, c.F.SubscriptionOwner().URL).CombinedOutput()
+	out, err := resyncCommand(t, c.U.URL, c.F.SubscriptionOwner().URL).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	writers.Await(20)
 	writers.Stop()
@@ -106,6 +112,7 @@ func (c chain) finish(t *testing.T, writers *testutil.Writers) {
 }
 
 func TestKilledAtEachStage(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name, options string
 		stuck         bool
@@ -113,16 +120,17 @@ func TestKilledAtEachStage(t *testing.T) {
 		stages        []stage
 	}{
 		{name: "healthy", stages: []stage{reserving, pausing, fencing, pinning, copying, comparing, applying, committed}},
-		{name: "stuck", stuck: true, stages: []stage{guarding, guarded, fencing, applying, committed, tidying}},
+		{name: "stuck", stuck: true, stages: []stage{guarding, guarded, fencing, applying, committed, cleaning}},
 		{name: "disable_on_error", options: "disable_on_error", stages: []stage{suspended, applying, committed}},
 		{name: "disabled by an error", options: "disable_on_error", stuck: true, flags: []string{"--enable"}, stages: []stage{guarded, pausing, comparing}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			chain := newChain(t, c.options)
 			for _, at := range c.stages {
 				t.Log("killed", at.name)
 				chain.drift(c.stuck)
-				writers := chain.U.Write(2, churn(rows))
+				writers := chain.U.Write(2, churn(chainRows))
 				p := newTrap(at.texts...)
 				command, _, exited := chain.runInto(t, p, c.flags...)
 				require.NoError(t, command.Process.Kill())
@@ -140,9 +148,10 @@ func TestKilledAtEachStage(t *testing.T) {
 }
 
 func TestHangingWithWritersPaused(t *testing.T) {
+	t.Parallel()
 	chain := newChain(t, "")
 	chain.drift(false)
-	writers := chain.U.Write(2, churn(rows))
+	writers := chain.U.Write(2, churn(chainRows))
 	p := newTrap(pinning.texts...)
 	_, output, exited := chain.runInto(t, p, "--max-pause", "5s")
 
@@ -155,10 +164,11 @@ func TestHangingWithWritersPaused(t *testing.T) {
 	chain.finish(t, writers)
 }
 
-func TestCtrlCTidiesUp(t *testing.T) {
+func TestCtrlCCleansUp(t *testing.T) {
+	t.Parallel()
 	chain := newChain(t, "disable_on_error")
 	chain.drift(false)
-	writers := chain.U.Write(2, churn(rows))
+	writers := chain.U.Write(2, churn(chainRows))
 	p := newTrap(copying.texts...)
 	command, output, exited := chain.runInto(t, p)
 	before := p.connections.Load()

@@ -1,4 +1,4 @@
-package binarytest
+package resync_test
 
 import (
 	"errors"
@@ -21,10 +21,15 @@ import (
 //	exits CODE ARG...  run shapedrop, and require that exit code
 //	subscriber QUERY   run SQL on the subscriber, and print its rows
 func TestTranscript(t *testing.T) {
+	t.Parallel()
+	testutil.Slow(t)
 	files, err := filepath.Glob("testdata/*.txtar")
 	require.NoError(t, err)
 	for _, file := range files {
-		t.Run(filepath.Base(file), func(t *testing.T) { play(t, file) })
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			t.Parallel()
+			play(t, file)
+		})
 	}
 }
 

@@ -1,4 +1,4 @@
-package binarytest
+package resync_test
 
 import (
 	"bytes"
