@@ -2,10 +2,14 @@ package resync_test
 
 import (
 	"bytes"
+	"context"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/testutil"
@@ -32,7 +36,7 @@ var (
 	pinning   = stage{"locking the subscriber", []string{"IN EXCLUSIVE MODE"}}
 	suspended = stage{"with the subscription disabled", []string{"Disabled by shapedrop", "COMMIT"}}
 	copying   = stage{"copying", []string{"FROM STDIN", "row 1"}}
-	comparing = stage{"comparing", []string{"FULL JOIN"}}
+	comparing = stage{"comparing", []string{"pg_temp.shapedrop_diff"}}
 	applying  = stage{"applying", []string{"UPDATE ONLY"}}
 	committed = stage{"committing", []string{"UPDATE ONLY", "COMMIT"}}
 	cleaning  = stage{"dropping the guard", []string{"DROP TRIGGER"}}
@@ -68,6 +72,16 @@ func (c chain) drift(stuck bool) {
 		c.F.Exec(`INSERT INTO t VALUES (` + id + `, -1)`)
 		c.U.Exec(`INSERT INTO o DEFAULT VALUES; INSERT INTO t VALUES (` + id + `, 0); INSERT INTO o DEFAULT VALUES`)
 	}
+}
+
+// write starts a light load on the publisher: it runs for as long as a stuck worker is
+// waited for, and all three servers pay for each write.
+func (c chain) write() *testutil.Writers {
+	write := churn(chainRows)
+	return c.U.Write(2, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+		time.Sleep(10 * time.Millisecond)
+		return write(ctx, conn, random)
+	})
 }
 
 // runInto starts a resync, and returns once it has come to the trap.
@@ -130,7 +144,7 @@ func TestKilledAtEachStage(t *testing.T) {
 			for _, at := range c.stages {
 				t.Log("killed", at.name)
 				chain.drift(c.stuck)
-				writers := chain.U.Write(2, churn(chainRows))
+				writers := chain.write()
 				p := newTrap(at.texts...)
 				command, _, exited := chain.runInto(t, p, c.flags...)
 				require.NoError(t, command.Process.Kill())
@@ -151,7 +165,7 @@ func TestHangingWithWritersPaused(t *testing.T) {
 	t.Parallel()
 	chain := newChain(t, "")
 	chain.drift(false)
-	writers := chain.U.Write(2, churn(chainRows))
+	writers := chain.write()
 	p := newTrap(pinning.texts...)
 	_, output, exited := chain.runInto(t, p, "--max-pause", "5s")
 
@@ -168,7 +182,7 @@ func TestCtrlCCleansUp(t *testing.T) {
 	t.Parallel()
 	chain := newChain(t, "disable_on_error")
 	chain.drift(false)
-	writers := chain.U.Write(2, churn(chainRows))
+	writers := chain.write()
 	p := newTrap(copying.texts...)
 	command, output, exited := chain.runInto(t, p)
 	before := p.connections.Load()

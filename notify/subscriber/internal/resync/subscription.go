@@ -68,9 +68,9 @@ func (j *job) comment(ctx context.Context, db *session) (string, error) {
 	return comment, db.wrap(err)
 }
 
-// enableSubscription adds discard triggers and enables a disabled subscription. Somebody may have
-// disabled it for a reason, so it does that only under Options.Enable, or if the trigger
-// of an interrupted resync is what stopped it.
+// enableSubscription adds discard triggers and enables a disabled subscription. Somebody
+// may have disabled it for a reason, so it does that only under Options.Enable, or if the
+// trigger of an interrupted resync is what stopped it.
 func (j *job) enableSubscription(ctx context.Context) error {
 	s := j.plan.subscription
 	ours, _, err := j.discardTriggers(ctx, j.subscriber)
