@@ -27,7 +27,7 @@ func CancelOnServer(config *pgx.ConnConfig, patience time.Duration) {
 }
 
 // canceller differs from pgconn.CancelRequestContextWatcherHandler in that it
-// sees a request through once it has begun. That one drops the request's
+// finishes a request once it has begun. That one drops the request's
 // connection when the statement ends first, which crashes PgBouncer 1.18.
 type canceller struct {
 	conn     *pgconn.PgConn

@@ -17,8 +17,8 @@ type CaptureOptions struct {
 	// Source and Migration go into the markers. Migration 0 is none.
 	Source    string
 	Migration int64
-	// Maintenance vouches that the one statement since the last capture was a
-	// VACUUM or a CLUSTER, which on an empty table nothing else can show.
+	// Maintenance promises that the one statement since the last capture was a VACUUM
+	// or a CLUSTER. On an empty table, nothing else can tell those from a rewrite.
 	Maintenance bool
 	// Recent compares only the tables whose catalog rows are newer than the last
 	// capture. That is far quicker, but only a capture without it is a guarantee.
@@ -26,12 +26,12 @@ type CaptureOptions struct {
 }
 
 const (
-	// A table that another capture holds is nearly always about to be marked by
-	// it. After this long we mark it ourselves, in case that one rolls back.
-	capturePatience = 2 * time.Second
-	captureRetry    = 10 * time.Millisecond
-	// lockPatience is how long a lock on our own tables is waited for.
-	lockPatience = 5 * time.Second
+	// insistAfter is how long a table is left to another capture that has locked its
+	// baseline entry. After that we mark it ourselves, in case that one rolls back.
+	insistAfter  = 2 * time.Second
+	captureRetry = 10 * time.Millisecond
+	// captureLockTimeout is how long a lock on our own tables is waited for.
+	captureLockTimeout = 5 * time.Second
 )
 
 // Capture compares every table with the baseline and returns the seq of each
@@ -41,22 +41,19 @@ const (
 func Capture(ctx context.Context, db DB, options CaptureOptions) ([]int64, error) {
 	var written []int64
 	for start := time.Now(); ; {
-		insist := time.Since(start) > capturePatience
+		insist := time.Since(start) > insistAfter
 		seqs, skipped, err := captureOnce(ctx, db, options, insist)
 		written = append(written, seqs...)
 		switch {
 		case err == nil && (skipped == 0 || insist):
 			return written, nil
-		case err == nil, lockedOut(err) && starter(db) != nil && time.Since(start) < lockPatience:
-			select {
-			case <-time.After(captureRetry):
+		case err == nil, hasCode(err, lockNotAvailable) && starter(db) != nil && time.Since(start) < captureLockTimeout:
+			if err = sleep(ctx, captureRetry); err == nil {
 				continue
-			case <-ctx.Done():
-				err = ctx.Err()
 			}
 		}
-		if err = fmt.Errorf("%w: %w", ErrCapture, err); lockedOut(err) || ctx.Err() != nil {
-			err = blame(ctx, db, err, blocksCapture)
+		if err = fmt.Errorf("%w: %w", ErrCapture, err); hasCode(err, lockNotAvailable) || ctx.Err() != nil {
+			err = withLockHolders(ctx, db, err, blocksCapture)
 		}
 		return written, err
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // ErrAllTables is wrapped by Install's refusal to put tables where a FOR ALL
@@ -18,8 +17,8 @@ var ErrAllTables = errors.New("the first row in a table of shapedrop's would sto
 const (
 	// installLock is the advisory lock that installs and uninstalls queue on.
 	installLock = 0x73686170_65640001
-	// installPatience bounds each of their waits for a lock, that one included.
-	installPatience = "20s"
+	// installLockTimeout bounds each of their waits for a lock, that one included.
+	installLockTimeout = "20s"
 )
 
 // InstallOptions adjusts Install. The zero value is fine.
@@ -48,7 +47,7 @@ func Install(ctx context.Context, db DB, options InstallOptions) (changed bool, 
 	if work, err := options.plan(ctx, db, status); err != nil || work == (installPlan{}) {
 		return false, err
 	}
-	err = exclusively(ctx, db, func(tx pgx.Tx, status Status) error {
+	err = underInstallLock(ctx, db, func(tx pgx.Tx, status Status) error {
 		work, err := options.plan(ctx, tx, status)
 		if changed = work != (installPlan{}); err != nil || !changed {
 			return err
@@ -76,16 +75,16 @@ func (o InstallOptions) plan(ctx context.Context, db DB, status Status) (work in
 			return work, fmt.Errorf("look at the event triggers: %w", err)
 		}
 	}
-	work.handOver, err = widens(ctx, db, status.Owner, o.Owner)
+	work.handOver, err = isMember(ctx, db, status.Owner, o.Owner)
 	return work, err
 }
 
-// exclusively runs change in a transaction, once no other install is running.
-func exclusively(ctx context.Context, db DB, change func(pgx.Tx, Status) error) error {
+// underInstallLock runs change in a transaction, once no other install is running.
+func underInstallLock(ctx context.Context, db DB, change func(pgx.Tx, Status) error) error {
 	awaited := holdsAdvisory(installLock)
 	err := pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, fmt.Sprintf("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; %s SET LOCAL lock_timeout = '%s'; SELECT pg_advisory_xact_lock(%d)",
-			preamble, installPatience, installLock))
+			preamble, installLockTimeout, installLock))
 		if err != nil {
 			return fmt.Errorf("wait for another install: %w", err)
 		}
@@ -96,8 +95,8 @@ func exclusively(ctx context.Context, db DB, change func(pgx.Tx, Status) error) 
 		}
 		return change(tx, status)
 	})
-	if lockedOut(err) || err != nil && ctx.Err() != nil {
-		return blame(ctx, db, err, awaited)
+	if hasCode(err, lockNotAvailable) || err != nil && ctx.Err() != nil {
+		return withLockHolders(ctx, db, err, awaited)
 	}
 	return err
 }
@@ -135,17 +134,17 @@ func install(ctx context.Context, tx pgx.Tx, status Status, work installPlan, op
 		script += firstCapture
 	}
 	if err == nil {
-		_, err = tx.Exec(ctx, "SET LOCAL ROLE "+pgx.Identifier{owner}.Sanitize()+";\n"+script+"SET LOCAL ROLE "+pgx.Identifier{role}.Sanitize())
+		_, err = tx.Exec(ctx, "SET LOCAL ROLE "+ident(owner)+";\n"+script+"SET LOCAL ROLE "+ident(role))
 	}
-	if denied(err) {
+	if hasCode(err, insufficientPrivilege) {
 		return fmt.Errorf("install as role %q: %w: connect as the database's owner, or run GRANT CREATE ON DATABASE %s TO %s",
-			owner, err, pgx.Identifier{database}.Sanitize(), pgx.Identifier{owner}.Sanitize())
+			owner, err, ident(database), ident(owner))
 	} else if err != nil {
 		return fmt.Errorf("install: %w", err)
 	}
 
 	if work.eventTriggers {
-		if _, err := tx.Exec(ctx, read(eventTriggersFile)); denied(err) {
+		if _, err := tx.Exec(ctx, read(eventTriggersFile)); hasCode(err, insufficientPrivilege) {
 			return fmt.Errorf("role %q may not create event triggers: install them as a superuser, or go without, since nothing else needs them", role)
 		} else if err != nil {
 			return fmt.Errorf("install the event triggers: %w", err)
@@ -155,14 +154,4 @@ func install(ctx context.Context, tx pgx.Tx, status Status, work installPlan, op
 		return options.BeforeCommit(ctx, tx)
 	}
 	return nil
-}
-
-func denied(err error) bool    { return sqlState(err) == "42501" }
-func lockedOut(err error) bool { return sqlState(err) == "55P03" }
-
-func sqlState(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
-	}
-	return ""
 }

@@ -18,7 +18,7 @@ const lockPoll = 50 * time.Millisecond
 // WithLock runs work while holding an advisory lock, and cancels it if the lock
 // is lost. waiting is called once if the lock is not free within a second.
 //
-// The lock has a connection of its own, out of reach of whatever SQL work runs.
+// The lock has a connection of its own, so that no SQL that work runs can release it.
 // It is polled for, since a backend that blocks on it would hold a snapshot
 // that the holder's CREATE INDEX CONCURRENTLY has to wait for.
 func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting func(), work func(context.Context) error) error {
@@ -32,6 +32,7 @@ func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting fu
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
+	// The server sends this idle connection nothing of note, so a failed read means that it is lost.
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
@@ -88,10 +89,8 @@ func acquire(ctx context.Context, conn *pgx.Conn, key int64, waiting func()) err
 			waiting()
 			pause = 5 * lockPoll
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

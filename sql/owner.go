@@ -7,10 +7,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// defaultOwner picks the role that a first install is for. It is the one that
-// the right to create the schema comes from, so that every login which has that
-// right by the same membership can deploy too. A superuser installs for the
-// database's owner.
+// defaultOwner picks the schema's owner for a first install: the role from which the
+// connected one has CREATE on the database. Every other member of that role can then
+// deploy too. A superuser installs for the database's owner.
 func defaultOwner(ctx context.Context, tx pgx.Tx) (owner string, err error) {
 	err = tx.QueryRow(ctx, `
 		SELECT coalesce((
@@ -26,9 +25,9 @@ func defaultOwner(ctx context.Context, tx pgx.Tx) (owner string, err error) {
 	return owner, err
 }
 
-// widens reports whether the schema's owner is a member of another role. Giving
+// isMember reports whether the schema's owner is a member of another role. Giving
 // the schema to that one lets its other members in, and shuts nobody out.
-func widens(ctx context.Context, db DB, owner, other string) (member bool, err error) {
+func isMember(ctx context.Context, db DB, owner, other string) (member bool, err error) {
 	if owner == "" || other == "" || owner == other {
 		return false, nil
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Only inserts are markers: filling in an LSN or pruning is not news.
+// Only inserts are published. Filling in an LSN or pruning is of no use to a consumer.
 const createPublication = "CREATE PUBLICATION shapedrop FOR TABLE shapedrop.markers WITH (publish = 'insert');\n"
 
-// createOrReusePublication is for a script, which cannot look first. It takes over
-// only a publication that carries nothing.
+// createOrReusePublication is for Script, which cannot query the database first. It
+// reuses a publication only if that carries nothing.
 const createOrReusePublication = `DO $$ BEGIN
     IF EXISTS (SELECT FROM pg_publication p WHERE pubname = 'shapedrop' AND NOT puballtables AND NOT EXISTS (
                SELECT FROM pg_depend WHERE refclassid = 'pg_publication'::regclass AND refobjid = p.oid)) THEN
@@ -23,8 +23,8 @@ const createOrReusePublication = `DO $$ BEGIN
 END $$;
 `
 
-// namesake is a publication called shapedrop that does not carry the markers.
-type namesake struct {
+// existingPublication is a publication called shapedrop that does not carry the markers.
+type existingPublication struct {
 	owner string
 	// usable says that the connected role has its owner's rights.
 	usable bool
@@ -34,9 +34,9 @@ type namesake struct {
 	likeOurs bool
 }
 
-// findNamesake returns nil if there is no publication of that name.
-func findNamesake(ctx context.Context, tx pgx.Tx) (*namesake, error) {
-	var n namesake
+// findPublication returns nil if there is no publication of that name.
+func findPublication(ctx context.Context, tx pgx.Tx) (*existingPublication, error) {
+	var n existingPublication
 	// Each table and schema that a publication lists is an object that depends on it.
 	err := tx.QueryRow(ctx, `
 		SELECT pg_get_userbyid(pubowner), pg_has_role(pubowner, 'USAGE'),
@@ -54,8 +54,8 @@ func findNamesake(ctx context.Context, tx pgx.Tx) (*namesake, error) {
 // publication. One that is left over is given to owner and used again, since
 // dropping a publication can break a slot that reads it.
 func publishMarkers(ctx context.Context, tx pgx.Tx, owner string) (script string, err error) {
-	left, err := findNamesake(ctx, tx)
-	giveAway := "ALTER PUBLICATION shapedrop OWNER TO " + pgx.Identifier{owner}.Sanitize()
+	left, err := findPublication(ctx, tx)
+	giveAway := "ALTER PUBLICATION shapedrop OWNER TO " + ident(owner)
 	switch {
 	case err != nil || left == nil:
 		return createPublication, err

@@ -22,7 +22,7 @@ var startupSettings = map[string]string{
 // its operand is true and otherwise for the session. It is written to run under
 // any settings, and passes over those that the server is too old to have.
 //
-// Two settings give meaning to what the user wrote, and so stay the role's:
+// Two settings stay the role's, because the user's own data and input depend on them:
 // TimeZone, since goose's version table holds local times, and the search_path,
 // along which a table's name is looked up. The path only loses any mention of
 // pg_catalog after its first place, which would let a schema hide a built-in.

@@ -16,7 +16,7 @@ import (
 // guard, if not nil, runs first, when no marker can be written any more. An
 // error from it leaves everything as it was.
 func Uninstall(ctx context.Context, db DB, guard func(ctx context.Context, tx pgx.Tx) error) (changed bool, err error) {
-	err = exclusively(ctx, db, func(tx pgx.Tx, status Status) error {
+	err = underInstallLock(ctx, db, func(tx pgx.Tx, status Status) error {
 		if status.Version == 0 {
 			changed, err = dropLeftover(ctx, tx)
 			return err
@@ -47,7 +47,7 @@ func Uninstall(ctx context.Context, db DB, guard func(ctx context.Context, tx pg
 
 // dropLeftover drops the publication that remains when the schema is dropped by hand.
 func dropLeftover(ctx context.Context, tx pgx.Tx) (dropped bool, err error) {
-	left, err := findNamesake(ctx, tx)
+	left, err := findPublication(ctx, tx)
 	if dropped = err == nil && left != nil && left.empty && left.likeOurs; dropped {
 		_, err = tx.Exec(ctx, "DROP PUBLICATION shapedrop")
 	}

@@ -1,14 +1,15 @@
--- The ways into shapedrop.compare.
+-- The entry points of a capture. Each picks the tables to look at, and calls compare.
 
 -- Changes whenever a row of a catalog that describe reads is written or deleted.
--- From the eighth on, the numbers are those of schemas and publications.
+-- Elements 8 and up cover schemas and publications, which recent_scope cannot follow.
 CREATE OR REPLACE FUNCTION shapedrop.fingerprint() RETURNS bigint[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     hashes bigint[];
 BEGIN
     SELECT ARRAY[
-        -- A table that came, was captured and went leaves the catalog as it was.
+        -- Creating a table and dropping it leaves the catalog as it was, but a capture in
+        -- between leaves a baseline entry.
         (SELECT coalesce(max(entry), 0) FROM shapedrop.baseline),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_class), 0),
         hash_array_extended(ARRAY(SELECT xmin FROM pg_attribute), 0),
@@ -35,26 +36,26 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- Compares every table. Unlike the functions below it raises its errors, and it
--- is the owner's alone. skipped counts what is left for a later capture.
--- With recent, it may compare only what was written since the last call.
+-- Compares every table. Unlike the functions below it raises its errors, and only the
+-- schema's owner may call it. With recent, it may compare only the tables whose catalog rows
+-- were written since the last call. See compare for insist, maintenance and skipped.
 CREATE OR REPLACE FUNCTION shapedrop.capture_all(
     source text, migration bigint DEFAULT NULL, insist boolean DEFAULT false, maintenance boolean DEFAULT false,
     recent boolean DEFAULT false, OUT markers shapedrop.markers[], OUT skipped integer)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-    -- A transaction that has written may write the same catalog row again, and
-    -- leave the fingerprint as it is.
-    pristine boolean := pg_current_xact_id_if_assigned() IS NULL;
-    -- Both are taken before the comparison, so that they vouch for no more than it saw.
+    -- A transaction can write a catalog row twice under one xmin. So the fingerprint is
+    -- saved only if this one has written nothing yet.
+    nothing_written boolean := pg_current_xact_id_if_assigned() IS NULL;
+    -- Both are read before the comparison, so that they cover nothing that it did not see.
     oldest xid8 := pg_snapshot_xmin(pg_current_snapshot());
     catalog bigint[] := shapedrop.fingerprint();
     here jsonb := shapedrop.home();
     last shapedrop.state;
-    may_move boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
-    -- Whether the state's row is ours. Without it a capture is as complete, but
-    -- saves the next one no work.
-    held boolean := false;
+    may_update boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
+    -- Whether we have locked the row of shapedrop.state. If not, the capture is just as
+    -- complete, but cannot save its fingerprint for the next one.
+    state_locked boolean := false;
 BEGIN
     IF here IS NULL THEN
         RAISE object_not_in_prerequisite_state USING
@@ -64,26 +65,26 @@ BEGIN
     -- Marking takes these locks. Asking for them even when nothing has changed makes
     -- a run that could not mark fail before its first migration.
     LOCK shapedrop.markers, shapedrop.baseline, shapedrop.marked IN ROW EXCLUSIVE MODE;
-    IF may_move THEN
+    IF may_update THEN
         SELECT * INTO last FROM shapedrop.state FOR UPDATE SKIP LOCKED;
-        held := FOUND;
-        IF NOT held THEN
+        state_locked := FOUND;
+        IF NOT state_locked THEN
             -- The first capture, also after a schema-only restore.
             IF NOT EXISTS (SELECT FROM shapedrop.state) AND pg_try_advisory_xact_lock('shapedrop.state'::regclass::int, 0) THEN
                 INSERT INTO shapedrop.state (home, database) VALUES (here, 0) ON CONFLICT DO NOTHING RETURNING * INTO last;
-                held := FOUND;
+                state_locked := FOUND;
             END IF;
         END IF;
     END IF;
-    IF NOT held THEN
+    IF NOT state_locked THEN
         SELECT * INTO last FROM shapedrop.state;
     END IF;
 
     markers := '{}';
     skipped := 0;
-    -- Two restores into new clusters can well arrive at the same home.
+    -- Restores into two new clusters can well get the same OID and transaction id.
     IF last.home <> here OR last.cluster <> shapedrop.cluster() THEN
-        IF NOT held THEN
+        IF NOT state_locked THEN
             RAISE lock_not_available USING
                 MESSAGE = 'the baseline has yet to be carried over from a restore or an upgrade',
                 HINT = 'Run shapedrop reconcile.';
@@ -92,8 +93,8 @@ BEGIN
         last := NULL;
     END IF;
 
-    IF may_move AND shapedrop.is_trusted(session_user) AND shapedrop.has_stand_ins() THEN
-        IF shapedrop.promote_stand_ins() THEN
+    IF may_update AND shapedrop.is_trusted(session_user) AND shapedrop.has_provisional_entries() THEN
+        IF shapedrop.promote_provisional_entries() THEN
             last := NULL;
         END IF;
     END IF;
@@ -106,23 +107,25 @@ BEGIN
             source, migration, insist, maintenance);
     END IF;
 
-    IF held THEN
+    IF state_locked THEN
         UPDATE shapedrop.state SET
             home = here,
             cluster = shapedrop.cluster(),
             database = (SELECT oid FROM pg_database WHERE datname = current_database()),
-            fingerprint = CASE WHEN skipped = 0 AND pristine AND NOT recent THEN catalog END,
-            recent_fingerprint = CASE WHEN skipped = 0 AND pristine THEN catalog END,
+            fingerprint = CASE WHEN skipped = 0 AND nothing_written AND NOT recent THEN catalog END,
+            recent_fingerprint = CASE WHEN skipped = 0 AND nothing_written THEN catalog END,
             -- New storage always writes a row of pg_class, so a recent capture misses none.
             horizon = CASE WHEN skipped = 0 THEN oldest ELSE horizon END;
     END IF;
 END $$;
 
--- What the two functions below do in place of failing their caller: whatever they
--- leave is still there for the next capture. A cancel that someone asked for is
--- passed on. It has the same code as statement_timeout's, so only the clock tells
--- them apart, and roughly: the timer starts at Parse, statement_timestamp at Execute.
-CREATE OR REPLACE FUNCTION shapedrop.give_up(code text, cause text) RETURNS void
+-- The error handler of the two functions below. It turns an error into a warning with
+-- SQLSTATE 01SD1, since the next capture will still find the change.
+--
+-- A cancel request is raised again, but statement_timeout is not. They share a SQLSTATE, so
+-- a cancel in the second half of the timeout is taken for the timeout. That cannot be more
+-- exact: the timer starts at Parse, and statement_timestamp at Execute.
+CREATE OR REPLACE FUNCTION shapedrop.warn_not_captured(code text, cause text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     timeout interval := nullif(current_setting('statement_timeout'), '0');
@@ -131,11 +134,11 @@ BEGIN
         RAISE query_canceled USING MESSAGE = cause;
     END IF;
     PERFORM set_config('shapedrop.incomplete', 'on', true);
-    RAISE WARNING 'shapedrop could not capture: %', cause USING HINT = 'Run shapedrop reconcile.';
+    RAISE WARNING 'shapedrop could not capture: %', cause USING ERRCODE = '01SD1', HINT = 'Run shapedrop reconcile.';
 END $$;
 
--- Marks what this transaction changed: in scope, or wherever it can have. If it
--- leaves work for a later capture, it sets shapedrop.incomplete.
+-- Marks what this transaction changed, among the tables in scope or, if that is NULL, all
+-- that it can have changed. If it leaves work for a later capture, it sets shapedrop.incomplete.
 --
 -- The event triggers call it only while it has this signature and no overload,
 -- and it takes a superuser to replace them.
@@ -150,13 +153,13 @@ BEGIN
     IF scope IS NULL THEN
         scope := shapedrop.transaction_scope();
     ELSE
-        scope := scope || shapedrop.holders(ARRAY(
+        scope := scope || shapedrop.tables_using_types(ARRAY(
             SELECT (SELECT reltype::text FROM pg_class WHERE oid = rel) FROM unnest(scope) rel));
     END IF;
     IF cardinality(scope) = 0 THEN
         RETURN;
     END IF;
-    -- It insists, since no other capture can see what this transaction changed.
+    -- Pass insist, since no other capture can see what this transaction changed.
     IF scope IS NOT NULL AND (SELECT home FROM shapedrop.state) = shapedrop.home() THEN
         SELECT * INTO markers, skipped FROM shapedrop.compare(scope, source, shapedrop.current_migration(), true, false);
     ELSE
@@ -169,7 +172,7 @@ BEGIN
         RETURN NEXT marker;
     END LOOP;
 EXCEPTION WHEN OTHERS OR query_canceled THEN
-    PERFORM shapedrop.give_up(SQLSTATE, SQLERRM);
+    PERFORM shapedrop.warn_not_captured(SQLSTATE, SQLERRM);
 END $$;
 
 -- Marks all that differs from the baseline, and returns how many markers it wrote.
@@ -179,12 +182,13 @@ BEGIN
     RETURN cardinality((shapedrop.capture_all(
         'capture', shapedrop.current_migration(), insist => pg_current_xact_id_if_assigned() IS NOT NULL)).markers);
 EXCEPTION WHEN OTHERS OR query_canceled THEN
-    PERFORM shapedrop.give_up(SQLSTATE, SQLERRM);
+    PERFORM shapedrop.warn_not_captured(SQLSTATE, SQLERRM);
     RETURN 0;
 END $$;
 
--- A session compiles each function, and plans each query, the first time that it
--- runs it. This runs the usual ones on nothing, and writes nothing.
+-- A session compiles each function, and plans each query, the first time that it runs it.
+-- This runs the usual ones on no table, so that a migration does not pay for that while it
+-- holds locks. It writes nothing.
 CREATE OR REPLACE FUNCTION shapedrop.rehearse() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
@@ -194,5 +198,5 @@ BEGIN
     PERFORM shapedrop.capture_transaction('', '{}'), shapedrop.transaction_scope(), shapedrop.home(),
         shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false),
         shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false, shapedrop.rewrite_reasons(0)),
-        shapedrop.holders('{}'), shapedrop.has_stand_ins(), shapedrop.is_ignored('{}'), shapedrop.is_ours('0'), shapedrop.new_id();
+        shapedrop.tables_using_types('{}'), shapedrop.has_provisional_entries(), shapedrop.is_ignored('{}'), shapedrop.is_own_xid('0'), shapedrop.new_id();
 END $$;

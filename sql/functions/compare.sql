@@ -1,11 +1,32 @@
--- The one function that every capture comes down to.
-
--- Compares the relations in scope with the baseline, writes the markers, and
--- moves the baseline on. It waits for nobody. A change whose entry another
--- capture holds is counted in skipped and left to that one.
+-- Compares the relations in scope with the baseline, writes a marker for each change, and
+-- updates the baseline. Every capture ends up here. It never waits for a lock.
 --
---   insist       mark such a change all the same, and leave a stand-in for the entry
+--   insist       mark a change even if another capture has locked its baseline entry
 --   maintenance  the caller ran VACUUM or CLUSTER, and nothing else, since the last capture
+--
+-- What it does about a table that differs from its entry:
+--
+--   isolation       entry             caller                marks  records the new state in
+--   READ COMMITTED  free, or none     any                   yes    the baseline
+--   READ COMMITTED  locked by others  believed and insists  yes    a provisional entry
+--   READ COMMITTED  locked by others  any other             no     nothing
+--   higher          any               believed              yes    a provisional entry
+--   higher          any               not believed          no     nothing
+--
+-- All but the first row count in skipped. A caller is believed if it can act as the owner
+-- of our schema or of the table, or if its own transaction changed the table.
+--
+-- Which markers the table gets. The first row that fits decides:
+--
+--   the table                                    kinds
+--   is new, or was created in this transaction   none: nobody has a copy of it
+--   was unlogged, and still is or is gone        none: it was never streamed
+--   is ignored                                   none
+--   is gone                                      dropped
+--   has the same relfilenode                     those of judge_definition
+--   has another                                  those of judge_definition and judge_storage
+--
+-- In each case its ancestors may get a `children` marker. See child_events.
 CREATE OR REPLACE FUNCTION shapedrop.compare(
     scope oid[], source text, migration bigint, insist boolean, maintenance boolean,
     OUT markers shapedrop.markers[], OUT skipped integer)
@@ -13,8 +34,8 @@ LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    -- On an older snapshot, moving the baseline could fail to serialize.
-    may_move boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
+    -- Above READ COMMITTED, updating the baseline could fail to serialize.
+    may_update boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
     trusted boolean := shapedrop.is_trusted(session_user);
     pair record;
     was shapedrop.baseline;
@@ -24,55 +45,55 @@ DECLARE
     claimed boolean;
     believed boolean;
     changed_here oid[];
-    unknown boolean;
+    created_here boolean;
     kind text;
     kinds text[];
-    -- By kind, where before and after do not show it.
+    -- For each kind, why it was marked, if before and after do not show that.
     reasons jsonb;
     event text;
     exclusive oid[];
-    heard shapedrop.child_event;
+    one_event shapedrop.child_event;
     events shapedrop.child_event[] := '{}';
     events_believed boolean := true;
     stale bigint[] := '{}';
-    stale_stand_ins bigint[] := '{}';
+    stale_provisional bigint[] := '{}';
     fresh shapedrop.baseline[] := '{}';
 BEGIN
     markers := '{}';
     skipped := 0;
-    -- One statement, so that baseline, stand-ins and catalog are read at the same instant.
+    -- One statement, so that baseline, provisional entries and catalog come from one snapshot.
     FOR pair IN
         SELECT b.entry, b.relid AS was_relid, b.description AS was, b.internals AS was_internals, b.created_in,
-               b.stand_in, d.relid, d.description, d.internals
-        FROM (SELECT *, CASE WHEN (SELECT shapedrop.has_stand_ins()) THEN shapedrop.stand_in(entry) END AS stand_in
+               b.provisional, d.relid, d.description, d.internals
+        FROM (SELECT *, CASE WHEN (SELECT shapedrop.has_provisional_entries()) THEN shapedrop.provisional_entry(entry) END AS provisional
               FROM shapedrop.baseline WHERE relid = ANY (scope) OFFSET 0) b
         FULL JOIN shapedrop.describe(scope) d ON d.relid = b.relid
         WHERE b.description IS DISTINCT FROM d.description OR b.internals IS DISTINCT FROM d.internals
-           OR (b.stand_in).id IS NOT NULL
+           OR (b.provisional).id IS NOT NULL
         ORDER BY coalesce(b.relid, d.relid)
     LOOP
         was := (pair.entry, coalesce((pair.was_internals->>'former_relid')::oid, pair.was_relid),
                 pair.was, pair.was_internals, pair.created_in);
         now := (NULL, pair.relid, pair.description, pair.internals, pair.created_in);
-        -- Consumers have heard of what a stand-in shows, so undoing that is a change too.
-        IF (pair.stand_in).id IS NOT NULL THEN
-            was.description := (pair.stand_in).description;
-            was.internals := (pair.stand_in).internals;
+        -- A provisional entry's state has been marked, so going back from it is a change too.
+        IF (pair.provisional).id IS NOT NULL THEN
+            was.description := (pair.provisional).description;
+            was.internals := (pair.provisional).internals;
         END IF;
 
-        -- A new table is entered whoever else may be entering it. Left out, its
-        -- next change would have nothing to differ from.
-        claimed := may_move;
-        IF may_move AND was.entry IS NOT NULL THEN
+        -- A new table gets an entry even if another capture is adding one too. If that one
+        -- rolled back, the table's next change would have nothing to be compared with.
+        claimed := may_update;
+        IF may_update AND was.entry IS NOT NULL THEN
             PERFORM FROM shapedrop.baseline WHERE entry = was.entry FOR UPDATE SKIP LOCKED;
             claimed := FOUND;
         END IF;
         IF claimed THEN
             stale := stale || was.entry;
-            IF (pair.stand_in).id IS NOT NULL THEN
-                stale_stand_ins := stale_stand_ins || was.entry;
+            IF (pair.provisional).id IS NOT NULL THEN
+                stale_provisional := stale_provisional || was.entry;
             END IF;
-            -- A doubled entry goes back in once.
+            -- A table may have two entries. They are replaced by one.
             IF now.relid IS NOT NULL AND now.relid IS DISTINCT FROM (fresh[cardinality(fresh)]).relid THEN
                 fresh := fresh || now;
             END IF;
@@ -80,11 +101,11 @@ BEGIN
         CONTINUE WHEN was.entry IS NOT NULL
             AND (was.description IS NULL OR was.description = now.description AND was.internals = now.internals);
 
-        -- A caller is believed about the tables that it owns, and those that its
-        -- transaction has changed. Without counters, that could be any.
         believed := trusted OR coalesce(pg_has_role(
             session_user, to_regrole(quote_ident(coalesce(now.description, was.description)->>'owner')), 'MEMBER'), false);
         IF NOT believed THEN
+            -- transaction_scope is NULL for "any table". Without track_counts it always is,
+            -- and so proves nothing.
             changed_here := coalesce(changed_here, shapedrop.transaction_scope(),
                 CASE WHEN current_setting('track_counts')::boolean THEN scope END, '{}');
             believed := coalesce(now.relid, was.relid) = ANY (changed_here);
@@ -92,23 +113,24 @@ BEGIN
 
         IF NOT claimed THEN
             skipped := skipped + 1;
-            -- An older snapshot may show what was marked long ago, and show it to every call.
-            -- Nor may a stranger mark again what an open capture has marked.
-            CONTINUE WHEN NOT believed OR may_move AND NOT insist;
-            PERFORM shapedrop.leave_stand_in(was.entry, now) WHERE was.entry IS NOT NULL;
+            -- Any role could otherwise write markers without end, by calling again and
+            -- again on an old snapshot, or while another capture is open.
+            CONTINUE WHEN NOT believed OR may_update AND NOT insist;
+            PERFORM shapedrop.add_provisional_entry(was.entry, now) WHERE was.entry IS NOT NULL;
         END IF;
+        -- Two equal entries for one table get one set of markers.
         CONTINUE WHEN was.relid = previous.relid AND was.description = previous.description AND was.internals = previous.internals;
         previous := was;
 
         kinds := '{}';
         reasons := '{}';
         event := NULL;
-        -- Nobody has a copy of a table made in this transaction, but its parents have copies.
-        unknown := coalesce(was.created_in = pg_current_xact_id_if_assigned(), false);
-        IF was.entry IS NULL OR unknown AND was.internals->'links' = '{}'
+        -- A child that was created in this transaction is still judged, for its parents' sake.
+        created_here := coalesce(was.created_in = pg_current_xact_id_if_assigned(), false);
+        IF was.entry IS NULL OR created_here AND was.internals->'links' = '{}'
             OR (was.description->'unlogged')::boolean AND (now.description->'unlogged')::boolean IS NOT FALSE
         THEN
-            NULL;  -- Nor of one that was never logged.
+            NULL;
         ELSIF now.relid IS NULL THEN
             kinds := '{dropped}';
         ELSE
@@ -128,13 +150,13 @@ BEGIN
         END IF;
 
         IF was.internals->'links' <> '{}' OR now.internals->'links' <> '{}' THEN
-            FOREACH heard IN ARRAY shapedrop.child_events(was, now, event) LOOP
-                events := events || heard;
+            FOREACH one_event IN ARRAY shapedrop.child_events(was, now, event) LOOP
+                events := events || one_event;
                 events_believed := events_believed AND believed;
             END LOOP;
         END IF;
 
-        CONTINUE WHEN kinds = '{}' OR unknown OR shapedrop.is_ignored(was.description);
+        CONTINUE WHEN kinds = '{}' OR created_here OR shapedrop.is_ignored(was.description);
         FOREACH kind IN ARRAY kinds LOOP
             markers := markers || shapedrop.mark(kind, was.relid,
                 jsonb_build_object('before', was.description, 'after', now.description)
@@ -148,8 +170,8 @@ BEGIN
             SELECT shapedrop.mark('children', a.relid, a.detail, source, migration, events_believed)
             FROM shapedrop.affected_ancestors(events) a);
     END IF;
-    IF cardinality(stale_stand_ins) > 0 THEN
-        DELETE FROM shapedrop.marked WHERE entry = ANY (stale_stand_ins);
+    IF cardinality(stale_provisional) > 0 THEN
+        DELETE FROM shapedrop.marked WHERE entry = ANY (stale_provisional);
     END IF;
     IF cardinality(array_remove(stale, NULL)) > 0 THEN
         DELETE FROM shapedrop.baseline WHERE entry = ANY (stale);
@@ -159,7 +181,7 @@ BEGIN
         INSERT INTO shapedrop.baseline (relid, description, internals, created_in)
         SELECT f.relid, f.description, f.internals,
                (SELECT pg_current_xact_id() FROM pg_attribute a
-                WHERE a.attrelid = f.relid AND a.attnum = -1 AND shapedrop.is_ours(a.xmin))
+                WHERE a.attrelid = f.relid AND a.attnum = -1 AND shapedrop.is_own_xid(a.xmin))
         FROM unnest(fresh) f;
     END IF;
 END $$;

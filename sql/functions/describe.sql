@@ -4,8 +4,8 @@
 -- Functions are PL/pgSQL throughout because it keeps its plans, and they run
 -- while a migration holds its locks.
 
--- How the values of the given types read: each enum's labels and each
--- composite's fields, through any depth of arrays, domains and ranges.
+-- The labels of each enum, and the fields of each composite, that the given types hold
+-- at any depth of arrays, domains and ranges.
 CREATE OR REPLACE FUNCTION shapedrop.describe_types(roots oid[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -27,7 +27,7 @@ BEGIN
                 'name', format_type(t.oid, NULL),
                 'labels', (SELECT jsonb_object_agg(oid, enumlabel) FROM pg_enum WHERE enumtypid = t.oid))));
         WHEN 'c' THEN
-            -- A field dropped and added again leaves its place empty.
+            -- Dropped fields are listed, to show one that was dropped and added again.
             SELECT types || jsonb_build_object(t.oid, jsonb_build_object(
                        'name', format_type(t.oid, NULL),
                        'fields', coalesce(string_agg(
@@ -48,8 +48,17 @@ BEGIN
     RETURN types;
 END $$;
 
--- Describes those of the given relations that are users' tables, in the form
--- that the baseline keeps.
+-- Describes those of the given relations that are users' tables, as the baseline keeps
+-- them. description is public: see docs/markers.md. internals reveals changes that leave
+-- the description as it was:
+--
+--   filenode, toast, tablespace, access_method  its storage, from pg_class
+--   last_column  relnatts, which also counts dropped columns
+--   stamps       by column number, xmin/cmin of the pg_attribute row, and /missing if atthasmissing
+--   links        by parent, xmin of the pg_inherits row
+--   routes       by publication, how it carries the table: see routes.sql
+--   types        the OIDs of the columns' types that are not built in
+--   expressions  by virtual column, the OID of its pg_attrdef row
 CREATE OR REPLACE FUNCTION shapedrop.describe(relids oid[])
 RETURNS TABLE (relid oid, description jsonb, internals jsonb)
 LANGUAGE plpgsql STABLE ROWS 10

@@ -1,11 +1,11 @@
--- Other roles get the ways to mark, and nothing else. One that takes dumps, unless
--- it is a member of pg_read_all_data, also needs:
+-- Other roles may call the functions that mark, and nothing else. One that takes dumps,
+-- unless it is a member of pg_read_all_data, also needs:
 --
 --   GRANT SELECT ON ALL TABLES IN SCHEMA shapedrop TO backup;
 --   GRANT SELECT ON ALL SEQUENCES IN SCHEMA shapedrop TO backup;
 
 -- Postgres lets everyone run a new function, and default privileges may have
--- handed out more. The event triggers' function is another role's.
+-- handed out more. The event triggers' function has another owner, and is left alone.
 DO $$
 DECLARE
     functions text := (

@@ -10,7 +10,7 @@ DECLARE
     parts name[] := parse_ident(name);
     bare text := parts[cardinality(parts)];
     -- After a restore, and until the next capture, the baseline's OIDs mean nothing.
-    at_home boolean := coalesce((SELECT home FROM shapedrop.state) = shapedrop.home(), false);
+    oids_valid boolean := coalesce((SELECT home FROM shapedrop.state) = shapedrop.home(), false);
     known record;
 BEGIN
     IF parts IS NULL OR cardinality(parts) > 2 THEN
@@ -23,10 +23,10 @@ BEGIN
         schemas := parts[1:1];
     END IF;
 
-    -- The table as consumers know it comes first: the baseline's, then one too
-    -- new to be there, then one whose end was marked already.
+    -- Look the name up in the baseline, which is how consumers know the table. Then in the
+    -- catalog, for a table too new to be there. Then among tables marked dropped or renamed.
     WITH candidate AS (
-        SELECT CASE WHEN at_home THEN 1 ELSE 3 END AS rank, NULL::bigint AS seq, b.relid, b.description
+        SELECT CASE WHEN oids_valid THEN 1 ELSE 3 END AS rank, NULL::bigint AS seq, b.relid, b.description
         FROM shapedrop.baseline b WHERE b.description->>'table' = bare
         UNION ALL
         SELECT 2, 0, d.relid, d.description
@@ -40,10 +40,10 @@ BEGIN
     INTO known
     FROM (SELECT * FROM candidate
           WHERE description->>'schema' = ANY (schemas)
-          -- A name that is in use beats a dead one in an earlier schema.
+          -- An existing table beats a dropped one, even one earlier on the path.
           ORDER BY rank = 3, array_position(schemas, (description->>'schema')::name), rank, seq DESC
           LIMIT 1) c
-    LEFT JOIN LATERAL shapedrop.describe(ARRAY[c.relid]) now ON at_home OR c.rank = 2;
+    LEFT JOIN LATERAL shapedrop.describe(ARRAY[c.relid]) now ON oids_valid OR c.rank = 2;
 
     IF NOT FOUND OR shapedrop.is_ignored(known.description) THEN
         RAISE undefined_table USING

@@ -27,7 +27,7 @@ BEGIN
             'stamp', p.xmin::text,
             'listed', r.listed,
             'ancestors', r.ancestors,
-            -- A partition that is published by descent is not while it is detached.
+            -- A partition that is published through an ancestor is not published while detached.
             'links', CASE WHEN r.listed IS NULL AND NOT p.puballtables THEN links END,
             'schemas', by_schema->(p.oid::text),
             'via_root', p.pubviaroot AND is_partition)), '{}')
@@ -35,13 +35,13 @@ BEGIN
         LATERAL (
             SELECT min(pr.oid) FILTER (WHERE pr.prrelid = rel) AS listed,
                    array_agg(pr.oid ORDER BY pr.oid) FILTER (WHERE pr.prrelid <> rel) AS ancestors
-            -- OFFSET keeps the planner from going through the publication's every table.
+            -- OFFSET keeps the planner from scanning all of the publication's tables.
             FROM (SELECT oid, prrelid, prpubid FROM pg_publication_rel WHERE prrelid = ANY (ancestors || rel) OFFSET 0) pr
             WHERE pr.prpubid = p.oid) r
         WHERE p.puballtables OR by_schema ? p.oid::text OR r.listed IS NOT NULL OR r.ancestors IS NOT NULL);
 END $$;
 
--- The publications named in a table's routes, Electric's aside.
+-- The publications in a table's routes, except those that are exempt.
 CREATE OR REPLACE FUNCTION shapedrop.publication_names(routes jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -52,7 +52,7 @@ END $$;
 
 -- What a publication that carries a table sends of it. row_filter is NULL for
 -- every row, and otherwise good only for telling two filters apart.
-CREATE OR REPLACE FUNCTION shapedrop.lets_through(
+CREATE OR REPLACE FUNCTION shapedrop.what_is_sent(
     publication text, rel oid, OUT operations text[], OUT columns name[], OUT row_filter text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -83,15 +83,15 @@ BEGIN
         WHERE attrelid = sent_as AND attnum > 0 AND NOT attisdropped AND CASE
             WHEN listing->>'prattrs' IS NOT NULL THEN listing->'prattrs' @> to_jsonb(attnum)
             ELSE attgenerated::text IN ('', to_jsonb(p)->>'pubgencols') END);
-    -- Before Postgres 17, the tree says where in its statement each part stood.
+    -- Before Postgres 17, the stored tree holds each node's position in the statement's text.
     row_filter := sent_as || regexp_replace(listing->>'prqual', ' :location -?[0-9]+', '', 'g');
 END $$;
 
--- Says in words how a route that a table has gained lets more through than one
--- that it had, or returns NULL. A subscriber of both publications is then sent
--- changes to rows or columns that it never got, and a refresh does not copy them.
--- Routes are held against each other in pairs, since anyone may read any two.
-CREATE OR REPLACE FUNCTION shapedrop.widening(rel oid, was jsonb, now jsonb) RETURNS text
+-- Returns a marker's reason if a publication that the table has joined sends more of it
+-- than one that it was already in, and otherwise NULL. A subscriber of both then gets
+-- changes to rows or columns that it never received, and a refresh does not copy them.
+-- Every pair is checked, since we cannot know which publications a subscriber reads.
+CREATE OR REPLACE FUNCTION shapedrop.sends_more(rel oid, was jsonb, now jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN (
@@ -102,7 +102,7 @@ BEGIN
                 WHEN old.row_filter IS NOT NULL AND old.row_filter IS DISTINCT FROM new.row_filter THEN 'rows'
                 WHEN NOT old.columns @> new.columns THEN 'columns'
                 WHEN NOT old.operations @> new.operations THEN 'operations' END
-            FROM shapedrop.lets_through(gained, rel) new, shapedrop.lets_through(kept, rel) old) difference (more)
+            FROM shapedrop.what_is_sent(gained, rel) new, shapedrop.what_is_sent(kept, rel) old) difference (more)
         WHERE NOT was ? gained AND now ? kept AND NOT shapedrop.is_exempt(gained) AND NOT shapedrop.is_exempt(kept)
           AND more IS NOT NULL
         ORDER BY gained, kept LIMIT 1);

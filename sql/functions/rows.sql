@@ -1,11 +1,11 @@
--- The two questions that the catalog cannot answer. Asking takes a lock on the
--- table, so each gives up at once if it cannot have it, and releases it by
--- rolling its own block back. NULL means "could not tell".
+-- Reading a user's table, for what the catalog cannot tell. That takes a lock, so each
+-- function gives up at once if the lock is not free, and then returns NULL. It releases the
+-- lock by raising an error, which rolls its own block back.
 
--- Whether a table can be queried without running anyone's code. The planner
--- evaluates what is constant in the expressions of its indexes and statistics,
--- with our rights. Its owner could add one just after this look, so the owner
--- must be a role that has power over us already.
+-- Whether a table can be queried without running another role's code. The planner
+-- evaluates the constant parts of its index and statistics expressions, with our rights.
+-- Its owner could add such an expression just after this check, so the owner must be a
+-- member of the role that owns our schema or the database.
 CREATE OR REPLACE FUNCTION shapedrop.is_safe_to_read(rel oid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -16,7 +16,7 @@ BEGIN
             SELECT 'pg_class'::regclass, indexrelid FROM pg_index WHERE indrelid = rel
             UNION ALL
             SELECT 'pg_statistic_ext'::regclass, oid FROM pg_statistic_ext WHERE stxrelid = rel) planned (classid, objid)
-        -- Nothing depends on what is built in. A type can bring a domain's checks.
+        -- pg_depend leaves out built-in objects. A type other than an enum may hold a domain's checks.
         JOIN pg_depend d USING (classid, objid)
         WHERE d.refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
            OR d.refclassid = 'pg_type'::regclass AND (SELECT typtype <> 'e' FROM pg_type WHERE oid = d.refobjid));
@@ -28,7 +28,7 @@ END $$;
 CREATE OR REPLACE FUNCTION shapedrop.oldest_row(rel oid) RETURNS integer
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '1ms'
--- Policies and check constraints are code too.
+-- Planning would also evaluate policies and check constraints.
 SET row_security = off SET constraint_exclusion = off AS $$
 DECLARE
     oldest integer;

@@ -1,7 +1,7 @@
--- Which tables can have changed. Comparing only those keeps a capture's cost
--- apart from the size of the schema. A table missed here is found by the full
--- capture that ends every run.
+-- Which tables can have changed. Comparing only those keeps a capture's cost from growing
+-- with the schema. A table missed here is found by the full capture that ends every run.
 
+-- The relations that this backend has locked in one of the given modes.
 CREATE OR REPLACE FUNCTION shapedrop.locked(modes text[]) RETURNS oid[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -11,8 +11,9 @@ BEGIN
         WHERE locktype = 'relation' AND pid = pg_backend_pid() AND mode = ANY (modes));
 END $$;
 
--- Whether this transaction, or a subtransaction of it, wrote a row that it can see.
-CREATE OR REPLACE FUNCTION shapedrop.is_ours(writer xid) RETURNS boolean
+-- Whether the xmin of a visible row is this transaction, or one of its subtransactions.
+-- Any other writer of a visible row has committed.
+CREATE OR REPLACE FUNCTION shapedrop.is_own_xid(writer xid) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     ours bigint := pg_current_xact_id_if_assigned()::text;
@@ -45,7 +46,7 @@ BEGIN
 END $$;
 
 -- The tables that held one of the given enums or composites when last captured.
-CREATE OR REPLACE FUNCTION shapedrop.holders(types text[]) RETURNS oid[]
+CREATE OR REPLACE FUNCTION shapedrop.tables_using_types(types text[]) RETURNS oid[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN ARRAY(SELECT relid FROM shapedrop.baseline WHERE description->'types' ?| types AND description->'types' <> '{}');
@@ -73,8 +74,8 @@ BEGIN
         END IF;
     END LOOP;
 
-    -- What follows changes a table without locking it. The counters say which
-    -- catalogs were written; they may count earlier transactions too.
+    -- The commands below change a table without locking it. The statistics counters say
+    -- which catalogs were written. They may count earlier transactions too.
     IF NOT current_setting('track_counts')::boolean
         OR pg_stat_get_xact_tuples_updated('pg_publication'::regclass) > 0
         OR pg_stat_get_xact_tuples_deleted('pg_publication'::regclass) > 0
@@ -86,8 +87,8 @@ BEGIN
         RETURN NULL;
     END IF;
 
-    -- A root takes its partitions with it, out of a publication or into one.
-    -- Moving to another schema, which updates pg_depend, can do either.
+    -- Partitions enter and leave a publication with their root. So they may when the root
+    -- moves to another schema, which updates pg_depend.
     IF pg_stat_get_xact_tuples_deleted('pg_publication_rel'::regclass) + pg_stat_get_xact_tuples_updated('pg_depend'::regclass) > 0 THEN
         scope := shapedrop.with_descendants(scope);
     ELSIF pg_stat_get_xact_tuples_inserted('pg_publication_rel'::regclass) > 0 THEN
@@ -98,14 +99,14 @@ BEGIN
     IF pg_stat_get_xact_tuples_updated('pg_namespace'::regclass) > 0 THEN
         scope := scope || ARRAY(
             SELECT c.oid FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
-            WHERE age(n.xmin) <= 0 AND shapedrop.is_ours(n.xmin) AND c.relkind IN ('r', 'p', 'f'));
+            WHERE age(n.xmin) <= 0 AND shapedrop.is_own_xid(n.xmin) AND c.relkind IN ('r', 'p', 'f'));
     END IF;
 
     IF pg_stat_get_xact_tuples_updated('pg_enum'::regclass) + pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) > 0 THEN
-        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0 AND shapedrop.is_ours(xmin));
+        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0 AND shapedrop.is_own_xid(xmin));
     END IF;
     IF cardinality(types) > 0 THEN
-        scope := scope || shapedrop.holders(types);
+        scope := scope || shapedrop.tables_using_types(types);
     END IF;
     RETURN scope;
 END $$;
@@ -126,7 +127,7 @@ DECLARE
         UNION SELECT inhrelid FROM pg_inherits WHERE age(xmin) <= recent);
 BEGIN
     RETURN shapedrop.with_descendants(written)
-        || shapedrop.holders((types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (written)))::text[])
+        || shapedrop.tables_using_types((types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (written)))::text[])
         -- A deleted row leaves no trace, but the baseline knows what there was.
         || ARRAY(
             SELECT relid FROM shapedrop.baseline

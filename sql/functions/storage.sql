@@ -2,8 +2,8 @@
 -- TABLESPACE all give a table a new relfilenode, but only a rewrite changes
 -- rows with nothing in the stream. New storage is a rewrite unless shown not to be.
 
--- Postgres's own reasons for rewriting a table in this transaction, if the
--- table_rewrite event trigger is there to note them. 8 is new in Postgres 15.
+-- Postgres's own reasons for rewriting a table in this transaction. They are known only
+-- if the table_rewrite event trigger is installed. Bit 8 is new in Postgres 15.
 CREATE OR REPLACE FUNCTION shapedrop.rewrite_reasons(rel oid) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -17,8 +17,8 @@ BEGIN
         CASE WHEN bits & ~15 <> 0 THEN 'reason ' || (bits & ~15) END], NULL);
 END $$;
 
--- Names the columns that a rewrite is known to have touched, among those whose
--- rows in pg_attribute were written. It is NULL if none is certain.
+-- Names the columns that a rewrite is known to have changed, for a marker's reason. It
+-- is NULL if none is certain. rewritten_here means that this transaction did the rewrite.
 CREATE OR REPLACE FUNCTION shapedrop.touched_columns(was shapedrop.baseline, now shapedrop.baseline, rewritten_here boolean)
 RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -35,7 +35,7 @@ BEGIN
         LATERAL (SELECT a.xmin::text IS DISTINCT FROM split_part(old.stamp, '/', 1)) writer (is_new)
         WHERE old.stamp IS DISTINCT FROM now.internals->'stamps'->>(c->>'num')
           -- A write that was rolled back changes cmin, but not xmin.
-          AND CASE WHEN rewritten_here THEN shapedrop.is_ours(a.xmin) ELSE writer.is_new END
+          AND CASE WHEN rewritten_here THEN shapedrop.is_own_xid(a.xmin) ELSE writer.is_new END
           -- Any rewrite writes the row of a column that was added with a default, to
           -- clear atthasmissing. Only ALTER TYPE changes its type or stores its default again.
           AND (old.stamp LIKE '%/missing' IS NOT TRUE
@@ -43,17 +43,39 @@ BEGIN
                OR writer.is_new AND EXISTS (SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum AND xmin = a.xmin)));
 END $$;
 
--- Returns the kinds of marker that a table's new storage calls for, the reason,
--- and the event that its ancestors should hear of, if any. exclusive lists what
--- this transaction holds in ACCESS EXCLUSIVE mode, and reasons are Postgres's own.
+-- Returns the kinds of marker that a table's new relfilenode calls for, the reason, and
+-- the event for its ancestors' `children` marker, if any. exclusive lists what this
+-- transaction holds in ACCESS EXCLUSIVE mode, and reasons come from rewrite_reasons.
+--
+-- A column is "touched" if its pg_attribute row was written. "Via root" means that the
+-- table is a partition that is published through its root, whose TRUNCATE is not streamed.
+--
+-- If Postgres gave no reason, and persistence and access method are as they were, the
+-- first of these that holds means no marker:
+--
+--      evidence                                               shows                 event
+--   1  maintenance; no column touched but for atthasmissing;  VACUUM FULL, CLUSTER  none
+--      and the table is empty or has a row older than its
+--      catalog rows
+--   2  it kept its TOAST table; or no column was touched      no rewrite            see 4 if
+--      and a publication has listed it throughout                                   via root
+--   3  it has a row from before the last capture              rows were kept        none
+--   4  2, or the signs of a TRUNCATE given below              at most a TRUNCATE    truncated,
+--                                                                                   if via root
+-- Otherwise it gets one or both of:
+--
+--   kind         when
+--   persistence  it went logged or unlogged; or Postgres says so; or this transaction
+--                rewrote it and nothing else explains why
+--   rewritten    always, unless going logged or unlogged is all that changed
 CREATE OR REPLACE FUNCTION shapedrop.judge_storage(
     was shapedrop.baseline, now shapedrop.baseline, exclusive oid[], maintenance boolean, reasons text[],
     OUT kinds text[], OUT reason text, OUT event text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     filenode oid := now.internals->>'filenode';
-    -- A rewrite builds a transient table and takes over its file. The lock on
-    -- that table, whose OID the file is named for, outlives it.
+    -- Whether this transaction rewrote the table. A rewrite builds a transient table and
+    -- takes over its file, which is named for that table's OID. We still hold the lock on it.
     swapped_here boolean := filenode = ANY (exclusive);
     same_method boolean := was.internals->'access_method' = now.internals->'access_method';
     via_root boolean := jsonb_path_exists(was.internals, '$.routes.*.via_root ? (@ == true)');
@@ -78,8 +100,8 @@ BEGIN
     WHERE s.value IS DISTINCT FROM was.internals->'stamps'->s.key;
 
     IF reasons = '{}' AND same_logging AND same_method THEN
-        -- Another session may have rewritten it meanwhile, which leaves no row
-        -- older than the catalog rows that it wrote.
+        -- 1. Another session may have rewritten it meanwhile. That would leave no row older
+        -- than the catalog rows that it wrote.
         IF maintenance AND only_missing THEN
             oldest := shapedrop.oldest_row(now.relid);
             IF oldest = 0 OR oldest > greatest(touched_age, (SELECT age(xmin) FROM pg_class WHERE oid = now.relid)) THEN
@@ -87,10 +109,10 @@ BEGIN
             END IF;
         END IF;
         clustered := EXISTS (SELECT FROM pg_index WHERE indrelid = now.relid AND indisclustered);
-        -- ALTER TABLE's rewrite makes a new TOAST table; the others keep it.
+        -- 2. ALTER TABLE's rewrite makes a new TOAST table. The other commands keep it.
         harmless := now.internals->>'toast' <> '0' AND was.internals->'toast' = now.internals->'toast';
-        -- With no column touched, the one danger left is a spell unlogged, which
-        -- Postgres refuses for as long as a publication lists the table.
+        -- With no column touched, it can only have been unlogged for a while. Postgres
+        -- refuses that for as long as a publication lists the table.
         harmless := harmless OR NOT touched AND EXISTS (
             SELECT FROM jsonb_each(was.internals->'routes') r
             WHERE r.value->>'listed' = now.internals->'routes'->r.key->>'listed');
@@ -100,7 +122,7 @@ BEGIN
 
         IF clustered OR NOT swapped_here THEN
             oldest := shapedrop.oldest_row(now.relid);
-            -- A row from before the last full or recent capture has been through no rewrite.
+            -- 3. A rewrite gives every row a new xmin. age() is only right within 2 billion.
             IF (SELECT oldest > greatest(age(s.horizon::xid), 0) AND s.horizon IS NOT NULL
                 AND pg_snapshot_xmax(pg_current_snapshot())::text::numeric
                     - s.horizon::text::numeric < 2e9 FROM shapedrop.state s) THEN
@@ -108,12 +130,12 @@ BEGIN
             END IF;
         END IF;
 
-        -- TRUNCATE is streamed, so if it came last then nothing before it matters.
+        -- 4. TRUNCATE is streamed, so if it came last then nothing before it matters.
         IF harmless OR was.internals->'tablespace' = now.internals->'tablespace' AND NOT swapped_here AND (
             -- We hold the lock and wrote every row, but built no transient table.
             (now.relid = ANY (exclusive) AND oldest <= 0
                 AND (SELECT age(xmin) <= 0 FROM pg_class WHERE oid = now.relid))
-            -- It numbers the next file straight after the table's, where a
+            -- TRUNCATE gives an index or the TOAST table the very next relfilenode. A
             -- rewrite spends the next OIDs on the transient table's types.
             OR EXISTS (
                 SELECT FROM pg_class next
@@ -121,7 +143,6 @@ BEGIN
                   AND next.oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = now.relid)
                                       || (now.internals->>'toast')::oid)))
         THEN
-            -- Except that a partition published through its root sends nothing.
             event := CASE WHEN via_root THEN 'truncated' END;
             RETURN;
         END IF;
@@ -136,7 +157,7 @@ BEGIN
     END IF;
     IF same_logging OR touched OR NOT same_method THEN
         kinds := kinds || 'rewritten'::text;
-        -- A child's own columns are not its parent's business.
+        -- A column that is not inherited is in no ancestor's copy.
         event := coalesce(event, CASE WHEN only_own IS NOT TRUE THEN 'rewritten' END);
     END IF;
     reason := coalesce(

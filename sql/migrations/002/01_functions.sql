@@ -1,10 +1,11 @@
 -- Version 2 changes no table, so a subscriber that carries ours needs nothing.
 -- A first install skips version 1's functions, so none of these may exist.
 
--- Those that have gone, or changed their arguments or results.
+-- Those that have gone, or changed their name, arguments or results.
 DROP FUNCTION IF EXISTS
-    shapedrop.child_events, shapedrop.compare, shapedrop.judge_definition, shapedrop.judge_storage, shapedrop.mark_ancestors;
+    shapedrop.child_events, shapedrop.compare, shapedrop.judge_definition, shapedrop.judge_storage, shapedrop.mark_ancestors,
+    shapedrop.holders, shapedrop.is_ours, shapedrop.portable, shapedrop.rehearse;
 DROP TYPE IF EXISTS shapedrop.child_event;
 
--- Something that happened to a child, as its direct parent should hear of it.
+-- Something that happened to a child, and affects the copy of its direct parent.
 CREATE TYPE shapedrop.child_event AS (parent oid, relid oid, schema_name text, table_name text, event text);

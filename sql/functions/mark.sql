@@ -1,8 +1,8 @@
--- Any role may capture, since a capture records only what is true. But the
--- labels and settings that come with a call are the caller's word, and these
--- functions decide whose word counts.
+-- Writing a marker. Any role may capture, since a capture records only what the catalog
+-- shows. But a call's source, migration and settings could be made up, so they count only
+-- if the caller is believed. See compare.
 
--- Whether a role can act as the owner of our schema, who can rewrite all of this.
+-- Whether a role can act as the owner of our schema, and so could replace these functions.
 CREATE OR REPLACE FUNCTION shapedrop.is_trusted(role name) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -16,8 +16,7 @@ BEGIN
     RETURN substring(current_setting('shapedrop.migration', true) FROM '^[0-9]{1,18}$');
 END $$;
 
--- Writes one marker on a table as it was. Unless the caller is believed, its
--- labels are left off.
+-- The one place where a marker is inserted. It names the table as it was before the change.
 CREATE OR REPLACE FUNCTION shapedrop.mark(
     kind text, relid oid, detail jsonb, source text, migration bigint, believed boolean)
 RETURNS shapedrop.markers

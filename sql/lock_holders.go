@@ -13,8 +13,8 @@ import (
 // that no other role's overload on the search_path is a better match.
 const (
 	onOurTables = `l.relation IN (SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = pg_catalog.to_regnamespace('shapedrop')::oid)`
-	// A capture is stopped by a lock that keeps writers out. After a restore it
-	// also needs the state's row, whose holder has ROW SHARE on that table.
+	// A capture is stopped by a lock that keeps writers out. After a restore it must
+	// also lock the row of shapedrop.state, and whoever has that row has ROW SHARE on the table.
 	blocksCapture = onOurTables + ` AND (l.mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
 		OR l.mode = 'RowShareLock' AND l.relation = (
 			SELECT oid FROM pg_catalog.pg_class WHERE relname = 'state' AND relnamespace = pg_catalog.to_regnamespace('shapedrop')::oid))`
@@ -28,25 +28,25 @@ func holdsAdvisory(key int64) string {
 // LockHolder names who holds an advisory lock, as in `pid 42 of role "app"`.
 // It is for messages: it works after ctx has ended, and cannot fail.
 func LockHolder(ctx context.Context, db DB, key int64) string {
-	names, _ := holders(ctx, db, holdsAdvisory(key))
+	names, _ := lockHolders(ctx, db, holdsAdvisory(key))
 	if names == "" {
 		return "another connection"
 	}
 	return names
 }
 
-// blame adds to err the connections whose locks meet a condition, if there are any.
-func blame(ctx context.Context, db DB, err error, condition string) error {
-	names, terminate := holders(ctx, db, condition)
+// withLockHolders adds to err the connections whose locks meet a condition, if there are any.
+func withLockHolders(ctx context.Context, db DB, err error, condition string) error {
+	names, terminate := lockHolders(ctx, db, condition)
 	if names == "" {
 		return err
 	}
 	return fmt.Errorf("%w: a lock of shapedrop's is held by %s: wait for it, or end it with %s, and run again", err, names, terminate)
 }
 
-// holders names the other connections whose locks meet a condition, and returns
+// lockHolders names the other connections whose locks meet a condition, and returns
 // the SQL that ends them. Both are empty if it finds none, or cannot look.
-func holders(ctx context.Context, db DB, condition string) (names, terminate string) {
+func lockHolders(ctx context.Context, db DB, condition string) (names, terminate string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	// Every role may see these columns of every connection. A prepared transaction has no pid.

@@ -1,9 +1,10 @@
--- A capture that marks a change but cannot move the table's baseline entry leaves
--- what it saw in shapedrop.marked. The newest such row stands in for the entry.
+-- A capture that marks a change but cannot update the table's baseline entry writes what
+-- it saw to shapedrop.marked, as a provisional entry. Later captures compare the table with
+-- the newest of those, so that they do not mark the same change again.
 
--- Two serializable transactions that both read and write a table cannot both
--- commit, so those do not look. That costs a doubled marker at worst.
-CREATE OR REPLACE FUNCTION shapedrop.has_stand_ins() RETURNS boolean
+-- Two serializable transactions that both read and write a table cannot both commit,
+-- so those ignore provisional entries. At worst a change is then marked twice.
+CREATE OR REPLACE FUNCTION shapedrop.has_provisional_entries() RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF current_setting('transaction_isolation') = 'serializable' THEN
@@ -12,7 +13,7 @@ BEGIN
     RETURN EXISTS (SELECT FROM shapedrop.marked);
 END $$;
 
-CREATE OR REPLACE FUNCTION shapedrop.stand_in(for_entry bigint) RETURNS shapedrop.marked
+CREATE OR REPLACE FUNCTION shapedrop.provisional_entry(for_entry bigint) RETURNS shapedrop.marked
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
@@ -22,17 +23,18 @@ END $$;
 
 -- The table's OID has no column of its own, because a new column would stop
 -- every subscriber that a FOR ALL TABLES publication sends this table to.
-CREATE OR REPLACE FUNCTION shapedrop.leave_stand_in(for_entry bigint, seen shapedrop.baseline) RETURNS void
+CREATE OR REPLACE FUNCTION shapedrop.add_provisional_entry(for_entry bigint, seen shapedrop.baseline) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO shapedrop.marked (entry, description, internals)
     VALUES (for_entry, seen.description, seen.internals || jsonb_build_object('relid', seen.relid));
 END $$;
 
--- The capture that held an entry may commit long after, and replace it with an
--- older view than its stand-in's. Consumers have heard of both, so the stand-in
--- becomes a second entry. Returns whether any did.
-CREATE OR REPLACE FUNCTION shapedrop.promote_stand_ins() RETURNS boolean
+-- Turns each provisional entry whose baseline entry is gone into a second baseline entry,
+-- and returns whether there was one. The capture that had locked the entry may have
+-- committed much later, with an older state. Consumers have been told of both states, so
+-- the table has to be compared with both.
+CREATE OR REPLACE FUNCTION shapedrop.promote_provisional_entries() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     WITH orphan AS MATERIALIZED (
