@@ -32,7 +32,8 @@ func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting fu
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
-	// The server sends this idle connection nothing of note, so a failed read means that it is lost.
+	// The server sends this idle connection nothing of note, so a failed read means that it is
+	// lost.
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)

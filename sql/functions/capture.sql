@@ -198,5 +198,6 @@ BEGIN
     PERFORM shapedrop.capture_transaction('', '{}'), shapedrop.transaction_scope(), shapedrop.home(),
         shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false),
         shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false, shapedrop.rewrite_reasons(0)),
-        shapedrop.tables_using_types('{}'), shapedrop.has_provisional_entries(), shapedrop.is_ignored('{}'), shapedrop.is_own_xid('0'), shapedrop.new_id();
+        shapedrop.tables_using_types('{}'), shapedrop.has_provisional_entries(), shapedrop.is_ignored('{}'),
+        shapedrop.is_own_xid('0'), shapedrop.new_id();
 END $$;

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
-
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
 // catchUp waits, holding no table lock, until the subscriber has applied what the

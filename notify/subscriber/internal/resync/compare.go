@@ -28,7 +28,8 @@ type Comparison struct {
 type Comparer struct {
 	Publisher, Subscriber *pgx.ConnConfig
 	Options               Options
-	// Stopped means that the apply worker is known to have stopped, so Compare does not wait for it.
+	// Stopped means that the apply worker is known to have stopped, so Compare does not wait
+	// for it.
 	Stopped bool
 
 	connections *connections

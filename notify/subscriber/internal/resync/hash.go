@@ -96,7 +96,8 @@ func (t *table) hashOf(columns []string) string {
 		rest, strings.Join(binary, ", "), t.seed)
 }
 
-// inDifferingRanges is SQL for whether a row may differ. It needs the settings of session.begin.
+// inDifferingRanges is SQL for whether a row may differ. It needs the settings of
+// session.begin.
 func (t *table) inDifferingRanges() string {
 	return fmt.Sprintf("(%s & %d) = ANY ('{%s}'::int8[])", t.hashOf(t.SentColumns), hashRanges-1, list(t.differing, strconv.Itoa))
 }

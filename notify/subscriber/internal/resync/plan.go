@@ -12,9 +12,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
-
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
 // maxTables keeps one transaction's locks within a default server's lock table.

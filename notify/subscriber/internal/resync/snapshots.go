@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
-
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
 const (
@@ -137,7 +136,8 @@ func (j *job) lockOutDDL(ctx context.Context) error {
 	}
 }
 
-// snapshotWithPause pauses the table's writers, for at most limit, and takes both snapshots meanwhile.
+// snapshotWithPause pauses the table's writers, for at most limit, and takes both
+// snapshots meanwhile.
 func (j *job) snapshotWithPause(ctx context.Context, limit time.Duration) error {
 	// Writers should not wait for a subscriber that lags, so first see that it keeps up.
 	if err := j.link().CatchUp(ctx, limit, j.plan.subscription); err != nil {
@@ -188,8 +188,8 @@ func (j *job) whilePaused(ctx context.Context, deadline time.Time) error {
 	return j.suspend(ctx)
 }
 
-// snapshotWithoutPause is for a dry run that may read the table but cannot lock it. It takes the
-// subscriber's snapshot between two of the publisher's. See refuseChangedTable.
+// snapshotWithoutPause is for a dry run that may read the table but cannot lock it. It
+// takes the subscriber's snapshot between two of the publisher's. See refuseChangedTable.
 func (j *job) snapshotWithoutPause(ctx context.Context) error {
 	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
 		return err

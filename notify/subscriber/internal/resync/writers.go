@@ -10,9 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
-
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 )
 
 // withPartitions is SQL for the tables in $1 and their partitions.
@@ -40,7 +39,8 @@ func (j *job) otherSubscriptions(ctx context.Context) ([]catalog.Subscription, e
 	return slices.DeleteFunc(feeding, func(s catalog.Subscription) bool { return s.OID == j.plan.subscription.OID }), err
 }
 
-// subscriptionsTo returns the subscriptions that write to tables, their partitions or their ancestors.
+// subscriptionsTo returns the subscriptions that write to tables, their partitions or
+// their ancestors.
 func subscriptionsTo(ctx context.Context, s *session, tables []uint32) ([]catalog.Subscription, error) {
 	var oids []uint32
 	err := s.QueryRow(ctx, `
@@ -121,7 +121,8 @@ func (j *job) refuseLocalWriters(ctx context.Context, s *session) error {
 	if err != nil || len(first) == 0 {
 		return err
 	}
-	// Ask twice: a worker that exits between pg_locks and pg_stat_get_subscription looks like a user.
+	// Ask twice: a worker that exits between pg_locks and pg_stat_get_subscription looks like
+	// a user.
 	second, err := writers(ctx, s, j.plan.subscriberOIDs())
 	for _, w := range first {
 		if slices.Contains(second, w) {
