@@ -24,8 +24,9 @@ func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) (
 	options.Hooks = slices.Concat([]migrate.Hook{{Statement: r.db.reportIfSlow}}, options.Hooks, r.db.hooks)
 	config := r.db.config.Copy()
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		// Only our own: a migration's may quote what ENVSUB put in it.
-		if notice.Hint == "Run shapedrop reconcile." {
+		// Only our own: a migration's may quote what ENVSUB put in it. The event trigger
+		// of schema version 1, which only a superuser can replace, has just its hint to know it by.
+		if notice.Code == "01SD1" || notice.Hint == "Run shapedrop reconcile." {
 			notify.Progress(ctx, notice.Message)
 		}
 	}

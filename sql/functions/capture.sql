@@ -189,7 +189,7 @@ END $$;
 -- A session compiles each function, and plans each query, the first time that it runs it.
 -- This runs the usual ones on no table, so that a migration does not pay for that while it
 -- holds locks. It writes nothing.
-CREATE OR REPLACE FUNCTION shapedrop.rehearse() RETURNS void
+CREATE OR REPLACE FUNCTION shapedrop.warm_up() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
     nothing shapedrop.baseline := (0, 0, '{"unlogged": false}'::jsonb,
