@@ -64,7 +64,7 @@ func (w watchedShapes) shapes() []*shape {
 // the key, which every shape has to, so a change of columns that removes it removes
 // them all. In a table with no key, Electric takes every column as the key.
 func (t *Target) watchCanary(ctx context.Context, table member, key []string) (*shape, error) {
-	definition := url.Values{"table": {table.Name.String()}, "where": {"false"}, "log": {"changes_only"}}
+	definition := url.Values{"table": {table.String()}, "where": {"false"}, "log": {"changes_only"}}
 	if len(key) > 0 {
 		quoted := make([]string, len(key))
 		for i, column := range key {
@@ -120,7 +120,7 @@ func (t *Target) chooseCanary(ctx context.Context, p *tablePurge, canDelete func
 	case diedAfterChange && (p.refused != nil || !p.current.acceptsShapes()):
 		// It stays the witness. A new canary is better only if a decoy is to come:
 		// without one, it would wait for a purge that is over.
-		return nil
+		return nil //nolint:nilerr // p.refused is a state here, not a failure.
 	case canary.is(alive):
 		// Its poll is still held.
 	case p.current.acceptsShapes():

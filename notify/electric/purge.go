@@ -135,7 +135,7 @@ func (t *Target) awaitEvidence(ctx context.Context, purges []*tablePurge, budget
 			break
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // If ctx has ended, the results so far still stand.
 }
 
 // askEach calls ask for every item, a few at a time and all within askBudget.

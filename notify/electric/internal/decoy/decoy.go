@@ -167,7 +167,7 @@ func scripts(batch []Holder, publication string, allTables bool) (create, trunca
 			after = append(after, fmt.Sprintf("ALTER %s %s RENAME TO %s", object, aside, pg.Ident(h.Table)))
 		}
 		before = append(before, fmt.Sprintf("CREATE TABLE %s (%s boolean)", h.Name, column))
-		names = append(names, h.Name.String())
+		names = append(names, h.String())
 	}
 	decoys := strings.Join(names, ", ")
 	if !allTables {
