@@ -12,6 +12,7 @@ import (
 const labels = "SELECT table_name, kind, source, migration, detail->>'reason' FROM shapedrop.markers ORDER BY seq"
 
 func TestAStrangersWordDoesNotReachAMarker(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items+`CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
 		CREATE TABLE sales_1 PARTITION OF sales FOR VALUES IN (1); CREATE TABLE other ()`)
@@ -35,6 +36,7 @@ func TestAStrangersWordDoesNotReachAMarker(t *testing.T) {
 }
 
 func TestStrangersCannotRepeatAMarker(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items)
 	other, _ := stranger(t, db)
@@ -47,6 +49,7 @@ func TestStrangersCannotRepeatAMarker(t *testing.T) {
 }
 
 func TestWhoeverMadeAChangeLabelsIt(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items+`CREATE FUNCTION retire() RETURNS void LANGUAGE sql SECURITY DEFINER AS 'DROP TABLE public.items'`)
 	other, _ := stranger(t, db)
@@ -55,6 +58,7 @@ func TestWhoeverMadeAChangeLabelsIt(t *testing.T) {
 }
 
 func TestACaptureRunsNoOtherRolesCode(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	other, role := stranger(t, db)
@@ -80,6 +84,7 @@ func TestACaptureRunsNoOtherRolesCode(t *testing.T) {
 }
 
 func TestDefaultPrivilegesLetNobodyIntoTheSchema(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	other, role := stranger(t, db)

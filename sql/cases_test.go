@@ -103,6 +103,7 @@ func TestRecentCaptureFindsEverything(t *testing.T) {
 }
 
 func TestATableThatCameAndWentIsMarked(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, "")
 	require.Empty(t, capture(t, db))
@@ -132,6 +133,7 @@ func TestMaintenanceVouchesForNoRewriteBesideIt(t *testing.T) {
 }
 
 func TestRecentCaptureSeesALinkGo(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, "CREATE TABLE parent (); CREATE TABLE child (i int) INHERITS (parent)")
 	require.Empty(t, capture(t, db))
@@ -142,6 +144,7 @@ func TestRecentCaptureSeesALinkGo(t *testing.T) {
 }
 
 func TestAForeignChildChangesItsParentsRows(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, "CREATE TABLE sales (year int) PARTITION BY LIST (year)")
 	db.Admin.Exec("CREATE FOREIGN DATA WRAPPER archive; CREATE SERVER old FOREIGN DATA WRAPPER archive; GRANT USAGE ON FOREIGN SERVER old TO app")

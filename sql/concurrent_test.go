@@ -70,6 +70,7 @@ func TestCapturesFromManyConnectionsLoseNothing(t *testing.T) {
 
 // Were a capture to wait, these tests would hang: the lock is never released.
 func TestCaptureDoesNotWaitForATable(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items+`CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE loose (year int);
 		CREATE TABLE keyless (n int); CREATE PUBLICATION feed FOR TABLE sales`)
@@ -94,6 +95,7 @@ func TestCaptureDoesNotWaitForAnother(t *testing.T) {
 }
 
 func TestRepeatableRead(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const begin = "BEGIN ISOLATION LEVEL REPEATABLE READ;"
 	t.Run("a baseline that moved since the snapshot", func(t *testing.T) {
@@ -118,6 +120,7 @@ func TestRepeatableRead(t *testing.T) {
 }
 
 func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, "CREATE TABLE a (); CREATE TABLE b ()")
 	first, second := strict(t, db), strict(t, db)
@@ -129,6 +132,7 @@ func TestSerializableDDLCommitsUnderEventTriggers(t *testing.T) {
 }
 
 func TestChangeThatCommitsDuringACaptureIsMarkedOnce(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, "CREATE TABLE a ()")
 	compare := fmt.Sprintf("SELECT shapedrop.compare('{%s}', 'reconcile', NULL, false, false)", db.Value("SELECT 'a'::regclass::oid"))

@@ -75,6 +75,7 @@ func TestEightInstallsAtOnceInstallOnce(t *testing.T) {
 }
 
 func TestNewerSchemaIsRefused(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, "")
 	db.Exec("CREATE OR REPLACE FUNCTION shapedrop.version() RETURNS integer LANGUAGE sql AS 'SELECT 999'")
@@ -85,6 +86,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 }
 
 func TestScriptRunsThroughPsql(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(items)
@@ -95,6 +97,7 @@ func TestScriptRunsThroughPsql(t *testing.T) {
 }
 
 func TestScriptTakesOverALeftoverPublication(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, "")
 	db.Exec("DROP SCHEMA shapedrop CASCADE")
@@ -103,6 +106,7 @@ func TestScriptTakesOverALeftoverPublication(t *testing.T) {
 }
 
 func TestAllTablesPublicationIsRefused(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
@@ -114,6 +118,7 @@ func TestAllTablesPublicationIsRefused(t *testing.T) {
 }
 
 func TestWhoMayInstall(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	other, role := stranger(t, db)
@@ -141,6 +146,7 @@ func TestWhoMayInstall(t *testing.T) {
 }
 
 func TestSearchPathAndNamesChangeNothing(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const odd = `"x'; DROP TABLE items; --%s $$ \ ""é"`
 	db := testutil.NewDB(t)
@@ -211,6 +217,7 @@ func TestUninstallLeavesNothing(t *testing.T) {
 }
 
 func TestAPublicationOfOurName(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items)
 	publication := db.Value("SELECT oid FROM pg_publication")

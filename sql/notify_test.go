@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestNotifyFindsTheTable(t *testing.T) {
@@ -35,6 +37,7 @@ func TestNotifyFindsTheTable(t *testing.T) {
 }
 
 func TestNotifyRefusesBadInput(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items+"CREATE VIEW plenty AS TABLE items; CREATE SCHEMA aside; CREATE TABLE aside.hidden ()")
 	for arguments, want := range map[string]string{
@@ -56,6 +59,7 @@ func TestNotifyRefusesBadInput(t *testing.T) {
 }
 
 func TestNotifyIsForTheOwner(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items)
 	other, role := stranger(t, db)
@@ -81,6 +85,7 @@ func TestNotifyIsForTheOwner(t *testing.T) {
 }
 
 func TestMarkerDetail(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, items+"CREATE TABLE books () INHERITS (items); CREATE PUBLICATION feed FOR TABLE ONLY items")
 	itemsID, booksID := db.Value("SELECT 'items'::regclass::oid"), db.Value("SELECT 'books'::regclass::oid")

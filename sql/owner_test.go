@@ -19,6 +19,7 @@ func login(t *testing.T, db *testutil.DB, name, group string) *testutil.DB {
 }
 
 func TestALoginInstallsForTheRoleThatItsRightComesFrom(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, group := range []string{"app", "deployers"} {
 		db := testutil.NewDB(t)
@@ -35,6 +36,7 @@ func TestALoginInstallsForTheRoleThatItsRightComesFrom(t *testing.T) {
 }
 
 func TestALoginHandsTheSchemaToItsGroup(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	first, second := login(t, db, "first", "app"), login(t, db, "second", "app")

@@ -4,10 +4,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 // These routes take a superuser, which the cases in cases.txt do not have.
 func TestRoutesThatCoverManyTablesAreMarkedWhereTheyLetMoreThrough(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const setup = items + `CREATE TABLE open (id int); CREATE SCHEMA shown;
 		CREATE TABLE sales (year int) PARTITION BY LIST (year); CREATE TABLE sales_1 PARTITION OF sales DEFAULT;

@@ -11,6 +11,7 @@ import (
 )
 
 func TestOwnSettings(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	settings := []struct{ name, theirs, ours string }{

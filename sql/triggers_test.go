@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestEventTriggersMarkAnyRoleInItsOwnTransaction(t *testing.T) {
@@ -32,6 +33,7 @@ func TestEventTriggersMarkAnyRoleInItsOwnTransaction(t *testing.T) {
 }
 
 func TestRewriteReasonsAreInWords(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, items)
 	steps := [][2]string{
@@ -52,6 +54,7 @@ func TestRewriteReasonsAreInWords(t *testing.T) {
 }
 
 func TestEventTriggersLetExtensionsAndRestoresThrough(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, shop)
 	run(t, strict(t, db.Admin), "CREATE EXTENSION citext; CREATE EXTENSION hstore; DROP EXTENSION hstore")
@@ -64,6 +67,7 @@ func TestEventTriggersLetExtensionsAndRestoresThrough(t *testing.T) {
 }
 
 func TestBrokenCaptureFailsNoDDL(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, items)
 	db.Exec("ALTER TABLE shapedrop.markers ADD CONSTRAINT broken CHECK (false)")
@@ -74,6 +78,7 @@ func TestBrokenCaptureFailsNoDDL(t *testing.T) {
 }
 
 func TestEventTriggersLendTheOwnerNoRights(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := installed(t, `CREATE TABLE ran (role name);
 		CREATE FUNCTION note() RETURNS int LANGUAGE sql AS 'INSERT INTO public.ran VALUES (current_user) RETURNING 1'`)
@@ -98,6 +103,7 @@ const slowMarkers = `CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
 	CREATE TRIGGER stall BEFORE INSERT ON shapedrop.markers FOR EACH ROW EXECUTE FUNCTION stall()`
 
 func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, items+"CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c (); CREATE TABLE d ()")
 	db.Exec(slowMarkers)
@@ -134,6 +140,7 @@ func TestStatementTimeoutInACaptureFailsNoDDL(t *testing.T) {
 
 // A capture raises and catches errors of its own, to let go of a table's lock.
 func TestExitOnErrorEndsNoSessionInACapture(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	for _, ending := range []string{"", "SELECT shapedrop.capture()"} {
 		db := triggered(t, `CREATE TABLE whole (id int) PARTITION BY LIST (id); CREATE TABLE part (id int); INSERT INTO part VALUES (1)`)

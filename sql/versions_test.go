@@ -60,6 +60,7 @@ func definition(t *testing.T, db *testutil.DB) string {
 }
 
 func TestUpgradeFromVersion1(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	const record = `SELECT m.id, m.seq, m.kind, m.schema_name, m.table_name, m.relid, m.detail, m.created_at,
 			l.target, l.state, l.evidence, n.key, n.value
@@ -107,6 +108,7 @@ func TestUpgradeFromVersion1(t *testing.T) {
 }
 
 func TestVersion1sEventTriggersFailNoDDLOnceUpgraded(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(items)
@@ -119,6 +121,7 @@ func TestVersion1sEventTriggersFailNoDDLOnceUpgraded(t *testing.T) {
 }
 
 func TestUpgradeFindsWhatVersion1Missed(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	if db.Version() < 18 {
@@ -132,6 +135,7 @@ func TestUpgradeFindsWhatVersion1Missed(t *testing.T) {
 }
 
 func TestUpgradeTakesNoForeignPartitionForNew(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Admin.Exec("CREATE FOREIGN DATA WRAPPER archive; CREATE SERVER old FOREIGN DATA WRAPPER archive; GRANT USAGE ON FOREIGN SERVER old TO app")
@@ -142,6 +146,7 @@ func TestUpgradeTakesNoForeignPartitionForNew(t *testing.T) {
 }
 
 func TestVersion1Uninstalls(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := testutil.NewDB(t)
 	atVersion1(t, db, true)
@@ -151,6 +156,7 @@ func TestVersion1Uninstalls(t *testing.T) {
 }
 
 func TestUpgradeStopsNoSubscriberOfAllTables(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	publisher, subscriber := testutil.NewPair(t)
 	publisher.Exec(items + "CREATE TYPE size AS ENUM ('s'); CREATE TABLE shirts (size size PRIMARY KEY)")

@@ -7,9 +7,12 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
+
+	"github.com/shapedrop/shapedrop/testutil"
 )
 
 func TestOurWarningsHaveTheirOwnSQLSTATE(t *testing.T) {
+	testutil.Slow(t)
 	t.Parallel()
 	db := triggered(t, items+"CREATE TABLE other ()")
 	var codes []string

@@ -47,7 +47,7 @@ func TestSequences(t *testing.T) {
 	t.Parallel()
 	first, last := seedRange(t)
 	if testing.Short() {
-		last = min(last, first+1)
+		last = first
 	}
 	require.True(t, *lanesFlag >= 1 && *lanesFlag <= maxLanes, "-lanes takes 1 to %d", maxLanes)
 	testutil.Binary(t)
