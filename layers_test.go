@@ -37,19 +37,21 @@ func targetOf(pkg string) string {
 func layer(pkg string) int {
 	switch {
 	case pkg == ".":
-		return 8
+		return 9
 	case within(pkg, "commands"):
-		return 7
+		return 8
 	case within(pkg, "notify/run"):
-		return 6
+		return 7
 	case within(pkg, "notify/internal/pg"):
 		return 2
-	case within(pkg, "notify/internal"):
-		return 4
-	case pkg == "notify":
+	case within(pkg, "notify/internal/owed"):
 		return 3
-	case within(pkg, "notify"):
+	case within(pkg, "notify/internal"):
 		return 5
+	case pkg == "notify":
+		return 4
+	case within(pkg, "notify"):
+		return 6
 	case within(pkg, "sql"):
 		return 1
 	}
@@ -69,7 +71,7 @@ func violation(pkg, importPath string) string {
 	case layer(pkg) == 0 || layer(imported) == 0:
 		return "every package is under commands, notify or sql"
 	case layer(pkg) < layer(imported):
-		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/internal/pg, sql"
+		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/internal/owed, notify/internal/pg, sql"
 	case targetOf(imported) != "" && targetOf(imported) != targetOf(pkg) && within(pkg, "notify"):
 		return "only commands imports a target (list what is no target in libraries)"
 	}
