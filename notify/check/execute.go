@@ -34,7 +34,7 @@ func (r *replayer) execute(ctx context.Context, conn *pgx.Conn, batch Batch) err
 	}
 	committed, err := r.executeEach(ctx, conn, statements)
 	if committed && r.trace != nil {
-		// up would capture after such a batch, but we ran this one past it.
+		// up captures after a batch that commits. It did not send this one, so that is left to us.
 		r.trace.committed(false)
 		_, captureErr := sql.Capture(ctx, r.conn, sql.CaptureOptions{Source: "check", Recent: true})
 		err = errors.Join(err, captureErr)
