@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // catchUpTimeout bounds Finish's wait for a slot that has much WAL to decode.
@@ -21,15 +23,14 @@ const catchUpTimeout = 5 * time.Second
 type Recorder struct {
 	ledger notify.Ledger
 	// after is the newest seq from before the slot. Any later one is in the stream.
-	after int64
-	stop  context.CancelFunc
-	wake  chan struct{}
-	// done is closed when the slot is, with the reason in err.
-	done chan struct{}
-	err  error
+	after   int64
+	stop    context.CancelFunc
+	reading sync.WaitGroup
 
 	mu      sync.Mutex
 	lsnByID map[string]string
+	// err is why the slot is no longer read.
+	err error
 }
 
 // Record opens a slot. The caller must call Close.
@@ -38,36 +39,25 @@ func Record(ctx context.Context, config *pgx.ConnConfig, ledger notify.Ledger, o
 	if err != nil {
 		return nil, err
 	}
-	r := &Recorder{ledger: ledger, wake: make(chan struct{}, 1), done: make(chan struct{}), lsnByID: map[string]string{}}
+	r := &Recorder{ledger: ledger, lsnByID: map[string]string{}}
 	if r.after, err = ledger.Latest(ctx); err != nil {
 		s.Close()
 		return nil, err
 	}
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go func() {
-		defer close(r.done)
+	r.reading.Go(func() {
 		defer s.Close()
-		r.err = r.read(ctx, s)
-	}()
+		for r.err == nil {
+			markers, err := s.Next(ctx)
+			r.mu.Lock()
+			for _, marker := range markers {
+				r.lsnByID[marker.ID] = *marker.LSN
+			}
+			r.err = err
+			r.mu.Unlock()
+		}
+	})
 	return r, nil
-}
-
-func (r *Recorder) read(ctx context.Context, s *Stream) error {
-	for {
-		markers, err := s.Next(ctx)
-		if err != nil {
-			return err
-		}
-		r.mu.Lock()
-		for _, marker := range markers {
-			r.lsnByID[marker.ID] = *marker.LSN
-		}
-		r.mu.Unlock()
-		select {
-		case r.wake <- struct{}{}:
-		default:
-		}
-	}
 }
 
 // Finish waits until the slot has carried every marker committed so far, enters
@@ -92,30 +82,21 @@ func (r *Recorder) Finish(ctx context.Context) error {
 }
 
 func (r *Recorder) await(ctx context.Context, ids []string) error {
-	timeout := time.After(catchUpTimeout)
-	for {
+	start := time.Now()
+	return pg.Poll(ctx, 20*time.Millisecond, func() (bool, error) {
 		r.mu.Lock()
-		for len(ids) > 0 && r.lsnByID[ids[0]] != "" {
-			ids = ids[1:]
+		defer r.mu.Unlock()
+		if ids = slices.DeleteFunc(ids, func(id string) bool { return r.lsnByID[id] != "" }); len(ids) == 0 {
+			return true, nil
+		} else if time.Since(start) > catchUpTimeout {
+			return false, fmt.Errorf("the slot did not catch up within %s", catchUpTimeout)
 		}
-		r.mu.Unlock()
-		if len(ids) == 0 {
-			return nil
-		}
-		select {
-		case <-r.wake:
-		case <-r.done:
-			return r.err
-		case <-timeout:
-			return fmt.Errorf("the slot did not catch up within %s", catchUpTimeout)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return false, r.err
+	})
 }
 
 // Close returns once the slot is gone.
 func (r *Recorder) Close() {
 	r.stop()
-	<-r.done
+	r.reading.Wait()
 }

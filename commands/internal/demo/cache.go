@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -18,13 +19,13 @@ import (
 )
 
 const (
-	table, publication = "products", "cache"
+	table      = "products"
+	selectRows = "SELECT coalesce(json_object_agg(sku, price::text), '{}') FROM products"
 
 	maxPurgeBody = 1 << 20
 )
 
-// cache is a small service: it serves a replica at /products, and takes
-// shapedrop's webhook at /purge.
+// cache is a small service: it keeps a replica, and takes shapedrop's webhook.
 type cache struct {
 	url, secret string
 
@@ -42,18 +43,15 @@ func startCache(ctx context.Context, database string) (_ *cache, err error) {
 	if c.verifier, err = standardwebhooks.NewWebhook(c.secret); err != nil {
 		return nil, err
 	}
-	if c.replica, err = follow(ctx, database, table, publication); err != nil {
+	if c.replica, err = follow(ctx, database); err != nil {
 		return nil, err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		c.replica.stop()
+		_ = c.replica.conn.Close(ctx)
 		return nil, err
 	}
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /products", c.serve)
-	routes.HandleFunc("POST /purge", c.purge)
-	c.url, c.server = "http://"+listener.Addr().String(), &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
+	c.url, c.server = "http://"+listener.Addr().String(), &http.Server{Handler: http.HandlerFunc(c.purge), ReadHeaderTimeout: time.Minute}
 	go func() { _ = c.server.Serve(listener) }()
 	return c, nil
 }
@@ -62,18 +60,15 @@ func (c *cache) close() {
 	_ = c.server.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.replica.stop()
+	_ = c.replica.conn.Close(context.Background())
 }
 
-func (c *cache) serve(w http.ResponseWriter, _ *http.Request) {
+// read returns the rows that the cache would serve.
+func (c *cache) read(ctx context.Context) (rows, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	held, err := c.replica.read()
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	_ = json.NewEncoder(w).Encode(held)
+	err := c.replica.catchUp(ctx)
+	return maps.Clone(c.replica.rows), err
 }
 
 // purge answers 204 only once the old copy is gone: that answer is shapedrop's
@@ -93,12 +88,12 @@ func (c *cache) purge(w http.ResponseWriter, r *http.Request) {
 	if len(ours) > 0 {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		fresh, err := follow(r.Context(), c.database, table, publication)
+		fresh, err := follow(r.Context(), c.database)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		c.replica.stop()
+		_ = c.replica.conn.Close(r.Context())
 		c.replica, c.purged = fresh, append(c.purged, ours...)
 	}
 	w.WriteHeader(http.StatusNoContent)

@@ -2,7 +2,6 @@ package demo
 
 import (
 	"bytes"
-	"maps"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -19,9 +18,9 @@ func TestReplicaFollowsEveryRowChange(t *testing.T) {
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(setUp)
-	r, err := follow(t.Context(), db.URL, table, publication)
+	r, err := follow(t.Context(), db.URL)
 	require.NoError(t, err)
-	defer r.stop()
+	defer r.conn.Close(t.Context())
 
 	for _, step := range []struct {
 		sql  string
@@ -33,11 +32,8 @@ func TestReplicaFollowsEveryRowChange(t *testing.T) {
 		{"TRUNCATE products", rows{}},
 	} {
 		db.Exec(step.sql)
-		testutil.Eventually(t, step.sql, func() bool {
-			held, err := r.read()
-			require.NoError(t, err)
-			return maps.Equal(held, step.want)
-		})
+		require.NoError(t, r.catchUp(t.Context()))
+		require.Equal(t, step.want, r.rows, step.sql)
 	}
 }
 

@@ -3,12 +3,10 @@ package demo
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -16,15 +14,11 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/sql/scratch"
 )
-
-// catchUpTimeout ends a demo whose cache has stopped receiving changes.
-const catchUpTimeout = time.Minute
 
 // steps holds what the steps of the demo share.
 type steps struct {
@@ -99,22 +93,19 @@ func (s *steps) migrate(ctx context.Context, program, name, text string) (err er
 }
 
 // compare shows the table beside what the cache serves, and returns how many
-// rows the cache has that the table does not. It first waits for the cache to
-// hold all of the table's rows, so that none of this is lag.
+// rows the cache has that the table does not.
 func (s *steps) compare(ctx context.Context) (stale int, err error) {
-	var stored, served rows
-	if err := s.db.QueryRow(ctx, "SELECT json_object_agg(sku, price::text) FROM "+table).Scan(&stored); err != nil {
+	var stored rows
+	if err := s.db.QueryRow(ctx, selectRows).Scan(&stored); err != nil {
 		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
-	defer cancel()
-	for behind := true; behind; time.Sleep(5 * time.Millisecond) {
-		if served, err = s.fetch(ctx); err != nil {
-			return 0, fmt.Errorf("wait for the cache to catch up: %w", err)
-		}
-		behind = false
-		for sku, price := range stored {
-			behind = behind || served[sku] != price
+	served, err := s.cache.read(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("the cache stopped following %s: %w", table, err)
+	}
+	for sku, price := range stored {
+		if served[sku] != price {
+			return 0, fmt.Errorf("the cache was not sent the row %s", sku)
 		}
 	}
 
@@ -132,22 +123,4 @@ func (s *steps) compare(ctx context.Context) (stale int, err error) {
 	err = columns.Flush()
 	s.quote(text.String())
 	return stale, err
-}
-
-func (s *steps) fetch(ctx context.Context) (served rows, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.cache.url+"/products", nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		reason, _ := io.ReadAll(response.Body)
-		return nil, errors.New(strings.TrimSpace(string(reason)))
-	}
-	err = json.NewDecoder(response.Body).Decode(&served)
-	return served, err
 }
