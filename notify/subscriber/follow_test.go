@@ -254,6 +254,7 @@ func TestAPublicationIsGuardedOutsideGoosesTransaction(t *testing.T) {
 	for _, file := range []string{
 		"-- +goose NO TRANSACTION\n-- +goose Up\n" + fmt.Sprintf(statements, ""),
 		"-- +goose Up\n" + fmt.Sprintf(statements, "/* done */ COMMIT;"),
+		"-- +goose NO TRANSACTION\n-- +goose Up\nDROP /* unused? */ PUBLICATION pub;",
 	} {
 		require.ErrorContains(t, runFile(t.Context(), r.group(looking), file), `reads publication "pub"`)
 	}

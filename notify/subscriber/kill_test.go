@@ -32,7 +32,7 @@ func victim(job string) {
 		g, err = groupOf(d.URLs, dropping)
 	}
 	if err == nil {
-		g.stage = func(name string) {
+		g.onStep = func(name string) {
 			if d.Stage--; d.Stage < 0 {
 				fmt.Print("killed when ", name)
 				self, _ := os.FindProcess(os.Getpid())

@@ -1,6 +1,7 @@
 package subscriber
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,57 +12,137 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/migrate"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// A migration is what a transaction that is about to commit has done.
-type migration struct {
-	db      sql.DB
-	markers []notify.Marker
-	// leaked holds the IDs of the markers that a COMMIT in the file has committed.
-	leaked []string
-	// written and altered hold the tables that its locks show it to have written
-	// to and altered. scratch means that it created something and dropped it.
-	written, altered []uint32
-	scratch          bool
-	// filenodes holds the storage that each marked or dropped table had before.
-	filenodes map[uint32]uint32
+// Hook returns what refuses a migration that would break a subscriber's slot for
+// good. With Options.Repair it also carries each migration across as it commits,
+// and refuses one that cannot be carried while it can still roll back. The targets
+// must be registered in the ledger.
+func (g *Group) Hook() migrate.Hook {
+	check, repair := &publicationCheck{Group: g}, &commitRepair{Group: g}
+	hook := migrate.Hook{Statement: check.statement}
+	hook.Before = func(ctx context.Context, _ *pgx.Conn) error {
+		if g.options.Repair {
+			repair.before(ctx)
+		}
+		return cmp.Or(ctx.Err(), check.before(ctx))
+	}
+	hook.Captured = func(ctx context.Context, conn *pgx.Conn, markers []notify.Marker) error {
+		if err := check.beforeCommit(ctx, conn); err != nil || !g.options.Repair {
+			return err
+		}
+		return repair.beforeCommit(ctx, conn, markers)
+	}
+	if g.options.Repair {
+		hook.After = repair.after
+	}
+	return hook
 }
 
-// readMigration asks the migration's own connection, and committed, which does
-// not see its changes yet.
-func readMigration(ctx context.Context, conn *pgx.Conn, committed sql.DB, markers []notify.Marker) (*migration, error) {
-	m := &migration{db: conn, markers: markers, filenodes: map[uint32]uint32{}}
-	var gone []uint32
-	err := conn.QueryRow(ctx, `
-		SELECT coalesce(array_agg(l.relation) FILTER (WHERE l.mode = 'RowExclusiveLock'), '{}'),
-		       coalesce(array_agg(l.relation) FILTER (WHERE l.mode = 'AccessExclusiveLock'), '{}'),
-		       coalesce(array_agg(l.relation) FILTER (WHERE c.oid IS NULL), '{}')
-		FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
-		WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'`).Scan(&m.written, &m.altered, &gone)
-	if err != nil {
-		return nil, fmt.Errorf("see what the migration wrote to: %w", err)
-	}
-	marked, ids := make([]uint32, len(markers)), make([]string, len(markers))
-	for i, marker := range markers {
-		marked[i], ids[i] = marker.RelID, marker.ID
-	}
-	if len(ids) > 0 {
-		err = committed.QueryRow(ctx, `SELECT ARRAY(SELECT id::text FROM shapedrop.markers WHERE id = ANY ($1::uuid[]))`, ids).Scan(&m.leaked)
-		if err != nil {
-			return nil, fmt.Errorf("see what the migration has committed: %w", err)
+func refusal(n *node, err error) error {
+	return fmt.Errorf("subscriber %s could not follow this migration, so it was not committed: %w", n.name, err)
+}
+
+// inOpenTransaction reports whether conn is in a transaction that can still commit.
+func inOpenTransaction(conn *pgx.Conn) bool { return conn.PgConn().TxStatus() == 'T' }
+
+// A migration is what an open transaction has done so far, as its locks show.
+type migration struct {
+	// db is its own connection, and committed one that does not see its changes yet.
+	db, committed sql.DB
+	markers       []notify.Marker
+	// committedEarly holds the IDs of the markers that a COMMIT in the file has committed.
+	committedEarly []string
+	// written and altered hold the relations that it has written to and altered. listed
+	// holds those that it may have added to a publication, or given another column list.
+	written, altered, listed []uint32
+	// transientTable means that it created a relation and dropped it again.
+	transientTable bool
+	// wroteRows means that it has put a row or a TRUNCATE of a user's table in the stream.
+	// goose's table and ours do not count, since they are written last.
+	wroteRows bool
+	// oldFilenodes holds the storage that each marked or locked relation had before.
+	oldFilenodes map[uint32]uint32
+}
+
+// A lockedRelation is one that a transaction has a lock on. If it has dropped that, the
+// name is empty and Filenode is 0.
+type lockedRelation struct {
+	pg.Name
+	OID, Filenode uint32
+	Modes         []string
+	Dropped       bool
+	// Loggable means that it is a user's permanent table, or is dropped and may have been.
+	Loggable bool
+	// Inserted is for CREATE TABLE AS, which takes no RowExclusiveLock for its rows.
+	Inserted bool
+}
+
+// withMigration reads the transaction that is open on conn. It calls f under our own role
+// and settings, and then gives the migration back those that its file has set.
+func (g *Group) withMigration(ctx context.Context, conn *pgx.Conn, markers []notify.Marker, f func(*migration) error) error {
+	return pg.WithRollback(ctx, conn, func(sql.DB) error {
+		m := &migration{db: conn, committed: g.publisher, markers: markers, oldFilenodes: map[uint32]uint32{}}
+		if err := m.read(ctx, g.options); err != nil {
+			return fmt.Errorf("see what the migration has done: %w", err)
 		}
+		return f(m)
+	})
+}
+
+func (m *migration) read(ctx context.Context, options Options) error {
+	rows, _ := m.db.Query(ctx, `
+		SELECT coalesce(n.nspname, '')::text, coalesce(c.relname, '')::text, l.relation, coalesce(c.relfilenode, 0), l.modes, c.oid IS NULL,
+		       l.relation >= 16384 AND coalesce(c.relkind = 'r' AND c.relpersistence = 'p', true),
+		       pg_stat_get_xact_tuples_inserted(l.relation) > 0
+		FROM (SELECT relation, array_agg(mode) AS modes FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' GROUP BY 1) l
+		LEFT JOIN pg_class c ON c.oid = l.relation LEFT JOIN pg_namespace n ON n.oid = c.relnamespace`)
+	locked, err := pgx.CollectRows(rows, pgx.RowToStructByPos[lockedRelation])
+	if err != nil {
+		return err
+	}
+	var oids []uint32
+	var ids []string
+	for _, l := range locked {
+		oids = append(oids, l.OID)
+	}
+	for _, marker := range m.markers {
+		oids, ids = append(oids, marker.RelID), append(ids, marker.ID)
 	}
 	var oid, filenode uint32
-	rows, _ := committed.Query(ctx, `SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])`,
-		slices.Concat(marked, gone))
-	_, err = pgx.ForEachRow(rows, []any{&oid, &filenode}, func() error { m.filenodes[oid] = filenode; return nil })
-	if err != nil {
-		return nil, fmt.Errorf("see what the migration rewrote: %w", err)
+	rows, _ = m.committed.Query(ctx, `SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])`, oids)
+	if _, err := pgx.ForEachRow(rows, []any{&oid, &filenode}, func() error { m.oldFilenodes[oid] = filenode; return nil }); err != nil {
+		return err
 	}
-	// CREATE TABLE AS takes no lock for its rows, so any table that came and went counts.
-	m.scratch = slices.ContainsFunc(gone, func(oid uint32) bool { _, existed := m.filenodes[oid]; return !existed })
-	return m, nil
+	for _, l := range locked {
+		m.add(l, options)
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	return m.committed.QueryRow(ctx, `SELECT ARRAY(SELECT id::text FROM shapedrop.markers WHERE id = ANY ($1::uuid[]))`, ids).Scan(&m.committedEarly)
+}
+
+func (m *migration) add(l lockedRelation, options Options) {
+	written, altered := slices.Contains(l.Modes, "RowExclusiveLock"), slices.Contains(l.Modes, "AccessExclusiveLock")
+	if written {
+		m.written = append(m.written, l.OID)
+	}
+	if altered {
+		m.altered = append(m.altered, l.OID)
+	}
+	if altered || slices.Contains(l.Modes, "ShareUpdateExclusiveLock") {
+		m.listed = append(m.listed, l.OID)
+	}
+	// A table that came and went may have had rows, and a TRUNCATE shows only as new storage.
+	oldFilenode, existed := m.oldFilenodes[l.OID]
+	cameAndWent, newStorage := l.Dropped && !existed, !l.Dropped && existed && l.Filenode != oldFilenode
+	m.transientTable = m.transientTable || cameAndWent
+	if l.Loggable && l.Schema != ourSchema && !options.isVersionTable(l.Name) {
+		m.wroteRows = m.wroteRows || written || altered && (l.Inserted || cameAndWent || newStorage)
+	}
 }
 
 // wroteTo reports whether the migration wrote to t or to a table below it.
@@ -69,33 +150,31 @@ func (m *migration) wroteTo(t *catalog.Table) bool {
 	return t != nil && slices.ContainsFunc(t.Tree(), func(t *catalog.Table) bool { return slices.Contains(m.written, t.OID) })
 }
 
-// wroteInPassing reports whether it may have written rows in a shape that came
-// and went, which leaves no marker.
-func (m *migration) wroteInPassing(source *catalog.Catalog) bool {
-	return m.scratch || slices.ContainsFunc(m.altered, func(oid uint32) bool {
-		return source.Table(oid).Carried() && m.wroteTo(source.Table(oid))
+// alteredAndWritten returns the published tables that it has both altered and written to.
+// It may have written them in a shape that is gone again, which leaves no marker.
+func (m *migration) alteredAndWritten(source *catalog.Catalog) []uint32 {
+	return slices.DeleteFunc(slices.Clone(m.altered), func(oid uint32) bool {
+		return !source.Table(oid).Carried() || !m.wroteTo(source.Table(oid))
 	})
 }
 
 // inStep returns the IDs of the markers that commit with this transaction, and whose
-// tables have kept their storage. A rewrite forgets what an added column holds in
-// old rows, even where it changes nothing.
+// tables have kept their storage. A rewrite clears attmissingval, and after that the
+// catalog no longer shows what an added column holds in old rows.
 func (m *migration) inStep(source *catalog.Catalog) map[string]bool {
 	ids := map[string]bool{}
 	for _, marker := range m.markers {
 		t := source.Table(marker.RelID)
-		ids[marker.ID] = t != nil && t.Filenode == m.filenodes[t.OID] && !slices.Contains(m.leaked, marker.ID)
+		ids[marker.ID] = t != nil && t.Filenode == m.oldFilenodes[t.OID] && !slices.Contains(m.committedEarly, marker.ID)
 	}
 	return ids
 }
 
-// unconstrained returns the published tables that it wrote to, and of which it has
-// dropped a constraint or a unique index and made it again. Rows in between may have
-// broken the subscriber's.
-func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source *catalog.Catalog) ([]pg.Name, error) {
-	tables := slices.DeleteFunc(slices.Clone(m.altered), func(oid uint32) bool {
-		return !source.Table(oid).Carried() || !m.wroteTo(source.Table(oid))
-	})
+// remadeConstraints returns the published tables that it wrote to, and of which it has
+// dropped a constraint or a unique index and made it again. Rows that it wrote in between
+// may break the subscriber's.
+func (m *migration) remadeConstraints(ctx context.Context, source *catalog.Catalog) ([]pg.Name, error) {
+	tables := m.alteredAndWritten(source)
 	if len(tables) == 0 {
 		return nil, nil
 	}
@@ -104,7 +183,7 @@ func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source 
 		Name       string
 	}
 	var rules [2][]rule
-	for i, db := range []sql.DB{committed, m.db} {
+	for i, db := range []sql.DB{m.committed, m.db} {
 		rows, _ := db.Query(ctx, `
 			SELECT conrelid, oid, conname::text FROM pg_catalog.pg_constraint WHERE conrelid = ANY ($1::oid[]) AND contype IN ('c', 'x')
 			UNION ALL SELECT indrelid, indexrelid, relname::text FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
@@ -125,9 +204,9 @@ func (m *migration) unconstrained(ctx context.Context, committed sql.DB, source 
 	return names, nil
 }
 
-// lock keeps writers out of the marked tables. Renaming a schema or an enum label
-// does not, and their rows would slip in between the fence and the commit.
-func (m *migration) lock(ctx context.Context, source *catalog.Catalog) error {
+// lockWritersOut locks the marked tables that the migration has not. Renaming a schema or
+// an enum label takes no table lock, so rows could be written between the fence and the commit.
+func (m *migration) lockWritersOut(ctx context.Context, source *catalog.Catalog) error {
 	var names []string
 	for _, marker := range m.markers {
 		t := source.Table(marker.RelID)

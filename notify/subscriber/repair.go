@@ -12,146 +12,158 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// maxRounds allows one round with padding, one to remove it, and a migration or
+// maxRounds allows one round with placeholders, one to remove them, and a migration or
 // two that commit meanwhile.
 const maxRounds = 4
 
-// repair mends the chain that n is in, from the top, and returns what kept n
-// from being mended.
+// repair repairs the chain that n is in, from the top, and returns what kept n from
+// being repaired. Without Options.Repair it does nothing.
 func (n *node) repair(ctx context.Context) error {
-	if err := n.place(ctx); err != nil {
+	if !n.group.options.Repair {
+		return nil
+	}
+	if err := n.locate(ctx); err != nil {
 		return err
 	}
-	top := n.root().take(ctx)
-	top.mendAll(ctx)
-	top.release(ctx)
+	top := n.root().lockChain(ctx)
+	top.repairChain(ctx)
+	top.unlock(ctx)
+	// The chain ends early at a forwarder that could not be locked.
 	for at := n; at != nil; at = at.parent {
-		i := slices.IndexFunc(top.all(), func(t *turn) bool { return t.node == at })
-		if i >= 0 && at == n {
-			return top.all()[i].err
-		}
-		if i >= 0 {
-			return fmt.Errorf("it is fed by %s: %w", at.name, top.all()[i].err)
+		for _, r := range top.chain() {
+			if r.node == n {
+				return r.err
+			} else if r.node == at {
+				return fedBy(at, r.err)
+			}
 		}
 	}
 	return nil
 }
 
-// mendAll mends t and then those below it, which follow what t has become.
-func (t *turn) mendAll(ctx context.Context) {
-	if t.err == nil {
-		t.err = t.mend(ctx)
+// repairChain repairs r's node, and then those that it feeds.
+func (r *repairer) repairChain(ctx context.Context) {
+	if r.err == nil {
+		r.err = r.repairNode(ctx)
 	}
-	for _, below := range t.below {
-		if t.err != nil && below.err == nil {
-			below.err = fmt.Errorf("it is fed by %s: %w", t.name, t.err)
+	for _, below := range r.below {
+		if r.err != nil && below.err == nil {
+			below.err = fedBy(r.node, r.err)
 		}
-		below.mendAll(ctx)
+		below.repairChain(ctx)
 	}
 }
 
-// mend is the whole repair of one node. Each stage goes by the catalogs and the
-// journal, so it takes over from a run that was cut off anywhere.
-func (t *turn) mend(ctx context.Context) error {
+// repairNode is the whole repair of one node. Each step goes by the catalogs and the
+// journal, so it takes over from a run that was killed anywhere. Once the worker has
+// applied what it can, the first case that holds decides:
+//
+//	the subscriber                                      then
+//	needs DDL, or was left disabled by a repair         alterAndCatchUp, and finish
+//	was disabled by someone, and needs nothing          it stays disabled
+//	has a worker that has stopped                       alterAndCatchUp, and finish
+//	has stale or new tables, or an unfinished repair    finish, after alterAndCatchUp if it must reconnect
+//	needs nothing                                       its marked tables' rows are compared
+func (r *repairer) repairNode(ctx context.Context) error {
 	// Whatever the worker can still apply is in the old shape, and goes first.
 	var stopped error
-	if len(t.journal.Paused) == 0 {
-		if stopped = t.drain(ctx); stopped != nil && !halted(stopped) {
+	if len(r.journal.Paused) == 0 {
+		if stopped = r.drain(ctx); stopped != nil && !halted(stopped) {
 			return stopped
 		}
 	}
-	s, d, err := t.plan(ctx)
+	s, d, err := r.plan(ctx)
 	if err != nil {
 		return err
 	}
-	reshape := len(d.Steps) > 0 || len(t.journal.Paused) > 0 || !t.journal.Padding.Empty()
-	if !reshape {
-		obstacles, err := t.obstacles(ctx, s, t.db, d.local)
+	needsDDL := len(d.Steps) > 0 || len(r.journal.Paused) > 0 || !r.journal.Placeholders.Empty()
+	if !needsDDL {
+		obstacles, err := r.findObstacles(ctx, s, r.db, d.local)
 		if err != nil {
 			return err
 		}
-		reshape = slices.ContainsFunc(obstacles, func(o obstacle) bool { return o.mendable(t.group.options) })
+		needsDDL = slices.ContainsFunc(obstacles, func(o obstacle) bool { return o.removable(r.group.options) })
 	}
-	if !reshape && !t.journal.Unfinished && len(d.Stale) == 0 && len(d.unsubscribed(t.group.options)) == 0 {
+	if !needsDDL && !r.journal.Unfinished && len(d.Stale) == 0 && !d.needsRefresh {
 		if stopped == nil {
-			return t.mendRows(ctx, s, d, nil)
+			return r.repairRows(ctx, s, d, nil)
 		}
 		// With nothing to show that a migration disabled it, it stays disabled.
 		if behind, _ := errors.AsType[*link.BehindError](stopped); !behind.Status.Enabled {
 			return stopped
 		}
 	}
-	harmless := slices.DeleteFunc(slices.Clone(s.recent), func(marker notify.Marker) bool { return !s.harmless(marker, d) })
-	if err := errors.Join(d.Blocked(), d.refuseStrangers(ctx, t.db, t.group.options)); err != nil {
+	// This has to be judged before the subscriber is altered.
+	passed := slices.DeleteFunc(slices.Clone(s.recent), func(marker notify.Marker) bool { return !s.needsNoComparison(marker, d) })
+	if err := errors.Join(d.Blocked(), d.refusePreexisting(ctx, r.db)); err != nil {
 		return err
 	}
-	if err := resync.Hold(ctx, t.hold); err != nil {
+	if err := r.lockResync(ctx); err != nil {
 		return err
 	}
-	reconnect, err := t.misroutesPartitions(ctx, s)
+	reconnect, err := r.misroutesPartitions(ctx, s)
 	if err != nil {
 		return err
 	}
-	if reshape || len(d.unsubscribed(t.group.options)) > 0 {
-		t.pauseBelow(ctx)
+	if needsDDL || d.needsRefresh {
+		r.pauseBelow(ctx)
 	}
-	if reshape || reconnect || stopped != nil {
-		s, err = t.reshape(ctx, s, reconnect)
+	if needsDDL || reconnect || stopped != nil {
+		s, err = r.alterAndCatchUp(ctx, s, reconnect)
 	} else {
-		err = t.change(ctx, func(tx pgx.Tx) error { return t.note(ctx, tx, d, d.local) })
+		err = r.transact(ctx, func(tx pgx.Tx) error { return r.record(ctx, tx, d, d.local) })
 	}
 	if err != nil {
 		return err
 	}
-	for _, marker := range harmless {
-		t.memory.setVerdict(marker, notify.Result{Evidence: evidencePassed})
+	for _, marker := range passed {
+		r.rowResults.Store(marker.ID, notify.Result{Evidence: evidencePassed})
 	}
-	return t.finish(ctx, s)
+	return r.finish(ctx, s)
 }
 
-// drain lets the worker get as far as it can. An error that is halted comes only
-// from a subscriber that may be repaired from where it stands.
-func (t *turn) drain(ctx context.Context) (stopped error) {
-	if t.passed, stopped = t.catchUp(ctx, t.subscriptions, t.group.options.Timeout); !halted(stopped) {
+// drain lets the worker get as far as it can. If halted is true of the error, the
+// subscriber may be repaired from where it stands.
+func (r *repairer) drain(ctx context.Context) (stopped error) {
+	if r.passed, stopped = r.link().Drain(ctx, r.group.options.Timeout, r.subscriptions...); !halted(stopped) {
 		return stopped
 	}
 	behind, _ := errors.AsType[*link.BehindError](stopped)
 	if behind.Status.Enabled && !behind.Subscription.DisableOnError {
-		if err := t.link().AwaitRetry(ctx, behind.Subscription); err != nil {
+		if err := r.link().AwaitRetry(ctx, behind.Subscription); err != nil {
 			return err
 		}
 	}
 	return stopped
 }
 
-// plan surveys the publisher, and drafts the repair.
-func (t *turn) plan(ctx context.Context) (*survey, draft, error) {
+// plan reads both ends, and plans the repair.
+func (r *repairer) plan(ctx context.Context) (*sourceState, schemaDiff, error) {
 	for captured := false; ; captured = true {
-		s, err := t.survey(ctx, t.group.publisher)
+		s, err := r.readSource(ctx, r.group.publisher)
 		if err != nil {
-			return nil, draft{}, err
+			return nil, schemaDiff{}, err
 		}
-		s.inStep = t.inStep
-		d, err := s.toRepair(ctx, t.db, t.journal, t.group.options)
+		s.inStep = r.inStep
+		d, err := r.diffToRepair(ctx, s, r.db, r.journal)
 		if err != nil || captured || len(d.Unsubscribed) == 0 || len(d.Steps) == 0 {
 			return s, d, err
 		}
-		// A table that was renamed behind our back would pass for a new one.
-		written, err := sql.Capture(ctx, t.group.publisher, sql.CaptureOptions{Source: "reconcile"})
+		// A table that was renamed with no capture would look like a new one, so capture first.
+		written, err := sql.Capture(ctx, r.group.publisher, sql.CaptureOptions{Source: "reconcile"})
 		if err != nil || len(written) == 0 {
 			return s, d, err
 		}
 	}
 }
 
-// pauseBelow stops the nodes that t feeds before t changes under them. One that
-// cannot be stopped gets stuck instead, and is mended from there.
-func (t *turn) pauseBelow(ctx context.Context) {
-	for _, below := range t.below {
+// pauseBelow disables the nodes that r feeds, before r's tables change under them. One
+// that cannot be disabled gets stuck instead, and is repaired from there.
+func (r *repairer) pauseBelow(ctx context.Context) {
+	for _, below := range r.below {
 		if below.err != nil || len(below.journal.Paused) > 0 {
 			continue
 		}
@@ -164,73 +176,94 @@ func (t *turn) pauseBelow(ctx context.Context) {
 }
 
 // misroutesPartitions reports whether the worker has to reconnect once it is past
-// the migration. A Postgres 14 sender never reconsiders under which name it sends
+// the migration. A Postgres 14 walsender never reconsiders under which name it sends
 // a table, so after an ATTACH or DETACH the subscriber would skip those rows.
-func (t *turn) misroutesPartitions(ctx context.Context, s *survey) (bool, error) {
-	if !slices.ContainsFunc(s.recent, func(m notify.Marker) bool { return m.Kind == notify.Children }) {
+func (r *repairer) misroutesPartitions(ctx context.Context, s *sourceState) (bool, error) {
+	if !s.changesChildren() {
 		return false, nil
 	}
-	version, err := pg.Version(ctx, t.upstream())
+	version, err := pg.Version(ctx, r.upstream())
 	return version < 15, err
 }
 
-// reshape changes the subscriber's tables and sees the worker past its backlog.
-// again asks for a second round even if there is no padding to remove.
-func (t *turn) reshape(ctx context.Context, s *survey, again bool) (*survey, error) {
+// alterAndCatchUp alters the subscriber and waits for the worker to get past its backlog,
+// in rounds until no placeholder is left. again asks for two rounds in any case.
+func (r *repairer) alterAndCatchUp(ctx context.Context, s *sourceState, again bool) (*sourceState, error) {
 	for round := range maxRounds {
-		err := t.pause(ctx)
+		err := r.pause(ctx)
 		if err == nil && round > 0 {
-			s, _, err = t.plan(ctx)
+			s, _, err = r.plan(ctx)
 		}
 		if err == nil {
-			err = t.alter(ctx, s)
+			err = r.alter(ctx, s)
 		}
 		if err != nil {
 			return nil, err
 		}
-		t.group.reached("altered")
-		notify.Progress(ctx, t.name+": waiting for the subscriber to catch up")
-		if t.passed, err = t.catchUp(ctx, t.subscriptions, t.group.options.Timeout); err != nil {
+		r.group.reached("altered")
+		r.progress(ctx, "waiting for the subscriber to catch up")
+		if r.passed, err = r.link().Drain(ctx, r.group.options.Timeout, r.subscriptions...); err != nil {
 			return nil, err
 		}
-		t.group.reached("passed")
-		if t.journal.Padding.Empty() && (round > 0 || !again) {
+		r.group.reached("passed")
+		if r.journal.Placeholders.Empty() && (round > 0 || !again) {
 			return s, nil
 		}
 	}
 	return nil, errors.New("the publisher's tables keep changing: run the repair again once they have stopped")
 }
 
-func streamed(c *catalog.Catalog, name pg.Name) bool {
-	return c.Named(name) != nil && c.Named(name).Streamed
-}
-
 // finish makes the rows right, subscribes the new tables, and restores NOT NULL now
 // that the rows allow it.
-func (t *turn) finish(ctx context.Context, s *survey) error {
-	touched, err := t.copyStale(ctx, s)
+func (r *repairer) finish(ctx context.Context, s *sourceState) error {
+	filled, err := r.copyStale(ctx, s)
 	if err != nil {
 		return err
 	}
-	d, err := s.toRepair(ctx, t.db, t.journal, t.group.options)
+	d, err := r.diffToRepair(ctx, s, r.db, r.journal)
 	if err != nil {
 		return err
 	}
-	touched = append(touched, d.unsubscribed(t.group.options)...)
-	if err := t.subscribe(ctx, s, d); err != nil {
+	for _, name := range d.Unsubscribed {
+		if r.group.options.mustSubscribe(name) {
+			filled = append(filled, name)
+		}
+	}
+	if err := r.subscribe(ctx, s, d); err != nil {
 		return err
 	}
-	if d.local, err = catalog.ReadSubscriber(ctx, t.db, t.subscriptions); err != nil {
+	if d.local, err = catalog.ReadSubscriber(ctx, r.db, r.subscriptions); err != nil {
 		return err
 	}
-	if err := t.mendRows(ctx, s, d, touched); err != nil {
+	if err := r.repairRows(ctx, s, d, filled); err != nil {
 		return err
 	}
-	for _, statement := range d.Tighten {
+	for _, statement := range d.SetNotNull {
 		// One to a transaction, or we could deadlock with the worker.
-		if err := t.change(ctx, func(tx pgx.Tx) error { _, err := tx.Exec(ctx, statement); return err }); err != nil {
+		if err := r.transact(ctx, func(tx pgx.Tx) error { _, err := tx.Exec(ctx, statement); return err }); err != nil {
 			return fmt.Errorf("%s: %w: see whether the table needs shapedrop resync", statement, err)
 		}
 	}
-	return t.change(ctx, func(pgx.Tx) error { t.journal.Unfinished = false; return nil })
+	return r.transact(ctx, func(pgx.Tx) error { r.journal.Unfinished = false; return nil })
+}
+
+// eraseJournals erases the journals of a chain once none of its nodes owes anything.
+// Until then they keep a repair from acting twice on an owed marker.
+func (n *node) eraseJournals(ctx context.Context) error {
+	top := n.lockChain(ctx)
+	defer top.unlock(ctx)
+	for _, r := range top.chain() {
+		_, recent, err := r.readOwed(ctx, n.group.publisher)
+		if err != nil || len(recent) > 0 {
+			return err
+		}
+	}
+	for _, r := range top.chain() {
+		if r.err == nil && r.journal.Stored() && !r.journal.Unfinished {
+			if err := r.journal.Erase(ctx, r.db); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

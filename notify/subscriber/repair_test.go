@@ -1,6 +1,7 @@
 package subscriber
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -375,4 +376,19 @@ func TestRepairLeavesAnotherPublishersSubscriberAlone(t *testing.T) {
 	g.options.Timeout = time.Second
 	require.Error(t, g.nodes[0].repair(t.Context()))
 	r.requireAgreement()
+}
+
+func TestARepairThatHasToWaitNamesTheLocksHolder(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	holder := r.F.Conn()
+	_, err := holder.Exec(t.Context(), `SELECT pg_advisory_lock($1)`, repairLock)
+	require.NoError(t, err)
+
+	g := r.group(repairing)
+	g.options.Timeout = 2 * time.Second
+	err = g.nodes[0].repair(t.Context())
+	require.True(t, transient(err), err)
+	require.ErrorContains(t, err, "wait for another repair")
+	require.ErrorContains(t, err, fmt.Sprint(holder.PgConn().PID()))
 }

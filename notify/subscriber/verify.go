@@ -16,7 +16,7 @@ import (
 // Verify implements notify.Verifier. A subscriber behind a forwarder is compared
 // with that forwarder.
 func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]notify.Copy, error) {
-	subscriptions, err := n.subscriptions(ctx)
+	subscriptions, err := n.readSubscriptions(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -31,12 +31,12 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 	if len(tables) == 0 {
 		return copies, nil
 	}
-	// Waiting once here keeps each table from waiting in vain.
+	// Wait once here, so that each table need not wait for a worker that has stopped.
 	behind := map[uint32]error{}
 	for _, s := range subscriptions {
-		_, behind[s.OID] = n.catchUp(ctx, []catalog.Subscription{s}, n.group.options.Timeout)
+		_, behind[s.OID] = n.link().Drain(ctx, n.group.options.Timeout, s)
 	}
-	comparer := n.comparer()
+	comparer := n.rowComparer()
 	defer comparer.Close(ctx)
 	for i, t := range tables {
 		if options.Progress != nil {
@@ -60,8 +60,8 @@ func (n *node) Verify(ctx context.Context, options notify.VerifyOptions) ([]noti
 var errAbandoned = errors.New("it is in the subscription but is not published under its name, so its copy has stopped following: " +
 	"publish it again, or refresh the subscription")
 
-// toVerify returns the published tables that carry the rows of one and of its
-// children, or all of them. abandoned are the copies of tables that are no longer sent.
+// toVerify returns the published tables that carry the rows of only and of its children,
+// or all of them if only is empty. abandoned are the copies of tables that are no longer sent.
 func (n *node) toVerify(ctx context.Context, subscriptions []catalog.Subscription, only pg.Name,
 ) (tables []*catalog.Table, abandoned []pg.Name, _ error) {
 	upstream, err := catalog.ReadPublisher(ctx, n.upstream(), subscriptions)
@@ -89,7 +89,7 @@ func (n *node) toVerify(ctx context.Context, subscriptions []catalog.Subscriptio
 	}), abandoned, nil
 }
 
-// describe calls a copy equal only if it was also seen to follow.
+// describe calls a copy equal only if its worker was also seen to catch up.
 func (n *node) describe(name pg.Name, c resync.Comparison, failure, behind error) notify.Copy {
 	described := notify.Copy{Target: n.name, Schema: name.Schema, Table: name.Table, State: notify.Unreadable}
 	if failure != nil {
@@ -114,7 +114,7 @@ func (n *node) describe(name pg.Name, c resync.Comparison, failure, behind error
 	}
 	switch {
 	case described.Differing > 0:
-		described.State, described.Fix = notify.Differs, n.mendCommand(name, c)
+		described.State, described.Fix = notify.Differs, n.resyncCommand(name, c.Partial)
 		if c.Approximate {
 			described.Note = "changes that have yet to arrive count too: " + behind.Error()
 		}

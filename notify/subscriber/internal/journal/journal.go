@@ -6,12 +6,16 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/backlog"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/sql"
@@ -19,27 +23,29 @@ import (
 
 // Journal is what a repair has done, and has left to do.
 type Journal struct {
-	// Unfinished is set by the first change and cleared by the last.
+	// Unfinished is set by a repair's first transaction, and cleared by its last.
 	Unfinished bool `json:"unfinished,omitempty"`
 	// Paused holds the subscriptions that the repair disabled.
-	Paused  []uint32        `json:"paused,omitempty"`
-	Padding backlog.Padding `json:"padding"`
+	Paused       []uint32             `json:"paused,omitempty"`
+	Placeholders backlog.Placeholders `json:"padding"`
 	// Stale holds the tables that still need their rows copied.
 	Stale []uint32 `json:"stale,omitempty"`
-	// Known is how the marked tables stand since the repair.
+	// Known holds the names that the repair left the copies of marked tables under.
 	Known plan.Histories `json:"known,omitempty"`
 
 	schema string
 	stored bool
 }
 
-// Read returns the journal that belongs with a subscription. It is empty if no
-// repair has written one.
-func Read(ctx context.Context, db sql.DB, subscription uint32) (*Journal, error) {
-	j := &Journal{Known: plan.Histories{}, schema: fmt.Sprintf("shapedrop_repair_%d", subscription)}
+// Read returns the journal of a subscriber's subscriptions to one publisher. It is
+// named for the oldest of them, and is empty if no repair has written one.
+func Read(ctx context.Context, db sql.DB, subscriptions []catalog.Subscription) (*Journal, error) {
+	subscription := slices.MinFunc(subscriptions, func(a, b catalog.Subscription) int { return cmp.Compare(a.OID, b.OID) }).OID
+	j := &Journal{schema: fmt.Sprintf("shapedrop_repair_%d", subscription)}
 	var comment string
 	var trusted bool
-	// A journal says what to drop, so it counts only if its owner could do that.
+	// A journal says what to drop, so it is trusted only if its owner could act as the
+	// subscription's.
 	err := db.QueryRow(ctx, `
 		SELECT coalesce(obj_description(n.oid, 'pg_namespace'), '{}'), coalesce(pg_has_role(n.nspowner, s.subowner, 'MEMBER'), true),
 		       n.oid IS NOT NULL
@@ -65,7 +71,7 @@ func (j *Journal) Write(ctx context.Context, tx pgx.Tx) error {
 	encoded, err := json.Marshal(j)
 	if err == nil {
 		_, err = tx.Exec(ctx, fmt.Sprintf("CREATE SCHEMA IF NOT EXISTS %[1]s; COMMENT ON SCHEMA %[1]s IS %s",
-			j.schema, plan.Literal(string(encoded))))
+			j.schema, pg.Literal(string(encoded))))
 	}
 	if err != nil {
 		return fmt.Errorf("record the repair's progress: %w", err)

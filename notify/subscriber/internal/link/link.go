@@ -1,5 +1,10 @@
-// Package link looks at the logical replication between one publisher database
-// and one subscriber database. Looking needs no superuser on either side.
+// Package link observes and controls the logical replication between one publisher database
+// and one subscriber database. Observing needs no superuser on either side.
+//
+//	link.go    which subscriptions read from the publisher
+//	worker.go  what a subscription's apply worker is doing; disabling and enabling it
+//	fence.go   waiting until the worker has applied all that the publisher has committed
+//	slot.go    what the publisher can tell about whoever uses the subscription's slot
 package link
 
 import (
@@ -12,8 +17,8 @@ import (
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// Link is a way into both ends. Either may be a pool or a connection, but not
-// an open transaction: that would freeze the statistics, and hold back a fence.
+// Link is a connection or a pool to each end. Neither may be an open transaction: that would
+// freeze the statistics views, and keep a fence from committing.
 type Link struct {
 	Publisher, Subscriber sql.DB
 }

@@ -8,19 +8,20 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// reshape gives one copy its columns and key.
-func (p *planner) reshape(j *job) {
-	h := j.history
-	if !j.recreated {
-		p.know(j.relID)
+// alterTable plans the columns and the key of one copy.
+func (p *planner) alterTable(c *tableCopy) {
+	h := c.history
+	if !c.recreated {
+		p.recordNames(c.relID)
 	}
-	aliases := p.pairColumns(j)
+	aliases := p.matchColumns(c)
 	// columns holds the subscriber's columns under the names that they will have.
 	columns := map[string]*catalog.Column{}
-	for i, column := range j.local.Columns {
-		columns[column.Name] = &j.local.Columns[i]
+	for i, column := range c.local.Columns {
+		columns[column.Name] = &c.local.Columns[i]
 	}
 	renamed := map[string]string{}
 	for _, a := range aliases {
@@ -30,44 +31,44 @@ func (p *planner) reshape(j *job) {
 		}
 	}
 	for from, to := range renamed {
-		columns[to] = j.local.Column(from)
-		j.swapped = j.swapped || j.local.Column(to) != nil
-		if slices.Contains(j.local.IdentityColumns(), from) {
-			p.Rekeyed = include(p.Rekeyed, j.up.Name)
+		columns[to] = c.local.Column(from)
+		c.swapped = c.swapped || c.local.Column(to) != nil
+		if slices.Contains(c.local.IdentityColumns(), from) {
+			p.Incompatible = include(p.Incompatible, c.up.Name)
 		}
 	}
 
-	addKey := p.dropKey(j, renamed)
-	reused := p.dropColumns(j, aliases)
+	addKey := p.dropKey(c, renamed)
+	reused := p.dropColumns(c, aliases)
 	renames(inOrder(aliases), func(string) string { return spareName }, func(a *alias[string], from, to string) {
-		p.alter(j, j.local.Column(a.local), "RENAME COLUMN %s TO %s", ident(from), ident(to))
+		p.alterColumn(c, c.local.Column(a.local), "RENAME COLUMN %s TO %s", pg.Ident(from), pg.Ident(to))
 	})
-	stale := j.recreated || h.suspect || len(reused) > 0 || j.swapped
-	for _, column := range j.up.Sent() {
+	stale := c.recreated || h.changesRows || len(reused) > 0 || c.swapped
+	for _, column := range c.up.Sent() {
 		local := columns[column.Name]
 		if local == nil {
-			p.addColumn(j, column)
-		} else if (j.recreated || reused[column.Name] || h.retyped[p.sourceNum(j, column.Name)]) && local.Type != column.Type {
-			p.retypeColumn(j, local, column, !j.recreated && !reused[column.Name])
+			p.addColumn(c, column)
+		} else if (c.recreated || reused[column.Name] || h.retyped[p.sourceNum(c, column.Name)]) && local.Type != column.Type {
+			p.retypeColumn(c, local, column, !c.recreated && !reused[column.Name])
 			stale = stale || !onlyLength(local.TypeOID, column.TypeOID)
 		}
 		if column.NotNull && (local == nil || !local.NotNull || local.Type != column.Type) {
-			p.Tighten = append(p.Tighten, "ALTER TABLE "+j.up.String()+" ALTER COLUMN "+ident(column.Name)+" SET NOT NULL")
+			p.SetNotNull = append(p.SetNotNull, "ALTER TABLE "+c.up.String()+" ALTER COLUMN "+pg.Ident(column.Name)+" SET NOT NULL")
 		}
 	}
-	for _, column := range j.up.Columns {
+	for _, column := range c.up.Columns {
 		// A column that is no longer sent arrives as NULL.
 		local := columns[column.Name]
-		if local != nil && local.NotNull && !local.Withheld && (!column.NotNull || column.Withheld && h.suspect) &&
-			(addKey != nil || !slices.Contains(j.local.Key, local.Name)) {
-			p.loosen(j, local, column.Name)
+		if local != nil && local.NotNull && !local.Withheld && (!column.NotNull || column.Withheld && h.changesRows) &&
+			(addKey != nil || !slices.Contains(c.local.Key, local.Name)) {
+			p.dropNotNull(c, local, column.Name)
 		}
 	}
 	if addKey != nil {
 		addKey()
 	}
 	if stale {
-		p.doubt(j.relID, j.up)
+		p.markStale(c.relID, c.up)
 	}
 }
 
@@ -79,104 +80,108 @@ func inOrder(aliases map[int]*alias[string]) []*alias[string] {
 	return list
 }
 
-// pairColumns finds the subscriber's name for each column that the table had.
-func (p *planner) pairColumns(j *job) map[int]*alias[string] {
+// matchColumns finds the subscriber's name for each column that the table has had, by number.
+func (p *planner) matchColumns(c *tableCopy) map[int]*alias[string] {
 	aliases := map[int]*alias[string]{}
-	for num, past := range j.history.Columns {
+	for num, past := range c.history.Columns {
 		aliases[num] = &alias[string]{past: past, gone: true}
 	}
-	if !j.recreated {
-		for _, column := range p.Source.Table(j.relID).Columns {
+	if !c.recreated {
+		for _, column := range p.Source.Table(c.relID).Columns {
 			if a := aliases[column.Num]; a != nil {
 				a.now, a.gone = column.Name, false
 			}
 		}
 	}
-	pair(inOrder(aliases), func(name string) bool { return j.local.Column(name) != nil }, p.Swap)
+	matchNames(inOrder(aliases), func(name string) bool { return c.local.Column(name) != nil }, p.Swap)
 	for _, a := range inOrder(aliases) {
-		if a.torn && j.up.Column(a.left) == nil {
-			p.block(j.relID, "%s on the subscriber has both the old column %s and the new column %s: "+
-				"drop the one that is not the copy", j.local.Name, ident(a.left), ident(a.now))
+		if a.both && c.up.Column(a.oldName) == nil {
+			p.block(c.relID, "%s on the subscriber has both the old column %s and the new column %s: "+
+				"drop the one that is not the copy", c.local.Name, pg.Ident(a.oldName), pg.Ident(a.now))
 		}
 	}
 	return aliases
 }
 
-func (p *planner) sourceNum(j *job, name string) int {
-	if !j.recreated {
-		if column := p.Source.Table(j.relID).Column(name); column != nil {
+// sourceNum returns a column's number in the migrated database, or 0.
+func (p *planner) sourceNum(c *tableCopy, name string) int {
+	if !c.recreated {
+		if column := p.Source.Table(c.relID).Column(name); column != nil {
 			return column.Num
 		}
 	}
 	return 0
 }
 
-// dropColumns returns the columns that stay, to stand for new ones of their name.
-func (p *planner) dropColumns(j *job, aliases map[int]*alias[string]) map[string]bool {
+// dropColumns plans for the columns that the publisher has dropped. It returns those that are
+// kept because the publisher has added a new column of the same name.
+func (p *planner) dropColumns(c *tableCopy, aliases map[int]*alias[string]) map[string]bool {
 	reused, arriving := map[string]bool{}, arrivals(inOrder(aliases))
 	for _, num := range slices.Sorted(maps.Keys(aliases)) {
 		a := aliases[num]
 		if !a.gone || !a.found {
 			continue
 		}
-		local, up := j.local.Column(a.local), j.up.Column(a.local)
+		local, up := c.local.Column(a.local), c.up.Column(a.local)
 		switch inUse := up != nil && !up.Withheld; {
 		case !p.Drop && (inUse || arriving[a.local]):
-			p.needsDrop(j.relID, "column "+ident(a.local)+" of "+j.up.String())
+			p.needsDrop(c.relID, "column "+pg.Ident(a.local)+" of "+c.up.String())
 		case inUse && !arriving[a.local]:
 			reused[a.local] = true
 		case p.Drop:
-			p.alter(j, local, "DROP COLUMN %s", ident(a.local)).Destructive = true
+			p.alterColumn(c, local, "DROP COLUMN %s", pg.Ident(a.local)).Destructive = true
 		default:
-			p.Known[j.relID].Columns[num] = []string{a.local}
+			p.Known[c.relID].Columns[num] = []string{a.local}
 			if local.NotNull {
-				p.loosen(j, local, a.local)
+				p.dropNotNull(c, local, a.local)
 			}
 		}
 	}
 	return reused
 }
 
-// alter adds a step for a column, unless the step for its parent covers it.
-func (p *planner) alter(j *job, local *catalog.Column, format string, args ...any) *Step {
-	if local.Inherited && !p.detached[j.local] {
+// alterColumn adds a step for a column, unless it inherits the step from its parent.
+func (p *planner) alterColumn(c *tableCopy, local *catalog.Column, format string, args ...any) *Step {
+	if local.Inherited && !p.detached[c.local] {
 		return &Step{}
 	}
-	return p.step(j.relID, "ALTER TABLE %s "+format, append([]any{j.up.Name}, args...)...)
+	return p.step(c.relID, "ALTER TABLE %s "+format, append([]any{c.up.Name}, args...)...)
 }
 
-func (p *planner) loosen(j *job, local *catalog.Column, name string) {
-	if parent := j.local.Parent; parent == nil || parent.Column(local.Name) == nil || !parent.Column(local.Name).NotNull {
+// dropNotNull leaves the step to the parent only if the parent's column is NOT NULL too.
+func (p *planner) dropNotNull(c *tableCopy, local *catalog.Column, name string) {
+	if parent := c.local.Parent; parent == nil || parent.Column(local.Name) == nil || !parent.Column(local.Name).NotNull {
 		local = &catalog.Column{}
 	}
-	p.alter(j, local, "ALTER COLUMN %s DROP NOT NULL", ident(name))
+	p.alterColumn(c, local, "ALTER COLUMN %s DROP NOT NULL", pg.Ident(name))
 }
 
-// addColumn gives old rows the value that they have upstream, where the catalog
-// tells it. That spares them a copy.
-func (p *planner) addColumn(j *job, column catalog.Column) {
+// addColumn gives old rows the value that they have upstream, if attmissingval holds it. The
+// rows then need not be copied.
+func (p *planner) addColumn(c *tableCopy, column catalog.Column) {
 	p.useType(column.Part, nil)
-	if j.local.Partition && !p.detached[j.local] {
+	if c.local.Partition && !p.detached[c.local] {
 		return
 	}
 	// An inheriting table may get it from its parent first.
-	step := p.step(j.relID, "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s %s", j.up.Name, ident(column.Name), column.Type)
+	step := p.step(c.relID, "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s %s", c.up.Name, pg.Ident(column.Name), column.Type)
 	// A label cannot be used in the transaction that adds it.
 	labelled := p.Upstream.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == catalog.Enum }) != nil
-	// Each table of a family has a value of its own for old rows.
-	if column.Missing != nil && !labelled && j.up.Parent == nil && len(j.up.Children) == 0 {
-		step.private = fmt.Sprintf(" DEFAULT %s; ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT",
-			Literal(*column.Missing), j.up.Name, ident(column.Name))
+	// A default would also fill the table's children, and each of those has a missing value of
+	// its own.
+	if column.Missing != nil && !labelled && c.up.Parent == nil && len(c.up.Children) == 0 {
+		step.secret = fmt.Sprintf(" DEFAULT %s; ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT",
+			pg.Literal(*column.Missing), c.up.Name, pg.Ident(column.Name))
 	}
 }
 
-// retypeColumn casts a column. same means that it is the column that it was, and
-// no new one of its name.
-func (p *planner) retypeColumn(j *job, local *catalog.Column, column catalog.Column, same bool) {
+// retypeColumn casts a column. same is false if the publisher's is a new column of the old
+// name.
+func (p *planner) retypeColumn(c *tableCopy, local *catalog.Column, column catalog.Column, same bool) {
 	p.useType(column.Part, nil)
-	p.Retyped = include(p.Retyped, j.up.Name)
-	r := &retype{table: j.up.Name, column: column.Name, to: column.Type, keep: same && j.up.MayDiffer()}
-	p.alter(j, local, "ALTER COLUMN %s TYPE %s USING %s::%s", ident(r.column), r.to, ident(r.column), r.to).retype = r
+	p.Retyped = include(p.Retyped, c.up.Name)
+	r := &retype{table: c.up.Name, column: column.Name, to: column.Type, keep: same && c.up.MayDiffer()}
+	p.alterColumn(c, local, "ALTER COLUMN %s TYPE %s USING %s::%s", pg.Ident(r.column), r.to, pg.Ident(r.column), r.to).retype = r
 }
 
 // onlyLength reports whether two types differ in no more than a length or precision.

@@ -5,20 +5,21 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // create adds the tables and partitions that the subscriber lacks. No marker
 // announces them, so it goes by the catalogs alone.
 func (p *planner) create() {
-	// mirrored holds the partitioned tables that are to have the same partitions.
-	mirrored := map[*catalog.Table]bool{}
+	// alike holds the partitioned tables whose copies are to have the same partitions.
+	alike := map[*catalog.Table]bool{}
 	for _, up := range p.Upstream.Tables {
 		if !up.Carried() {
 			continue
 		}
 		var relID uint32
 		if source := p.Source.Named(up.Name); source != nil {
-			if p.Shunned[source.OID] && p.copies[up.Name] == nil {
+			if p.NeverCreate[source.OID] && p.copies[up.Name] == nil {
 				continue
 			}
 			if p.Histories[source.OID] != nil {
@@ -26,15 +27,15 @@ func (p *planner) create() {
 			}
 		}
 		local := p.copies[up.Name]
-		attach := up.Partition && mirrored[up.Parent]
+		attach := up.Partition && alike[up.Parent]
 		switch {
-		case local == nil && (up.Streamed || attach || !up.Partition && !p.flattened(up)):
-			mirrored[up] = true
+		case local == nil && (up.Streamed || attach || !up.Partition && !p.keepsOnlyPartitions(up)):
+			alike[up] = true
 			p.createTable(relID, up, attach)
 		case local == nil:
 			continue
 		default:
-			mirrored[up] = up.Partitioned && p.mirrors(up)
+			alike[up] = up.Partitioned && p.partitionedAlike(up)
 			for _, column := range up.Sent() {
 				if copied := local.Column(column.Name); copied != nil {
 					p.useType(column.Part, &copied.Part)
@@ -56,15 +57,15 @@ func (p *planner) create() {
 				// It is published in its own right now, and the refresh copies it anew.
 				p.step(relID, "TRUNCATE %s", up.Name)
 			} else if local != nil {
-				p.Strangers = append(p.Strangers, up.Name)
+				p.Preexisting = append(p.Preexisting, up.Name)
 			}
 		}
 	}
 }
 
-// mirrors reports whether the subscriber splits a table as the publisher does.
-// It is free not to, and then its partitions are its own business.
-func (p *planner) mirrors(parent *catalog.Table) bool {
+// partitionedAlike reports whether the subscriber partitions a table as the publisher does. It
+// need not, and then its partitions are left alone.
+func (p *planner) partitionedAlike(parent *catalog.Table) bool {
 	local := p.copies[parent.Name]
 	if local == nil || local.PartitionKey != parent.PartitionKey {
 		return false
@@ -82,8 +83,8 @@ func (p *planner) mirrors(parent *catalog.Table) bool {
 	})
 }
 
-// flattened reports whether the subscriber keeps partitions without their parent.
-func (p *planner) flattened(parent *catalog.Table) bool {
+// keepsOnlyPartitions reports whether the subscriber has partitions of a table that it lacks.
+func (p *planner) keepsOnlyPartitions(parent *catalog.Table) bool {
 	return slices.ContainsFunc(parent.Tree(), func(t *catalog.Table) bool { return p.copies[t.Name] != nil })
 }
 
@@ -107,7 +108,7 @@ func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 		p.useType(column.Part, nil)
 		// The parent's copy may give an inherited column another type.
 		if !attach && !slices.ContainsFunc(parents, func(t *catalog.Table) bool { return sends(t, column.Name) }) {
-			part := ident(column.Name) + " " + column.Type
+			part := pg.Ident(column.Name) + " " + column.Type
 			if column.NotNull {
 				part += " NOT NULL"
 			}
@@ -139,6 +140,6 @@ func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 	p.step(relID, "CREATE TABLE %s %s", up.Name, definition)
 	p.identity(relID, up)
 	if relID != 0 {
-		p.know(relID)
+		p.recordNames(relID)
 	}
 }

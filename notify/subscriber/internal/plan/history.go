@@ -10,9 +10,9 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// History is what a subscriber may still call one table and its parts, and why
-// its copy is in doubt. It is built from markers, since the publisher's catalog
-// only knows the present.
+// History holds the names under which a subscriber may still have one table, its columns and
+// its enum labels, and what has been done to the table. It is built from markers, since the
+// publisher's catalog knows only the present.
 type History struct {
 	// Names are the table's, oldest first. There are none once its copy is gone.
 	Names []pg.Name `json:"names,omitempty"`
@@ -22,23 +22,25 @@ type History struct {
 	// Seen holds the IDs of the markers that a repair has taken into account.
 	Seen []string `json:"seen,omitempty"`
 
-	// followed means that the table under Names was a copy at the last repair.
-	followed     bool
+	// wasCopy means that the last repair found the table under Names to be the copy.
+	wasCopy bool
+	// publications are those that carried the table before the markers.
 	publications []string
 	// retyped holds the columns that were added, or given another type.
-	retyped    map[int]bool
+	retyped map[int]bool
+	// composites are the composite types whose attributes have changed.
 	composites []uint32
 	rekeyed    bool
-	// suspect is a change whose very purpose may be to change rows.
-	suspect bool
+	// changesRows means a change that may well have changed rows, such as a rewrite.
+	changesRows bool
 }
 
 // Histories are by the table's OID in the migrated database.
 type Histories map[uint32]*History
 
-// Recall builds the histories of the tables that markers name. known is what
-// earlier repairs left, and overrides what the markers say was before.
-func Recall(markers []notify.Marker, known Histories) (Histories, error) {
+// NewHistories builds the histories of the tables that markers name. known holds the names
+// that earlier repairs left on the subscriber, which override the old names in the markers.
+func NewHistories(markers []notify.Marker, known Histories) (Histories, error) {
 	histories := Histories{}
 	for _, marker := range markers {
 		change, err := marker.Change()
@@ -58,10 +60,10 @@ func Recall(markers []notify.Marker, known Histories) (Histories, error) {
 			h.rekeyed = true
 		case notify.Renamed, notify.Columns, notify.Dropped:
 		default:
-			h.suspect = true
+			h.changesRows = true
 		}
 		if change.Before != nil {
-			h.remember(change.Before, known[marker.RelID])
+			h.addNames(change.Before, known[marker.RelID])
 			if change.After != nil {
 				h.compare(change.Before, change.After)
 			}
@@ -70,8 +72,8 @@ func Recall(markers []notify.Marker, known Histories) (Histories, error) {
 	return histories, nil
 }
 
-// Watch adds a history that asks for nothing but the table's missing columns.
-func (histories Histories) Watch(t *catalog.Table) { histories.open(t.OID, t.Name, nil) }
+// AddUnmarked has the plan add the missing columns of a table that has no marker.
+func (histories Histories) AddUnmarked(t *catalog.Table) { histories.open(t.OID, t.Name, nil) }
 
 func (histories Histories) open(relID uint32, name pg.Name, known Histories) *History {
 	h, earlier := histories[relID], known[relID]
@@ -79,7 +81,7 @@ func (histories Histories) open(relID uint32, name pg.Name, known Histories) *Hi
 		h = &History{Columns: map[int][]string{}, Labels: map[uint32][]string{}, retyped: map[int]bool{}}
 		histories[relID] = h
 		if earlier != nil {
-			h.Names, h.Seen, h.followed = earlier.Names, slices.Clone(earlier.Seen), true
+			h.Names, h.Seen, h.wasCopy = earlier.Names, slices.Clone(earlier.Seen), true
 			maps.Copy(h.Columns, earlier.Columns)
 			maps.Copy(h.Labels, earlier.Labels)
 		}
@@ -90,7 +92,7 @@ func (histories Histories) open(relID uint32, name pg.Name, known Histories) *Hi
 	return h
 }
 
-func (h *History) remember(before *notify.Table, earlier *History) {
+func (h *History) addNames(before *notify.Table, earlier *History) {
 	if earlier == nil {
 		earlier = &History{}
 	}
@@ -114,7 +116,7 @@ func (h *History) compare(before, after *notify.Table) {
 		i := slices.IndexFunc(before.Columns, func(was notify.Column) bool { return was.Num == now.Num })
 		h.retyped[now.Num] = h.retyped[now.Num] || i < 0 || before.Columns[i].Type != now.Type
 		// A column that stops being generated is sent from then on.
-		h.suspect = h.suspect || i >= 0 && before.Columns[i].Generated != now.Generated
+		h.changesRows = h.changesRows || i >= 0 && before.Columns[i].Generated != now.Generated
 	}
 	for key, was := range before.Types {
 		if now, kept := after.Types[key]; kept && was.Fields != now.Fields {

@@ -7,12 +7,14 @@ import (
 	"slices"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// dropKey takes away a key that has changed, ahead of the steps for columns. It
-// returns what adds the new key after them, or nil if the key stays.
-func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
-	if !j.history.rekeyed && !j.recreated {
+// dropKey plans the drop of a key or replica identity that has changed, which must come before
+// the steps for columns. It returns a function that plans the new one after them, or nil if
+// nothing changed.
+func (p *planner) dropKey(c *tableCopy, renamed map[string]string) (addKey func()) {
+	if !c.history.rekeyed && !c.recreated {
 		return nil
 	}
 	now := func(names []string) []string {
@@ -24,62 +26,63 @@ func (p *planner) dropKey(j *job, renamed map[string]string) (addKey func()) {
 		}
 		return names
 	}
-	key := sentKey(j.up)
-	inherited := j.local.Partition && !p.detached[j.local] && (j.local.Parent.Key != nil || inheritsKey(j.up))
-	// A column can be replaced by another of its name, and take the key with it.
-	replaced := slices.ContainsFunc(j.local.Key, func(name string) bool {
+	key := sentKey(c.up)
+	inherited := c.local.Partition && !p.detached[c.local] && (c.local.Parent.Key != nil || inheritsKey(c.up))
+	// If another column takes the name of a key column, the key has the same names and is
+	// still another.
+	replaced := slices.ContainsFunc(c.local.Key, func(name string) bool {
 		_, moves := renamed[name]
 		return !moves && slices.Contains(slices.Collect(maps.Values(renamed)), name)
 	})
-	rekey := !inherited && (replaced || !sameSet(now(j.local.Key), key) || key != nil && j.up.KeyDeferrable != j.local.KeyDeferrable)
-	if j.recreated && (rekey || slices.ContainsFunc(key, func(name string) bool {
-		return j.local.Column(name) == nil || j.local.Column(name).Type != j.up.Column(name).Type
+	rekey := !inherited && (replaced || !sameSet(now(c.local.Key), key) || key != nil && c.up.KeyDeferrable != c.local.KeyDeferrable)
+	if c.recreated && (rekey || slices.ContainsFunc(key, func(name string) bool {
+		return c.local.Column(name) == nil || c.local.Column(name).Type != c.up.Column(name).Type
 	})) {
 		// The old rows are about to go, and need not fit the new key.
 		only := "ONLY "
-		if j.local.Partitioned {
+		if c.local.Partitioned {
 			only = ""
 		}
-		p.step(j.relID, "TRUNCATE %s%s", only, j.up.Name).Destructive = true
+		p.step(c.relID, "TRUNCATE %s%s", only, c.up.Name).Destructive = true
 	}
-	reindex := j.up.IdentityIndex != nil && !sameSet(now(j.local.IdentityIndex), j.up.IdentityIndex)
-	unindex := j.local.Identity == "i" && (reindex || j.up.IdentityIndex == nil)
+	reindex := c.up.IdentityIndex != nil && !sameSet(now(c.local.IdentityIndex), c.up.IdentityIndex)
+	unindex := c.local.Identity == "i" && (reindex || c.up.IdentityIndex == nil)
 	// A forwarder cannot publish updates to a table that has no identity.
-	full := j.up.Identity == "f" && (key == nil || j.up.KeyDeferrable) && j.local.Identity != "f"
+	full := c.up.Identity == "f" && (key == nil || c.up.KeyDeferrable) && c.local.Identity != "f"
 	if !rekey && !reindex && !unindex && !full {
 		return nil
 	}
 	if unindex {
-		p.step(j.relID, "ALTER TABLE %s REPLICA IDENTITY DEFAULT", j.up.Name)
+		p.step(c.relID, "ALTER TABLE %s REPLICA IDENTITY DEFAULT", c.up.Name)
 	}
-	if rekey && j.local.Key != nil {
-		p.step(j.relID, "ALTER TABLE %s DROP CONSTRAINT %s", j.up.Name, ident(j.local.KeyName))
+	if rekey && c.local.Key != nil {
+		p.step(c.relID, "ALTER TABLE %s DROP CONSTRAINT %s", c.up.Name, pg.Ident(c.local.KeyName))
 	}
-	if !j.recreated && j.local.IdentityColumns() != nil {
-		p.Rekeyed = include(p.Rekeyed, j.up.Name)
+	if !c.recreated && c.local.IdentityColumns() != nil {
+		p.Incompatible = include(p.Incompatible, c.up.Name)
 	}
 	return func() {
 		if rekey && key != nil {
-			p.step(j.relID, "ALTER TABLE %s ADD %s", j.up.Name, primaryKey(j.up))
+			p.step(c.relID, "ALTER TABLE %s ADD %s", c.up.Name, primaryKey(c.up))
 		}
 		if reindex || full {
-			p.identity(j.relID, j.up)
+			p.identity(c.relID, c.up)
 		}
 	}
 }
 
-// identity copies a replica identity other than the default.
+// identity gives a copy the replica identity of up, unless that is the default.
 func (p *planner) identity(relID uint32, up *catalog.Table) {
 	switch {
 	case up.Identity == "f":
 		p.step(relID, "ALTER TABLE %s REPLICA IDENTITY FULL", up.Name)
 	case up.IdentityIndex != nil:
-		index := ident(fmt.Sprintf("shapedrop_identity_%08x",
+		index := pg.Ident(fmt.Sprintf("shapedrop_identity_%08x",
 			crc32.ChecksumIEEE(fmt.Append(nil, up.OID, up.Name, up.IdentityIndex))))
 		for _, name := range up.IdentityIndex {
-			p.step(relID, "ALTER TABLE %s ALTER COLUMN %s SET NOT NULL", up.Name, ident(name))
+			p.step(relID, "ALTER TABLE %s ALTER COLUMN %s SET NOT NULL", up.Name, pg.Ident(name))
 		}
-		p.step(relID, "CREATE UNIQUE INDEX IF NOT EXISTS %s ON %s (%s)", index, up.Name, idents(up.IdentityIndex))
+		p.step(relID, "CREATE UNIQUE INDEX IF NOT EXISTS %s ON %s (%s)", index, up.Name, pg.Idents(up.IdentityIndex))
 		p.step(relID, "ALTER TABLE %s REPLICA IDENTITY USING INDEX %s", up.Name, index)
 	}
 }
@@ -92,13 +95,13 @@ func sentKey(up *catalog.Table) []string {
 	return up.Key
 }
 
-// primaryKey is SQL for the key of a copy. Rows may pass through duplicates of a
-// deferrable key, and the worker checks any other kind at each row.
+// primaryKey is SQL for the key of a copy. It is deferrable if the publisher's is, because
+// rows may then be duplicates for a moment, and the worker would stop at the first.
 func primaryKey(up *catalog.Table) string {
 	if up.KeyDeferrable {
-		return "PRIMARY KEY (" + idents(up.Key) + ") DEFERRABLE"
+		return "PRIMARY KEY (" + pg.Idents(up.Key) + ") DEFERRABLE"
 	}
-	return "PRIMARY KEY (" + idents(up.Key) + ")"
+	return "PRIMARY KEY (" + pg.Idents(up.Key) + ")"
 }
 
 func inheritsKey(up *catalog.Table) bool { return up.Partition && up.Parent.Key != nil }

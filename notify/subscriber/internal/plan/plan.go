@@ -1,7 +1,19 @@
-// Package plan works out the DDL that gives a subscriber's tables the shape of
-// the publisher's. Markers say which old name became which new one; the rest is
-// the difference between two catalogs, so a plan that has been carried out, by
-// anyone, comes out empty the next time.
+// Package plan works out the DDL that gives a subscriber's tables the shape of the
+// publisher's. Markers say which old name became which new one. The rest is the difference
+// between two catalogs, so a plan that has been carried out, by anyone, comes out empty the
+// next time.
+//
+//	plan.go     Make, what it takes and what it returns
+//	history.go  the names that each marked table, column and label has had
+//	renames.go  which of those names the subscriber has, and the order of renames
+//	tables.go   dropping, detaching and renaming tables
+//	columns.go  adding, dropping, renaming and retyping columns
+//	keys.go     primary keys and replica identities
+//	create.go   new tables and partitions
+//	types.go    new types, and the attributes of composite types
+//	labels.go   the labels of enums
+//	run.go      running a plan, or printing it
+//	casts.go    changing a column's type without the publisher's USING expression
 package plan
 
 import (
@@ -10,8 +22,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -25,11 +35,12 @@ type Input struct {
 	Histories               Histories
 	// Publications are those of Source through which rows reach the subscriber.
 	Publications []string
-	// Shunned holds tables that must not be created.
-	Shunned map[uint32]bool
+	// NeverCreate holds tables that must not be created, by their OID in Source.
+	NeverCreate map[uint32]bool
 	// Drop allows the loss of tables and columns that the publisher has dropped.
 	Drop bool
-	// Swap says to carry out swaps of names. See pair.
+	// Swap says to assume that names which were swapped on the publisher are not yet swapped
+	// on the subscriber. The catalogs cannot tell.
 	Swap bool
 }
 
@@ -41,13 +52,13 @@ type Step struct {
 	// Destructive means that it needed Input.Drop.
 	Destructive bool
 
-	// private is run as the rest of SQL, and never shown: a default may be a secret.
-	private string
-	drop    *pg.Name
-	retype  *retype
+	// secret is run as the end of SQL, and never shown: it may hold a column's default.
+	secret string
+	drop   *pg.Name
+	retype *retype
 }
 
-// Finding is a disagreement that no step mends, and what a person can do.
+// Finding is a disagreement that no step removes, with what a person can do about it.
 type Finding struct {
 	RelID uint32
 	Text  string
@@ -63,14 +74,15 @@ type Plan struct {
 	// to be wrong after the steps, so that new changes could collide with them.
 	// That a table is not listed says nothing about its rows.
 	Stale map[uint32][]pg.Name
-	// Unsubscribed tables are published, and skipped until a refresh. Strangers
-	// are those of them that were already there, and may hold rows.
-	Unsubscribed, Strangers []pg.Name
-	// Tighten holds SET NOT NULL statements, for when the rows are right.
-	Tighten []string
-	// Rekeyed, Relabelled and Retyped tables can no longer take changes that were
-	// written in their old form.
-	Rekeyed, Relabelled, Retyped []pg.Name
+	// Unsubscribed tables are published, but the worker skips them until a refresh.
+	// Preexisting are those of them that the subscriber already has, and that may hold rows.
+	Unsubscribed, Preexisting []pg.Name
+	// SetNotNull holds statements that can only be run once the rows are right.
+	SetNotNull []string
+	// Incompatible tables get another key, enum label or composite type, so they cannot take
+	// changes that were written before that. Retyped tables get another type for a column, and
+	// can take such changes only as text.
+	Incompatible, Retyped []pg.Name
 	// Copies says which marked tables the subscriber has, or should have.
 	Copies map[uint32]bool
 	// Known is the histories as they stand after the steps.
@@ -84,11 +96,13 @@ type planner struct {
 	copies map[pg.Name]*catalog.Table
 	// dropped and detached hold the copies that the steps drop and detach.
 	dropped, detached map[*catalog.Table]bool
-	// twins pairs each type upstream with the subscriber's, or with nil. used lists
-	// the former, each after the types that it is made of.
-	twins   map[*catalog.Type]*catalog.Type
-	used    []*catalog.Type
-	schemas map[string]bool
+	// localTypes maps each type upstream to the subscriber's, or to nil if it has none. used
+	// lists the keys, each after the types that it is made of.
+	localTypes map[*catalog.Type]*catalog.Type
+	used       []*catalog.Type
+	// schemas holds those that the subscriber has, or that schemaSteps create.
+	schemas     map[string]bool
+	schemaSteps []Step
 }
 
 // Make returns the plan for in.
@@ -96,35 +110,25 @@ func Make(in Input) *Plan {
 	p := &planner{
 		Input:  in,
 		Plan:   &Plan{Stale: map[uint32][]pg.Name{}, Copies: map[uint32]bool{}, Known: Histories{}},
-		copies: map[pg.Name]*catalog.Table{}, twins: map[*catalog.Type]*catalog.Type{},
+		copies: map[pg.Name]*catalog.Table{}, localTypes: map[*catalog.Type]*catalog.Type{},
 		dropped: map[*catalog.Table]bool{}, detached: map[*catalog.Table]bool{}, schemas: map[string]bool{},
 	}
 	for _, t := range in.Local.Tables {
 		p.schemas[t.Schema] = true
 	}
-	jobs := p.tables()
+	toAlter := p.tables()
 	for _, up := range in.Upstream.Tables {
-		if job := jobs[up.Name]; job != nil {
-			p.reshape(job)
+		if c := toAlter[up.Name]; c != nil {
+			p.alterTable(c)
 		}
 	}
 	p.create()
-	// Types are found last and needed first, and schemas before them.
+	// Only the tables' steps show which types and schemas are needed, and those must run first.
 	tableSteps := p.Steps
 	p.Steps = nil
 	p.types()
-	p.Steps = append(p.Steps, tableSteps...)
-	slices.SortStableFunc(p.Steps, func(a, b Step) int { return b.rank() - a.rank() })
+	p.Steps = slices.Concat(p.schemaSteps, p.Steps, tableSteps)
 	return p.Plan
-}
-
-const createSchema = "CREATE SCHEMA IF NOT EXISTS "
-
-func (s Step) rank() int {
-	if strings.HasPrefix(s.SQL, createSchema) {
-		return 1
-	}
-	return 0
 }
 
 // Blocked returns why the steps must not be run, or nil.
@@ -157,7 +161,7 @@ func (p *planner) step(relID uint32, format string, args ...any) *Step {
 	return &p.Steps[len(p.Steps)-1]
 }
 
-func (p *planner) note(relID uint32, format string, args ...any) {
+func (p *planner) report(relID uint32, format string, args ...any) {
 	p.Findings = append(p.Findings, Finding{RelID: relID, Text: fmt.Sprintf(format, args...)})
 }
 
@@ -173,35 +177,16 @@ func (p *planner) needsDrop(relID uint32, what string) {
 func (p *planner) schema(name string) {
 	if !p.schemas[name] {
 		p.schemas[name] = true
-		p.step(0, "%s%s", createSchema, ident(name))
+		p.schemaSteps = append(p.schemaSteps, Step{SQL: "CREATE SCHEMA IF NOT EXISTS " + pg.Ident(name)})
 	}
 }
 
-// doubt notes that the rows of up may differ. A table that is not subscribed
-// yet is copied whole by the refresh.
-func (p *planner) doubt(relID uint32, up *catalog.Table) {
+// markStale records that the copy of up may have wrong rows. A table that is not subscribed
+// yet is left out, since the refresh copies it whole.
+func (p *planner) markStale(relID uint32, up *catalog.Table) {
 	for _, carrier := range up.Carriers() {
 		if local := p.copies[carrier.Name]; local != nil && local.Streamed {
 			p.Stale[relID] = include(p.Stale[relID], carrier.Name)
 		}
 	}
-}
-
-func ident(name string) string { return pgx.Identifier{name}.Sanitize() }
-
-func idents(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = ident(name)
-	}
-	return strings.Join(quoted, ", ")
-}
-
-// Literal quotes text for SQL, whatever standard_conforming_strings is.
-func Literal(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
 }

@@ -17,13 +17,13 @@ func (p *Plan) Run(ctx context.Context, tx pgx.Tx, casts *Casts) error {
 		// Tables that refer to each other can only be dropped together.
 		for step.drop != nil && i+1 < len(p.Steps) && p.Steps[i+1].drop != nil {
 			i++
-			step.private += ", " + p.Steps[i].drop.String()
+			step.secret += ", " + p.Steps[i].drop.String()
 		}
 		var err error
 		if r := step.retype; r != nil {
 			err = casts.Retype(ctx, tx, r.table, r.column, r.to, r.keep)
 		} else {
-			_, err = tx.Exec(ctx, step.SQL+step.private)
+			_, err = tx.Exec(ctx, step.SQL+step.secret)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", step.SQL, err)

@@ -6,60 +6,61 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// useType notes that the subscriber takes values of a type, and so of each type
-// within it. local is what it takes them as, which may go by other names. If that
-// is nil, it needs the type itself.
+// useType records that the subscriber is sent values of a type, and so of each type within it.
+// local is the type of the column or attribute that receives them, which may have another
+// name. If it is nil, the subscriber needs the publisher's type itself.
 func (p *planner) useType(use catalog.Part, local *catalog.Part) {
 	up := p.Upstream.Type(use.TypeOID)
-	if _, known := p.twins[up]; known || up == nil || catalog.BuiltIn(up.OID) {
+	if _, known := p.localTypes[up]; known || up == nil || catalog.BuiltIn(up.OID) {
 		return
 	}
-	twin := p.Local.TypeNamed(up.Name)
-	if twin == nil && local != nil {
+	copied := p.Local.TypeNamed(up.Name)
+	if copied == nil && local != nil {
 		if up.Kind == catalog.Domain {
 			p.useType(up.Parts[0], local)
 			return
 		}
 		base, _ := p.Local.Unwrap(*local)
-		// A copy in text takes any value.
-		if twin = p.Local.Type(base.TypeOID); twin == nil || twin.Kind != up.Kind {
+		// A type of another kind, such as text, is the subscriber's own choice.
+		if copied = p.Local.Type(base.TypeOID); copied == nil || copied.Kind != up.Kind {
 			return
 		}
 	}
 	for i, part := range up.Parts {
-		if twin != nil && i < len(twin.Parts) && (len(twin.Parts) == len(up.Parts) || twin.Parts[i].Name == part.Name) {
-			p.useType(part, &twin.Parts[i])
+		if copied != nil && i < len(copied.Parts) && (len(copied.Parts) == len(up.Parts) || copied.Parts[i].Name == part.Name) {
+			p.useType(part, &copied.Parts[i])
 		} else {
 			p.useType(part, nil)
 		}
 	}
-	p.twins[up], p.used = twin, append(p.used, up)
+	p.localTypes[up], p.used = copied, append(p.used, up)
 }
 
 // types creates the types that the subscriber lacks, and brings the others into line.
 func (p *planner) types() {
 	for _, up := range p.used {
-		switch twin := p.twins[up]; {
-		case twin == nil:
+		switch copied := p.localTypes[up]; {
+		case copied == nil:
 			p.createType(up)
-		case twin.Kind != up.Kind:
+		case copied.Kind != up.Kind:
 		case up.Kind == catalog.Enum:
-			p.addLabels(up, twin, p.renameLabels(up, twin))
+			p.addLabels(up, copied, p.renameLabels(up, copied))
 		case up.Kind == catalog.Composite && up.Standalone:
-			p.alterFields(up, twin)
+			p.alterFields(up, copied)
 		}
 	}
 }
 
-// createType leaves out a domain's constraints and default, as createTable does a
-// table's. A range, a base type or an extension's type needs code that is not ours
-// to carry, so a step that uses one fails with its name.
+// createType leaves out a domain's constraints and default, as createTable does a table's. It
+// does not create a range, a base type or an extension's type, which need functions, so a step
+// that uses one fails with its name.
 func (p *planner) createType(up *catalog.Type) {
 	var items []string
 	for _, label := range up.Labels {
-		items = append(items, Literal(label.Name))
+		items = append(items, pg.Literal(label.Name))
 	}
 	for _, part := range up.Parts {
 		items = append(items, field(part))
@@ -79,10 +80,10 @@ func (p *planner) createType(up *catalog.Type) {
 	}
 }
 
-func field(part catalog.Part) string { return ident(part.Name) + " " + part.Type }
+func field(part catalog.Part) string { return pg.Ident(part.Name) + " " + part.Type }
 
-// alterFields follows a marked change to a composite. The stream sends its fields
-// by place, and a new one always comes last.
+// alterFields follows a marked change to a composite type. The stream sends its attributes by
+// position, and a new one always comes last.
 func (p *planner) alterFields(up, local *catalog.Type) {
 	source := p.Source.TypeNamed(up.Name)
 	users := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Histories)), func(relID uint32) bool {
@@ -99,7 +100,7 @@ func (p *planner) alterFields(up, local *catalog.Type) {
 	}) {
 		for i, now := range up.Parts {
 			if was := local.Parts[i]; was.Name != now.Name {
-				p.step(users[0], "ALTER TYPE %s RENAME ATTRIBUTE %s TO %s", local.Name, ident(was.Name), ident(now.Name))
+				p.step(users[0], "ALTER TYPE %s RENAME ATTRIBUTE %s TO %s", local.Name, pg.Ident(was.Name), pg.Ident(now.Name))
 			}
 		}
 		return
@@ -111,16 +112,16 @@ func (p *planner) alterFields(up, local *catalog.Type) {
 		case kept < len(up.Parts) && up.Parts[kept].Name == was.Name:
 			kept++
 		case p.Drop:
-			p.step(users[0], "ALTER TYPE %s DROP ATTRIBUTE %s", local.Name, ident(was.Name)).Destructive = true
+			p.step(users[0], "ALTER TYPE %s DROP ATTRIBUTE %s", local.Name, pg.Ident(was.Name)).Destructive = true
 		default:
 			p.block(users[0], "type %s has lost attribute %s, and the subscriber cannot take its values while it keeps that: "+
-				"pass --allow-drop", up.Name, ident(was.Name))
+				"pass --allow-drop", up.Name, pg.Ident(was.Name))
 		}
 	}
 	for _, now := range up.Parts[kept:] {
 		p.step(users[0], "ALTER TYPE %s ADD ATTRIBUTE %s", local.Name, field(now))
 	}
 	for _, relID := range users {
-		p.Relabelled = append(p.Relabelled, p.Known[relID].Names...)
+		p.Incompatible = append(p.Incompatible, p.Known[relID].Names...)
 	}
 }

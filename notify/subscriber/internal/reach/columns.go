@@ -8,13 +8,14 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // columns finds the columns of a copy that cannot take every value that is sent.
 func (c *checker) columns(ctx context.Context) error {
 	for _, p := range c.copies() {
 		for _, sent := range p.up.Columns {
-			// What both ends generate has to fit as well.
+			// A column that both ends generate is not sent, but its type has to fit as well.
 			if local := p.local.Column(sent.Name); sent.Withheld && (!sent.Generated || local == nil || !local.Generated) {
 				continue
 			}
@@ -26,7 +27,7 @@ func (c *checker) columns(ctx context.Context) error {
 			if up := p.up.Column(local.Name); (up == nil || up.Withheld) && !local.Defaulted && local.NotNull {
 				c.add(p.up, Obstacle{
 					Key: columnKey("unfilled", p.local, local.Name), Cause: Shape,
-					What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", ident(local.Name), p.up.Name),
+					What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", pg.Ident(local.Name), p.up.Name),
 					Fix:  "give it a default on the subscriber, or drop its NOT NULL",
 				})
 			}
@@ -43,31 +44,31 @@ func (e End) refusesNull(column catalog.Column) bool {
 func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error {
 	local := p.local.Column(sent.Name)
 	alter := "ALTER TABLE " + p.local.String()
-	where := fmt.Sprintf("column %s of %s", ident(sent.Name), p.up.Name)
+	where := fmt.Sprintf("column %s of %s", pg.Ident(sent.Name), p.up.Name)
 	if local == nil {
 		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, What: "the subscriber lacks " + where,
-			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s %s;", alter, ident(sent.Name), sent.Type)})
+			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s %s;", alter, pg.Ident(sent.Name), sent.Type)})
 		return nil
 	}
 	if local.Generated && !sent.Withheld {
 		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), What: where + " is sent, but generated on the subscriber",
-			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, ident(sent.Name))})
+			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, pg.Ident(sent.Name))})
 	}
-	// A forwarder may allow what the source does not.
+	// Go by the source's column, since a forwarder's may allow values that are never written.
 	written, end := sent, c.Upstream
 	if source := c.Source.Named(p.up.Name); source != nil && source.Column(sent.Name) != nil {
 		written, end = *source.Column(sent.Name), c.Source
 	}
 	if local.NotNull && !end.refusesNull(written) {
 		c.add(p.up, Obstacle{Key: columnKey("not null", p.local, local.Name), Cause: Shape, What: where + " is NOT NULL on the subscriber only",
-			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, ident(sent.Name))})
+			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, pg.Ident(sent.Name))})
 	}
 	v := value{checker: c, pair: p, writer: end, where: where, key: columnKey("type", p.local, local.Name)}
 	return v.fits(ctx, written.Part, local.Part, written.NotNull)
 }
 
-// A value is one column's, on its way from the type that it is written as to the
-// type that it is copied as.
+// A value is the check of one column: whether the type that it is copied as takes every value
+// of the type that it is written as.
 type value struct {
 	*checker
 	pair
@@ -75,7 +76,7 @@ type value struct {
 	where, key string
 }
 
-// fits walks down both types side by side.
+// fits compares the two types, and then the types that they are made of.
 func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull bool) error {
 	written, writtenDomains := v.writer.Unwrap(written)
 	copied, copiedDomains := v.Local.Unwrap(copied)
@@ -109,7 +110,8 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 			if from.Kind == catalog.Array {
 				part.Type, part.Typmod, into.Type, into.Typmod = written.Type, written.Typmod, copied.Type, copied.Typmod
 			}
-			// A range has no NULL bound, only none.
+			// An array's element or a composite's attribute can be NULL. A range's bound
+			// cannot.
 			if err := v.fits(ctx, part, into, from.Kind != catalog.Array && from.Kind != catalog.Composite); err != nil {
 				return err
 			}
@@ -121,43 +123,45 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 	return nil
 }
 
-// domains holds the subscriber's domain constraints against the publisher's.
+// domains compares the subscriber's domain constraints with the publisher's.
 func (v value) domains(ctx context.Context, base catalog.Part, written, copied []*catalog.Type, notNull bool) error {
-	var promised []string
+	var ensured []string
 	names := map[string]bool{}
 	for _, domain := range written {
 		notNull = notNull || domain.NotNull
 		for _, check := range domain.Checks {
-			promised, names[check.Name] = append(promised, check.Definition), true
+			ensured, names[check.Name] = append(ensured, check.Definition), true
 		}
 	}
 	for _, domain := range copied {
 		stricter := func(name, what, drop string) Obstacle {
-			return Obstacle{Key: key("domain", domain.OID, name), Cause: Stricter, Mend: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
+			return Obstacle{Key: key("domain", domain.OID, name), Cause: Stricter, RepairSQL: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
 				What: fmt.Sprintf("%s of domain %s, in %s, refuses values on the subscriber that the publisher allows", what, domain.Name, v.where)}
 		}
 		if domain.NotNull {
-			v.judge(v.up, stricter("", "the NOT NULL", "DROP NOT NULL"), notNull)
+			v.addUnless(v.up, stricter("", "the NOT NULL", "DROP NOT NULL"), notNull)
 		}
 		for _, check := range domain.Checks {
-			implied := slices.Contains(promised, check.Definition)
+			implied := slices.Contains(ensured, check.Definition)
 			if !implied {
 				var err error
-				if implied, err = v.writer.provesOfValue(ctx, base.Type, promised, check.Definition); err != nil {
+				if implied, err = v.writer.provesOfValue(ctx, base.Type, ensured, check.Definition); err != nil {
 					return err
 				}
 			}
-			// One that merely follows from the publisher's is the subscriber's own.
-			if !implied || names[check.Name] || slices.Contains(promised, check.Definition) {
-				v.judge(v.up, stricter(check.Name, "constraint "+ident(check.Name), "DROP CONSTRAINT "+ident(check.Name)), implied)
+			// One that only follows from the publisher's is not Matched, so a repair never
+			// drops it.
+			if !implied || names[check.Name] || slices.Contains(ensured, check.Definition) {
+				v.addUnless(v.up, stricter(check.Name, "constraint "+pg.Ident(check.Name), "DROP CONSTRAINT "+pg.Ident(check.Name)), implied)
 			}
 		}
 	}
 	return nil
 }
 
-// sameFields reports whether each field lands in its own place. Names are not sent,
-// so one may have another name, but not that of its neighbour.
+// sameFields reports whether each attribute arrives in the right position. Names are not sent,
+// so an attribute may have another name on the subscriber, but not the name of another
+// attribute.
 func sameFields(from, to *catalog.Type) bool {
 	return slices.EqualFunc(from.Parts, to.Parts, func(sent, taken catalog.Part) bool {
 		return sent.Name == taken.Name || !slices.ContainsFunc(to.Parts, func(p catalog.Part) bool { return p.Name == sent.Name })

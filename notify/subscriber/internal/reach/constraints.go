@@ -13,7 +13,7 @@ import (
 func (c *checker) constraints(ctx context.Context) error {
 	var copies, sources []uint32
 	for _, p := range c.copies() {
-		for _, t := range family(p.local) {
+		for _, t := range withPartitions(p.local) {
 			copies = append(copies, t.OID)
 			if source := c.sourceOf(p, t); source != nil {
 				sources = append(sources, source.OID)
@@ -24,21 +24,21 @@ func (c *checker) constraints(ctx context.Context) error {
 	if err != nil || len(local) == 0 {
 		return err
 	}
-	promised, err := catalog.Constraints(ctx, c.Source.DB, sources)
+	ensured, err := catalog.Constraints(ctx, c.Source.DB, sources)
 	if err != nil {
 		return err
 	}
 	for _, p := range c.copies() {
-		for _, t := range family(p.local) {
+		for _, t := range withPartitions(p.local) {
 			source := c.sourceOf(p, t)
 			for _, constraint := range local[t.OID] {
-				// Its parent's speaks for it.
+				// An inherited constraint is checked once, on the parent.
 				if source == nil || constraint.Inherited && t != p.local {
 					continue
 				}
-				r := rule{checker: c, pair: p, table: t, source: source, Constraint: constraint}
-				r.promised = slices.DeleteFunc(slices.Clone(promised[source.OID]), func(up catalog.Constraint) bool { return up.Kind != r.Kind })
-				if err := r.check(ctx); err != nil {
+				k := constraintCheck{checker: c, pair: p, table: t, source: source, Constraint: constraint}
+				k.ensured = slices.DeleteFunc(slices.Clone(ensured[source.OID]), func(up catalog.Constraint) bool { return up.Kind != k.Kind })
+				if err := k.check(ctx); err != nil {
 					return err
 				}
 			}
@@ -47,8 +47,7 @@ func (c *checker) constraints(ctx context.Context) error {
 	return nil
 }
 
-// family returns a copy with its partitions.
-func family(t *catalog.Table) []*catalog.Table {
+func withPartitions(t *catalog.Table) []*catalog.Table {
 	if !t.Partitioned {
 		return []*catalog.Table{t}
 	}
@@ -64,113 +63,106 @@ func (c *checker) sourceOf(p pair, t *catalog.Table) *catalog.Table {
 	return c.Source.Named(p.up.Name)
 }
 
-// A rule is one constraint of a table on the subscriber, beside those of its kind
-// that the table's source has.
-type rule struct {
+// A constraintCheck is one constraint of a table on the subscriber. ensured are the
+// constraints of the same kind that the table's source has.
+type constraintCheck struct {
 	*checker
 	pair
 	catalog.Constraint
 	table, source *catalog.Table
-	promised      []catalog.Constraint
+	ensured       []catalog.Constraint
 }
 
-func (r rule) check(ctx context.Context) error {
-	if r.Kind == catalog.Referrer {
-		r.referrer()
+func (k constraintCheck) check(ctx context.Context) error {
+	if k.Kind == catalog.Referrer {
+		k.referrer()
 		return nil
 	}
-	// The worker runs no trigger of a deferrable constraint. And whether a column of
-	// the subscriber's own satisfies one is up to its default.
-	if r.Deferrable || slices.ContainsFunc(r.Columns, func(name string) bool { return r.up.Column(name) == nil }) {
+	// The worker does not enforce a deferrable constraint. And one on a column that only the
+	// subscriber has depends on that column's default, which is not judged.
+	if k.Deferrable || slices.ContainsFunc(k.Columns, func(name string) bool { return k.up.Column(name) == nil }) {
 		return nil
 	}
-	if r.Kind == catalog.Generated {
-		// No comparison of rows would show another value, since it is not sent.
-		r.promised = slices.DeleteFunc(r.promised, func(up catalog.Constraint) bool { return up.Name != r.Name })
-		if len(r.promised) == 0 {
+	if k.Kind == catalog.Generated {
+		// Each end computes the value itself, so comparing rows would not show a difference.
+		k.ensured = slices.DeleteFunc(k.ensured, func(up catalog.Constraint) bool { return up.Name != k.Name })
+		if len(k.ensured) == 0 {
 			return nil
 		}
 	}
-	implied, understood, err := r.implied(ctx)
+	implied, understood, err := k.implied(ctx)
 	if err != nil {
 		return err
 	}
-	twin := slices.IndexFunc(r.promised, func(up catalog.Constraint) bool {
-		return up.Name == r.Name || up.Definition == r.Definition && slices.Equal(up.Keys, r.Keys)
+	same := slices.IndexFunc(k.ensured, func(up catalog.Constraint) bool {
+		return up.Name == k.Name || up.Definition == k.Definition && slices.Equal(up.Keys, k.Keys)
 	})
-	unsent := slices.IndexFunc(r.Columns, func(name string) bool { return r.up.Column(name).Withheld && !r.up.Column(name).Generated })
+	unsent := slices.IndexFunc(k.Columns, func(name string) bool { return k.up.Column(name).Withheld && !k.up.Column(name).Generated })
 
-	what := fmt.Sprintf("constraint %s of %s", ident(r.Name), r.table.Name)
-	if r.Kind == catalog.Generated {
-		what = fmt.Sprintf("generated column %s of %s", ident(r.Name), r.table.Name)
+	what := fmt.Sprintf("constraint %s of %s", pg.Ident(k.Name), k.table.Name)
+	o := Obstacle{Key: key("constraint "+k.Kind, k.table.OID, k.Name), Cause: Stricter, Fix: onSubscriber(k.dropSQL())}
+	if k.Kind == catalog.Generated {
+		what, o.Fix = fmt.Sprintf("generated column %s of %s", pg.Ident(k.Name), k.table.Name), "give it the publisher's expression"
+	} else if k.Inherited {
+		o.Fix = "drop it from the parent table on the subscriber"
 	}
-	o := Obstacle{Key: key("constraint "+r.Kind, r.table.OID, r.Name), Cause: Stricter, Fix: r.drop()}
 	switch {
-	case unsent >= 0 && r.Kind == catalog.Check:
-		o.Severity, o.What = Limits, fmt.Sprintf("%s reads column %s, which is not sent", what, ident(r.Columns[unsent]))
+	case unsent >= 0 && k.Kind == catalog.Check:
+		o.Severity, o.What = Limits, fmt.Sprintf("%s reads column %s, which is not sent", what, pg.Ident(k.Columns[unsent]))
 	case unsent >= 0:
 		return nil
-	case implied && twin >= 0 && r.promised[twin].Calls != r.Calls:
-		o.Key += " " + r.promised[twin].Calls
+	case implied && same >= 0 && k.ensured[same].Calls != k.Calls:
+		o.Key += " " + k.ensured[same].Calls
 		o.Severity, o.What = Limits, what+" calls a function that is defined otherwise on the subscriber"
 		o.Fix = "define it there as on the publisher"
 	case implied:
-		// Another, that merely follows from the publisher's, is the subscriber's own.
-		if twin >= 0 {
-			r.Matched = append(r.Matched, o.Key)
+		// One that only follows from the publisher's was the subscriber's own idea, so a
+		// repair never drops it.
+		if same >= 0 {
+			k.Matched = append(k.Matched, o.Key)
 		}
 		return nil
 	case !understood:
 		o.Severity, o.What = Limits, what+" on the subscriber uses a type or function that the publisher lacks, so it could not be judged"
-	case r.Kind == catalog.Generated:
+	case k.Kind == catalog.Generated:
 		o.What = what + " is generated by another expression on the subscriber"
 		o.Fix = "give it the publisher's there: from Postgres 17 with SET EXPRESSION, and before that by adding it anew"
 	default:
 		o.What = what + " refuses rows on the subscriber that the publisher allows"
-		if twin >= 0 && r.promised[twin].Deferrable {
+		if same >= 0 && k.ensured[same].Deferrable {
 			o.What = what + " is deferrable on the publisher only, so rows that trade values collide on the subscriber"
 		}
-		if !r.Inherited {
-			o.Mend, o.Drops = r.dropSQL(), true
+		if !k.Inherited {
+			o.RepairSQL, o.Drops = k.dropSQL(), true
 		}
 	}
-	r.add(r.up, o)
+	k.add(k.up, o)
 	return nil
 }
 
-func (r rule) dropSQL() string {
-	if r.Index {
-		return "DROP INDEX IF EXISTS " + pg.Name{Schema: r.table.Schema, Table: r.Name}.String()
+func (k constraintCheck) dropSQL() string {
+	if k.Index {
+		return "DROP INDEX IF EXISTS " + pg.Name{Schema: k.table.Schema, Table: k.Name}.String()
 	}
-	return fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", r.table.Name, ident(r.Name))
+	return fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", k.table.Name, pg.Ident(k.Name))
 }
 
-func (r rule) drop() string {
-	switch {
-	case r.Kind == catalog.Generated:
-		return "give it the publisher's expression"
-	case r.Inherited:
-		return "drop it from the parent table on the subscriber"
-	}
-	return onSubscriber(r.dropSQL())
-}
-
-// implied reports whether the source's constraints ensure the rule, trying the
-// cheapest test first. understood means that the source could make sense of it.
-func (r rule) implied(ctx context.Context) (implied, understood bool, err error) {
-	if slices.ContainsFunc(r.promised, func(up catalog.Constraint) bool { return implies(up, r.Constraint) }) {
+// implied reports whether the source's constraints ensure this one, trying the cheapest test
+// first. understood is false if the source could not plan its expressions.
+func (k constraintCheck) implied(ctx context.Context) (implied, understood bool, err error) {
+	if slices.ContainsFunc(k.ensured, func(up catalog.Constraint) bool { return implies(up, k.Constraint) }) {
 		return true, true, nil
 	}
-	if r.Kind == catalog.Exclusion {
+	if k.Kind == catalog.Exclusion {
 		return false, true, nil
 	}
-	simple, err := r.Source.simplify(ctx, r.source, append([]catalog.Constraint{r.Constraint}, r.promised...))
+	simple, err := k.Source.simplify(ctx, k.source, append([]catalog.Constraint{k.Constraint}, k.ensured...))
 	if simple == nil {
 		return false, false, err
 	}
 	implied = slices.ContainsFunc(simple[1:], func(up catalog.Constraint) bool { return implies(up, simple[0]) })
-	if !implied && r.Kind == catalog.Check {
-		implied, err = r.Source.proves(ctx, r.source, r.Definition, r.promised)
+	if !implied && k.Kind == catalog.Check {
+		implied, err = k.Source.proves(ctx, k.source, k.Definition, k.ensured)
 	}
 	return implied, true, err
 }
@@ -189,22 +181,22 @@ func implies(up, local catalog.Constraint) bool {
 
 // referrer judges a foreign key that refers to the copy. The worker checks none, but
 // cannot truncate the copy unless it is told to truncate the referring table too.
-func (r rule) referrer() {
-	shared := slices.ContainsFunc(r.promised, func(up catalog.Constraint) bool { return up.From == r.From })
+func (k constraintCheck) referrer() {
+	shared := slices.ContainsFunc(k.ensured, func(up catalog.Constraint) bool { return up.From == k.From })
 	o := Obstacle{
-		Key: key("referrer", r.table.OID, r.Name), Severity: Limits,
-		What: fmt.Sprintf("foreign key %s of %s would stop a TRUNCATE of %s on the subscriber", ident(r.Name), r.From, r.table.Name),
-		Mend: fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", r.From, ident(r.Name)), Drops: true,
+		Key: key("referrer", k.table.OID, k.Name), Severity: Limits,
+		What:      fmt.Sprintf("foreign key %s of %s would stop a TRUNCATE of %s on the subscriber", pg.Ident(k.Name), k.From, k.table.Name),
+		RepairSQL: fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", k.From, pg.Ident(k.Name)), Drops: true,
 	}
-	if slices.ContainsFunc(r.promised, func(up catalog.Constraint) bool { return up.From == r.From && slices.Equal(up.Keys, r.Keys) }) {
-		r.Matched = append(r.Matched, o.Key)
+	if slices.ContainsFunc(k.ensured, func(up catalog.Constraint) bool { return up.From == k.From && slices.Equal(up.Keys, k.Keys) }) {
+		k.Matched = append(k.Matched, o.Key)
 	}
 	switch {
-	case !r.up.Truncates || r.From == r.table.Name || shared && r.Upstream.Named(r.From).Carried():
+	case !k.up.Truncates || k.From == k.table.Name || shared && k.Upstream.Named(k.From).Carried():
 		return
 	case shared:
-		// It is as on the publisher, so a repair leaves it.
-		o.Key, o.Fix, o.Mend = o.Key+" unpublished", "publish that table too, or "+onSubscriber(o.Mend), ""
+		// The publisher has the same foreign key, so a repair does not drop it.
+		o.Key, o.Fix, o.RepairSQL = o.Key+" unpublished", "publish that table too, or "+onSubscriber(o.RepairSQL), ""
 	}
-	r.add(r.up, o)
+	k.add(k.up, o)
 }

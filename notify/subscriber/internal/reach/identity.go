@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // publisherIdentity finds the tables on which Postgres refuses to update or delete
@@ -15,9 +16,10 @@ func (c *checker) publisherIdentity(up *catalog.Table) {
 	}
 	for _, leaf := range up.Leaves() {
 		if why, fix := identityFault(up, leaf); why != "" {
-			// Where the root has none either, each new partition is the same obstacle.
+			// If the root has no identity either, key it by the root, so that a new partition
+			// is no new obstacle.
 			blamed := leaf
-			if root := leaf.Lineage()[len(leaf.Lineage())-1]; logged(root) == nil {
+			if root := leaf.Lineage()[len(leaf.Lineage())-1]; loggedColumns(root) == nil {
 				blamed = root
 			}
 			c.add(up, Obstacle{
@@ -30,7 +32,7 @@ func (c *checker) publisherIdentity(up *catalog.Table) {
 
 func identityFault(up, leaf *catalog.Table) (why, fix string) {
 	full := fmt.Sprintf("run ALTER TABLE %s REPLICA IDENTITY FULL on the publisher", leaf.Name)
-	identity := logged(leaf)
+	identity := loggedColumns(leaf)
 	switch {
 	case identity != nil:
 	case leaf.Identity == "i":
@@ -46,20 +48,20 @@ func identityFault(up, leaf *catalog.Table) (why, fix string) {
 	for _, name := range identity {
 		// Before Postgres 18 a generated column is not sent, and nothing objects.
 		if column := up.Column(name); column.Withheld && !column.Generated {
-			return fmt.Sprintf("has column %s in its replica identity, and a column list leaves that out", ident(name)),
+			return fmt.Sprintf("has column %s in its replica identity, and a column list leaves that out", pg.Ident(name)),
 				"add it to the column list, or choose a replica identity without it"
 		}
 	}
 	for _, name := range up.Filtered {
 		if !slices.Contains(identity, name) {
-			return fmt.Sprintf("has a row filter on column %s, which is not in its replica identity", ident(name)), full
+			return fmt.Sprintf("has a row filter on column %s, which is not in its replica identity", pg.Ident(name)), full
 		}
 	}
 	return "", ""
 }
 
-// logged returns the columns whose old values an update of t puts in the stream.
-func logged(t *catalog.Table) []string {
+// loggedColumns returns the columns whose old values an update of t puts in the stream.
+func loggedColumns(t *catalog.Table) []string {
 	if t.Identity != "f" {
 		return t.IdentityColumns()
 	}
@@ -77,11 +79,11 @@ func (c *checker) subscriberIdentity(p pair) {
 	if !p.up.Keyed {
 		return
 	}
-	senders := slices.DeleteFunc(p.up.Leaves(), func(leaf *catalog.Table) bool { return logged(leaf) == nil })
+	senders := slices.DeleteFunc(p.up.Leaves(), func(leaf *catalog.Table) bool { return loggedColumns(leaf) == nil })
 	if len(senders) == 0 {
 		return
 	}
-	senders = distinct(append([]*catalog.Table{p.up}, senders...), func(t *catalog.Table) string { return fmt.Sprint(logged(t), t.Identity == "f") })
+	senders = distinct(append([]*catalog.Table{p.up}, senders...), func(t *catalog.Table) string { return fmt.Sprint(loggedColumns(t), t.Identity == "f") })
 	for _, copied := range distinct(p.local.Leaves(), func(t *catalog.Table) string { return fmt.Sprint(t.LookupColumns()) }) {
 		for _, sender := range senders {
 			c.lookup(p, sender, copied)
@@ -103,6 +105,7 @@ func distinct(tables []*catalog.Table, likeness func(*catalog.Table) string) []*
 	})
 }
 
+// lookup checks that sender's replica identity has the columns by which copied finds a row.
 func (c *checker) lookup(p pair, sender, copied *catalog.Table) {
 	o := Obstacle{
 		Key: key("lookup", p.local.OID, sender != p.up),
@@ -118,16 +121,16 @@ func (c *checker) lookup(p pair, sender, copied *catalog.Table) {
 		column := p.up.Column(name)
 		if column == nil || column.Withheld {
 			o.Fix = "give the copy a primary key or a replica identity of published columns"
-		} else if slices.Contains(logged(sender), name) {
+		} else if slices.Contains(loggedColumns(sender), name) {
 			continue
 		}
 		o.What = fmt.Sprintf("the copy of %s finds its rows by column %s, which the replica identity of %s does not send",
-			p.up.Name, ident(name), sender.Name)
+			p.up.Name, pg.Ident(name), sender.Name)
 		c.add(p.up, o)
 	}
 }
 
-// wholeRows looks at a copy whose rows the worker finds by comparing every column.
+// wholeRows checks a copy whose rows the worker finds by comparing every column.
 func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 	for _, column := range copied.Columns {
 		o := Obstacle{Key: columnKey("whole row", p.local, column.Name)}
@@ -137,7 +140,7 @@ func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 		case up == nil || up.Withheld:
 			// The worker looks for a NULL in it.
 			o.What = fmt.Sprintf("the copy of %s has no key, and column %s is not sent, so updates and deletes are lost for "+
-				"any row that has a value in it", p.up.Name, ident(column.Name))
+				"any row that has a value in it", p.up.Name, pg.Ident(column.Name))
 			o.Fix = "give both tables a primary key, or drop that column of the copy"
 			if !column.Defaulted {
 				o.Severity = Limits
@@ -146,7 +149,7 @@ func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 		default:
 			if t := c.Local.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == "b" && !t.Indexable }); t != nil {
 				o.What = fmt.Sprintf("the copy of %s has no key, so under REPLICA IDENTITY FULL the worker compares whole rows, "+
-					"and type %s in column %s has no equality", p.up.Name, t.Name, ident(column.Name))
+					"and type %s in column %s has no equality", p.up.Name, t.Name, pg.Ident(column.Name))
 				o.Fix = "give both tables a primary key, or use a type that has one, such as jsonb for json"
 				c.add(p.up, o)
 			}

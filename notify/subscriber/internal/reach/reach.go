@@ -6,16 +6,16 @@
 //	columns.go      a column, label or field that is missing, or takes fewer values
 //	constraints.go  a stricter constraint or unique index; another generated value
 //	identity.go     a replica identity by which the worker cannot find the row
-//	family.go       a partition or inheriting child that has no place
+//	inheritance.go  a row that no partition takes; a child that has other parents
 //	rights.go       row-level security or a missing grant, at either end
+//
+// implication.go asks the planner whether one constraint follows from others.
 package reach
 
 import (
 	"context"
 	"fmt"
 	"slices"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -36,9 +36,9 @@ type Ends struct {
 	// Readers holds the role that each subscription logs in to Upstream as, by the
 	// subscription's OID, where that is known.
 	Readers map[uint32]string
-	// Hurried passes over the tables that someone else has locked, for a caller that
-	// is keeping writers or a worker waiting.
-	Hurried bool
+	// SkipLocked leaves out the tables that someone else has locked, for a caller that is
+	// keeping writers or a worker waiting.
+	SkipLocked bool
 }
 
 // Severity says how sure an obstacle is to do harm.
@@ -47,26 +47,27 @@ type Severity int
 const (
 	// Stops means that an ordinary write stops the subscription, or is lost.
 	Stops Severity = iota
-	// Limits means that it works for the writes that its owner may have in mind. A
-	// table with no replica identity, say, is fine while it is only inserted into.
+	// Limits means that only some writes fail, which the owner may never make. A table with no
+	// replica identity, say, is fine while it is only inserted into.
 	Limits
-	// Hampers means that the stream is unaffected, but not an initial copy.
-	Hampers
+	// InitialCopyOnly means that the stream is unaffected, but a new initial copy would go
+	// wrong.
+	InitialCopyOnly
 )
 
 // Obstacle is one reason why a table's changes may not reach its copy.
 type Obstacle struct {
-	// Key tells it from others, and survives renames.
+	// Key identifies it across runs and renames. It is stored in the ledger's notes.
 	Key string
 	// Table is the published table that it concerns.
 	Table    pg.Name
 	Severity Severity
 	// What names the cause, and Fix the next step.
 	What, Fix string
-	// Mend is SQL for the subscriber that removes it, if there is any. Drops means
-	// that it does so by dropping something.
-	Mend  string
-	Drops bool
+	// RepairSQL removes it when run on the subscriber, and may be empty. Drops means that it
+	// does so by dropping something.
+	RepairSQL string
+	Drops     bool
 	// Cause is set for the causes that a repair treats apart.
 	Cause Cause
 }
@@ -93,8 +94,8 @@ func (o Obstacle) Error() string { return o.What + ": " + o.Fix }
 // Report is what Check found.
 type Report struct {
 	Obstacles []Obstacle
-	// Matched holds the key of each thing that could have been an obstacle with a
-	// Mend, and is none because the publisher has the like.
+	// Matched holds the keys of the subscriber's constraints and parents that the publisher
+	// has too. If one later turns up as an obstacle, it was the publisher that changed.
 	Matched []string
 }
 
@@ -137,10 +138,10 @@ func Check(ctx context.Context, ends Ends, skip func(pg.Name) bool) (Report, err
 	return c.Report, nil
 }
 
-// busy returns the tables to pass over, with those above them.
+// busy returns the tables that SkipLocked leaves out, with their ancestors.
 func (ends Ends) busy(ctx context.Context) (map[pg.Name]bool, error) {
 	busy := map[pg.Name]bool{}
-	if !ends.Hurried {
+	if !ends.SkipLocked {
 		return busy, nil
 	}
 	for _, end := range []End{ends.Source, ends.Local} {
@@ -162,10 +163,10 @@ func (c *checker) copies() []pair {
 	return slices.DeleteFunc(slices.Clone(c.pairs), func(p pair) bool { return p.local == nil })
 }
 
-// add reports an obstacle, once for each table. With a Mend, that is its Fix.
+// add reports an obstacle, once for each table. Its Fix defaults to running its RepairSQL.
 func (c *checker) add(up *catalog.Table, o Obstacle) {
 	if o.Table = up.Name; o.Fix == "" {
-		o.Fix = onSubscriber(o.Mend)
+		o.Fix = onSubscriber(o.RepairSQL)
 	}
 	if key := o.Key + " " + up.String(); !c.found[key] {
 		c.found[key] = true
@@ -173,8 +174,8 @@ func (c *checker) add(up *catalog.Table, o Obstacle) {
 	}
 }
 
-// judge reports o, unless the subscriber is as the publisher is.
-func (c *checker) judge(up *catalog.Table, o Obstacle, alike bool) {
+// addUnless reports o, or records it as Matched if the two ends are alike.
+func (c *checker) addUnless(up *catalog.Table, o Obstacle, alike bool) {
 	if alike {
 		c.Matched = append(c.Matched, o.Key)
 	} else {
@@ -187,11 +188,9 @@ func onSubscriber(statement string) string { return "on the subscriber, run: " +
 // key joins what identifies an obstacle: a rule, an OID, and a name or number.
 func key(rule string, oid uint32, detail any) string { return fmt.Sprint(rule, " ", oid, " ", detail) }
 
-// columnKey is the key for a column of a copy. Partitions share their root's, so
-// that a new one is no new obstacle.
+// columnKey is the key for a column of a copy. Partitions share their root's, so that an
+// accepted obstacle stays accepted when a partition is added.
 func columnKey(rule string, t *catalog.Table, column string) string {
 	root := t.Lineage()[len(t.Lineage())-1]
 	return key(rule, root.OID, root.Column(column).Num)
 }
-
-func ident(name string) string { return pgx.Identifier{name}.Sanitize() }

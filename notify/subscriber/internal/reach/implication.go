@@ -2,13 +2,11 @@ package reach
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -32,7 +30,7 @@ func (e End) proves(ctx context.Context, t *catalog.Table, condition string, che
 			// A NULL passes a check without making it true.
 			query += " AND ((" + check.Definition + ")"
 			for _, name := range check.Columns {
-				query += " OR " + ident(name) + " IS NULL"
+				query += " OR " + pg.Ident(name) + " IS NULL"
 			}
 			query += ")"
 		}
@@ -40,10 +38,10 @@ func (e End) proves(ctx context.Context, t *catalog.Table, condition string, che
 	return e.findsNothing(ctx, query)
 }
 
-// provesOfValue does the same for a domain, whose conditions speak of VALUE.
-func (e End) provesOfValue(ctx context.Context, base string, promised []string, condition string) (bool, error) {
+// provesOfValue is proves for a domain, whose conditions refer to VALUE.
+func (e End) provesOfValue(ctx context.Context, base string, ensured []string, condition string) (bool, error) {
 	return e.findsNothing(ctx, fmt.Sprintf(`SELECT FROM jsonb_to_record('{}') t (value %s) WHERE NOT (%s) AND (value IS NULL OR (%s))`,
-		base, condition, strings.Join(append([]string{"true"}, promised...), ") AND (")))
+		base, condition, strings.Join(append([]string{"true"}, ensured...), ") AND (")))
 }
 
 func (e End) findsNothing(ctx context.Context, query string) (bool, error) {
@@ -69,10 +67,10 @@ func (e End) simplify(ctx context.Context, t *catalog.Table, constraints []catal
 	for _, expression := range expressions {
 		list = append(list, *expression)
 	}
-	// Columns of no table, so that it takes no right to one.
+	// The columns come from a function, so that this needs no privilege on the table.
 	var columns []string
 	for _, column := range t.Columns {
-		columns = append(columns, ident(column.Name)+" "+column.Type)
+		columns = append(columns, pg.Ident(column.Name)+" "+column.Type)
 	}
 	p, err := e.explain(ctx, fmt.Sprintf("SELECT %s FROM jsonb_to_record('{}') t (%s)", strings.Join(list, ", "), strings.Join(columns, ", ")))
 	if len(p.Output) != len(expressions) {
@@ -84,25 +82,25 @@ func (e End) simplify(ctx context.Context, t *catalog.Table, constraints []catal
 	return constraints, nil
 }
 
-// A plan is the top node of one.
-type plan struct {
+// A planNode is the top node of EXPLAIN's output.
+type planNode struct {
 	Filter string `json:"One-Time Filter"`
 	Output []string
 }
 
 // explain only plans the query. One that this server cannot plan, because it lacks
 // a function say, gives the zero plan, which proves nothing.
-func (e End) explain(ctx context.Context, query string) (plan, error) {
-	explained := make([]struct{ Plan plan }, 1)
+func (e End) explain(ctx context.Context, query string) (planNode, error) {
+	explained := make([]struct{ Plan planNode }, 1)
 	err := pg.WithRollback(ctx, e.DB, func(db sql.DB) error {
-		// A policy that hides every row is no proof.
+		// A policy that hides every row would also give an empty plan.
 		if _, err := db.Exec(ctx, "SET LOCAL constraint_exclusion = on; SET LOCAL row_security = off"); err != nil {
 			return err
 		}
 		// The extended protocol takes one statement and no more.
 		return db.QueryRow(ctx, "EXPLAIN (VERBOSE, FORMAT json) "+query, pgx.QueryExecModeExec).Scan(&explained)
 	})
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"22", "3F", "42"}, failure.Code[:2]) {
+	if pg.HasClass(err, pg.ClassDataException, pg.ClassInvalidSchemaName, pg.ClassSyntaxErrorOrAccessRuleViolation) {
 		err = nil
 	}
 	return explained[0].Plan, err

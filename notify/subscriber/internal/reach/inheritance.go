@@ -23,7 +23,7 @@ func (c *checker) inheritance(p pair) {
 			c.add(p.up, Obstacle{
 				Key: key("child", child.OID, ""), Severity: Limits,
 				What: fmt.Sprintf("%s inherits from %s and is not published, so the copy lacks its rows", child.Name, p.up.Name),
-				Fix:  fmt.Sprintf("run ALTER PUBLICATION %s ADD TABLE %s on the publisher", ident(p.up.Via.Publications[0]), child.Name),
+				Fix:  fmt.Sprintf("run ALTER PUBLICATION %s ADD TABLE %s on the publisher", pg.Ident(p.up.Via.Publications[0]), child.Name),
 			})
 		}
 	}
@@ -35,16 +35,16 @@ func (c *checker) inheritance(p pair) {
 	for _, name := range above {
 		if !slices.Contains(copiedAbove, name) {
 			o.What = fmt.Sprintf("%s inherits from %s on the publisher only", p.up.Name, name)
-			o.Mend = fmt.Sprintf("ALTER TABLE %s INHERIT %s", p.up.Name, name)
+			o.RepairSQL = fmt.Sprintf("ALTER TABLE %s INHERIT %s", p.up.Name, name)
 		}
 	}
 	for _, name := range copiedAbove {
 		if !slices.Contains(above, name) {
 			o.What = fmt.Sprintf("%s inherits from %s on the subscriber only", p.up.Name, name)
-			o.Mend = fmt.Sprintf("ALTER TABLE %s NO INHERIT %s", p.up.Name, name)
+			o.RepairSQL = fmt.Sprintf("ALTER TABLE %s NO INHERIT %s", p.up.Name, name)
 		}
 	}
-	c.judge(p.up, o, o.Mend == "")
+	c.addUnless(p.up, o, o.RepairSQL == "")
 }
 
 // publishedParents returns the parents of t that are published and have a copy.
@@ -58,17 +58,17 @@ func (c *checker) publishedParents(end End, t *catalog.Table) []pg.Name {
 	return names
 }
 
-// partitions finds the publisher's rows that may have no place in a partitioned copy.
+// partitions finds the publisher's rows that no partition of a copy may take.
 func (c *checker) partitions(ctx context.Context) error {
 	for _, p := range c.copies() {
 		source := c.Source.Named(p.up.Name)
-		if source == nil || takesAll(p.local) || c.labels(p, source) {
+		if source == nil || takesAll(p.local) || c.enumPartitions(p, source) {
 			continue
 		}
 		// The highest partitions that take any row which reaches them.
-		places := slices.DeleteFunc(p.local.Tree()[1:], func(t *catalog.Table) bool { return !takesAll(t) || takesAll(t.Parent) })
+		partitions := slices.DeleteFunc(p.local.Tree()[1:], func(t *catalog.Table) bool { return !takesAll(t) || takesAll(t.Parent) })
 		paths := map[string]bool{}
-		for _, t := range places {
+		for _, t := range partitions {
 			paths[path(p.local, t)] = true
 		}
 		var condition string
@@ -78,34 +78,35 @@ func (c *checker) partitions(ctx context.Context) error {
 			}
 			var err error
 			if condition == "" {
-				if condition, err = c.anyOf(ctx, places); err != nil {
+				if condition, err = c.anyOf(ctx, partitions); err != nil {
 					return err
 				}
 			}
-			placed, err := c.Source.proves(ctx, leaf, condition, nil)
+			routed, err := c.Source.proves(ctx, leaf, condition, nil)
 			if err != nil {
 				return err
 			}
-			// Split by another key, each new partition is the same obstacle.
+			// If the copy is partitioned by another key, report the table once, and not each
+			// partition.
 			if source.PartitionKey != p.local.PartitionKey {
 				leaf = source
 			}
-			if !placed {
-				c.add(p.up, unplaced(p, key("partition", leaf.OID, ""), "all the rows of "+leaf.String()))
+			if !routed {
+				c.add(p.up, unroutable(p, key("partition", leaf.OID, ""), "all the rows of "+leaf.String()))
 			}
 		}
 	}
 	return nil
 }
 
-func unplaced(p pair, key, rows string) Obstacle {
+func unroutable(p pair, key, rows string) Obstacle {
 	return Obstacle{
 		Key: key, Severity: Limits, What: fmt.Sprintf("no one partition of the copy of %s takes %s", p.up.Name, rows),
 		Fix: "give the copy a partition for them, or a DEFAULT one",
 	}
 }
 
-// takesAll reports whether t has a place for any row that reaches it.
+// takesAll reports whether t can store any row that is routed to it.
 func takesAll(t *catalog.Table) bool {
 	open := strings.HasPrefix(t.PartitionKey, "HASH") && len(t.Children) > 0 ||
 		slices.ContainsFunc(t.Children, func(child *catalog.Table) bool { return child.Bound == "DEFAULT" })
@@ -120,11 +121,11 @@ func path(root, t *catalog.Table) (path string) {
 	return path
 }
 
-// labels judges a copy that only the subscriber splits by an enum, and reports
-// whether it is one.
-func (c *checker) labels(p pair, source *catalog.Table) bool {
+// enumPartitions checks that a copy which only the subscriber partitions by an enum column has
+// a partition for each label. It returns false for any other copy.
+func (c *checker) enumPartitions(p pair, source *catalog.Table) bool {
 	at := slices.IndexFunc(source.Columns, func(column catalog.Column) bool {
-		return p.local.PartitionKey == "LIST ("+column.Name+")" || p.local.PartitionKey == "LIST ("+ident(column.Name)+")"
+		return p.local.PartitionKey == "LIST ("+column.Name+")" || p.local.PartitionKey == "LIST ("+pg.Ident(column.Name)+")"
 	})
 	if at < 0 || source.PartitionKey == p.local.PartitionKey || slices.ContainsFunc(p.local.Children, func(t *catalog.Table) bool { return !takesAll(t) }) {
 		return false
@@ -134,7 +135,7 @@ func (c *checker) labels(p pair, source *catalog.Table) bool {
 	for _, label := range labels {
 		literal := "'" + strings.ReplaceAll(label.Name, "'", "''") + "'"
 		if !slices.ContainsFunc(p.local.Children, func(t *catalog.Table) bool { return strings.Contains(t.Bound, literal) }) {
-			c.add(p.up, unplaced(p, key("partition", source.OID, label.OID), "rows with label "+literal))
+			c.add(p.up, unroutable(p, key("partition", source.OID, label.OID), "rows with label "+literal))
 		}
 	}
 	return len(labels) > 0

@@ -21,7 +21,7 @@ func TestRenamesReachAnyArrangement(t *testing.T) {
 			aliases, holders[a.past[0]], want[a.now] = append(aliases, a), i, i
 		}
 		before := maps.Clone(holders)
-		pair(aliases, func(name string) bool { _, ok := before[name]; return ok }, true)
+		matchNames(aliases, func(name string) bool { _, ok := before[name]; return ok }, true)
 		renames(aliases, func(string) string { return spareName }, func(_ *alias[string], from, to string) {
 			require.Contains(t, holders, from)
 			require.NotContains(t, holders, to)
@@ -32,12 +32,12 @@ func TestRenamesReachAnyArrangement(t *testing.T) {
 	}
 }
 
-func TestPairSeesWhatWasDoneByHand(t *testing.T) {
+func TestMatchNamesSeesWhatWasDoneByHand(t *testing.T) {
 	for _, c := range []struct {
 		name        string
 		present     map[string]bool
 		local       string
-		found, torn bool
+		found, both bool
 	}{
 		{"not yet", map[string]bool{"a": true}, "a", true, false},
 		{"part of the way", map[string]bool{"b": true}, "b", true, false},
@@ -46,7 +46,7 @@ func TestPairSeesWhatWasDoneByHand(t *testing.T) {
 		{"never there", nil, "", false, false},
 	} {
 		a := &alias[string]{past: []string{"a", "b"}, now: "c"}
-		pair([]*alias[string]{a}, func(name string) bool { return c.present[name] }, true)
-		require.Equal(t, []any{c.local, c.found, c.torn}, []any{a.local, a.found, a.torn}, c.name)
+		matchNames([]*alias[string]{a}, func(name string) bool { return c.present[name] }, true)
+		require.Equal(t, []any{c.local, c.found, c.both}, []any{a.local, a.found, a.both}, c.name)
 	}
 }

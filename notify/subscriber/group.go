@@ -1,17 +1,7 @@
-// Package subscriber keeps Postgres's own logical replication subscribers right
-// across migrations, which the stream does not carry.
-//
-// A [Group] makes each subscriber a target. It confirms a marker once the
-// subscriber has passed its commit, the copy's rows have been compared with the
-// publisher's, and nothing stands in the way of the next change. By default it
-// only looks, and says what would mend a copy. With [Options.Repair] it carries the
-// schema change across itself, and copies the rows that the stream did not bring.
-// It never runs a migration's SQL there.
 package subscriber
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -21,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/sql"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Endpoint is one subscriber database.
@@ -31,7 +21,7 @@ type Endpoint struct {
 	Config *pgx.ConnConfig
 }
 
-// Options adjusts a Group. The zero value only looks.
+// Options adjusts a Group. The zero value changes no subscriber.
 type Options struct {
 	// Repair changes subscribers to make them agree.
 	Repair bool
@@ -58,15 +48,15 @@ type Group struct {
 	publisher *pgxpool.Pool
 	nodes     []*node
 
-	// mu is held while nodes are being placed in their chains.
-	mu sync.Mutex
-	// stage, if set, is told of each point at which a repair could be cut off.
-	stage func(name string)
+	// locating is held while nodes look for their parents.
+	locating sync.Mutex
+	// onStep, which tests set, is called at each point where a repair could be killed.
+	onStep func(name string)
 }
 
 // New returns the group of endpoints, without connecting. An endpoint that reads
 // from another endpoint must come after it. The caller must call Close.
-func New(publisher *pgx.ConnConfig, endpoints []Endpoint, options Options) (*Group, error) {
+func New(publisher *pgx.ConnConfig, endpoints []Endpoint, options Options) (_ *Group, err error) {
 	switch {
 	case options.AllowDrop && !options.Repair:
 		return nil, errors.New("only a repair drops anything: allow the repair too")
@@ -75,34 +65,21 @@ func New(publisher *pgx.ConnConfig, endpoints []Endpoint, options Options) (*Gro
 	}
 	options.Timeout = cmp.Or(options.Timeout, 90*time.Second)
 	options.VersionTable = cmp.Or(options.VersionTable, "goose_db_version")
-	g := &Group{options: options}
-	var err error
-	if g.publisher, err = newPool(publisher, len(endpoints)); err != nil {
+	// Each target may hold a connection while it waits for a repair's lock, and the
+	// one that has the lock must still get more.
+	g, size := &Group{options: options}, 4+2*min(len(endpoints), 1000)
+	if g.publisher, err = pg.NewPool(publisher, size); err != nil {
 		return nil, err
 	}
 	for _, endpoint := range endpoints {
-		n := &node{group: g, name: endpoint.Name, memory: newMemory()}
-		if n.db, err = newPool(endpoint.Config, len(endpoints)); err != nil {
+		n := &node{group: g, name: endpoint.Name, history: obstacleHistory{readers: map[uint32]string{}}}
+		if n.db, err = pg.NewPool(endpoint.Config, size); err != nil {
 			g.Close()
 			return nil, fmt.Errorf("subscriber %s: %w", endpoint.Name, err)
 		}
 		g.nodes = append(g.nodes, n)
 	}
 	return g, nil
-}
-
-func newPool(config *pgx.ConnConfig, targets int) (*pgxpool.Pool, error) {
-	pool, err := pgxpool.ParseConfig(config.ConnString())
-	if err != nil {
-		// The parser's error would quote the string.
-		return nil, errors.New("the connection's settings are not valid")
-	}
-	pool.ConnConfig = sql.OwnSettings(config)
-	pool.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
-	pool.ConnConfig.ConnectTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second)
-	// Every target may be waiting for its turn, and the one that has it must not.
-	pool.MaxConns = 4 + 2*int32(min(targets, 1000))
-	return pgxpool.NewWithConfig(context.Background(), pool)
 }
 
 // Targets returns a target for each endpoint, in order. Each is also a
@@ -129,8 +106,8 @@ func (g *Group) Close() {
 	}
 }
 
-func (g *Group) reached(stage string) {
-	if g.stage != nil {
-		g.stage(stage)
+func (g *Group) reached(step string) {
+	if g.onStep != nil {
+		g.onStep(step)
 	}
 }

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pglogrepl"
-
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Status is what a subscription's apply worker is doing.
@@ -18,7 +17,7 @@ type Status struct {
 	PID int32
 	// Passed is a position on the publisher. Every transaction that committed
 	// before it is applied. It is 0 while no worker runs.
-	Passed pglogrepl.LSN
+	Passed pg.LSN
 	// ApplyErrors and SyncErrors count the failures of the worker and of initial
 	// copies since the statistics were reset. Postgres 14 does not count them.
 	ApplyErrors, SyncErrors int64
@@ -26,9 +25,9 @@ type Status struct {
 	BlockedBy []int32
 }
 
-// The worker notes a message's position before applying it. But transactions
-// arrive in commit order, so any position at or past X shows that the commits
-// before X are done. Parallel apply workers, from 16, have a leader_pid.
+// The worker reports a message's position before it applies the message. But transactions
+// arrive in commit order, so any position at or past X shows that the commits before X are
+// applied. Parallel apply workers, from Postgres 16, have a leader_pid and are left out.
 const workerQuery = `
 	SELECT s.subenabled, coalesce(w.pid, 0), coalesce(greatest(w.received_lsn, w.latest_end_lsn), '0/0')::text
 	FROM pg_catalog.pg_subscription s
@@ -45,7 +44,7 @@ func (l Link) worker(ctx context.Context, s catalog.Subscription) (Status, error
 	return status, nil
 }
 
-// Status looks at the worker of s.
+// Status reads the state of the worker of s.
 func (l Link) Status(ctx context.Context, s catalog.Subscription) (Status, error) {
 	status, err := l.worker(ctx, s)
 	if err != nil {
@@ -91,15 +90,14 @@ func (l Link) Disable(ctx context.Context, s catalog.Subscription) error {
 	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" DISABLE"); err != nil {
 		return fmt.Errorf("disable subscription %s: %w", s.Ident(), err)
 	}
-	for start := time.Now(); ; {
+	err := pg.Poll(ctx, longestPoll, func() (bool, error) {
 		status, err := l.worker(ctx, s)
-		if err != nil || status.PID == 0 {
-			return err
-		}
-		if err := pause(ctx, start); err != nil {
-			return fmt.Errorf("wait for the worker of subscription %s to exit: %w", s.Ident(), err)
-		}
+		return status.PID == 0, err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the worker of subscription %s to exit: %w", s.Ident(), err)
 	}
+	return nil
 }
 
 // Enable enables s. Its worker starts a little later.
@@ -110,13 +108,13 @@ func (l Link) Enable(ctx context.Context, s catalog.Subscription) error {
 	return nil
 }
 
-// pause sleeps between polls: briefly at first, since writers may be waiting,
-// and longer as the wait goes on.
-func pause(ctx context.Context, start time.Time) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(min(max(time.Since(start)/10, time.Millisecond), 100*time.Millisecond)):
-		return nil
+// RetryInterval returns the subscriber's wal_retrieve_retry_interval, which is how
+// long it may take to start a worker again.
+func (l Link) RetryInterval(ctx context.Context) (interval time.Duration, _ error) {
+	err := l.Subscriber.QueryRow(ctx, `SELECT setting::bigint * 1000000 FROM pg_catalog.pg_settings
+		WHERE name = 'wal_retrieve_retry_interval'`).Scan((*int64)(&interval))
+	if err != nil {
+		return 0, fmt.Errorf("read the subscriber's settings: %w", err)
 	}
+	return interval, nil
 }

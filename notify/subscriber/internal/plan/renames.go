@@ -13,19 +13,18 @@ type alias[N comparable] struct {
 	// local is its name on the subscriber, if found.
 	local N
 	found bool
-	// torn means that the subscriber also has something under the old name, left.
-	torn bool
-	left N
+	// both means that the subscriber has something under the new name, and also under oldName.
+	both    bool
+	oldName N
 }
 
 func (a *alias[N]) moves() bool { return a.found && !a.gone && a.local != a.now }
 
-// pair finds what the subscriber calls each alias. Someone may have made any of
-// the changes by hand already, so a thing is only taken to be under an old name
-// if its new name is free, or is about to be.
-//
-// Names alone cannot tell whether a swap has been made. swap says to make it.
-func pair[N comparable](aliases []*alias[N], present func(N) bool, swap bool) {
+// matchNames finds what the subscriber calls each alias. Someone may have made any of the
+// renames by hand already, so an alias is taken to be under an old name only if its new name
+// is free, or is about to be. Names alone cannot tell whether a swap has been made: with swap
+// set, it is taken not to have been.
+func matchNames[N comparable](aliases []*alias[N], present func(N) bool, swap bool) {
 	holder := map[N]*alias[N]{}
 	for _, a := range aliases {
 		if i := slices.IndexFunc(a.past, func(name N) bool { return present(name) && holder[name] == nil }); i >= 0 {
@@ -33,7 +32,8 @@ func pair[N comparable](aliases []*alias[N], present func(N) bool, swap bool) {
 			holder[a.local] = a
 		}
 	}
-	// free follows the chain of things that have to make way for a.
+	// free reports whether the new name of a is unused, or will be after other renames and
+	// drops.
 	free := func(a *alias[N]) bool {
 		for at := a; present(at.now); {
 			switch at = holder[at.now]; {
@@ -47,20 +47,20 @@ func pair[N comparable](aliases []*alias[N], present func(N) bool, swap bool) {
 		}
 		return true
 	}
-	var settled []*alias[N]
+	var renamed []*alias[N]
 	for _, a := range aliases {
 		if !a.gone && present(a.now) && (!a.found && holder[a.now] == nil || a.moves() && !free(a)) {
-			settled = append(settled, a)
+			renamed = append(renamed, a)
 		}
 	}
-	for _, a := range settled {
-		a.torn, a.left = a.found, a.local
+	for _, a := range renamed {
+		a.both, a.oldName = a.found, a.local
 		a.local, a.found = a.now, true
 	}
 }
 
-// renames returns the renames that put each alias under its new name, in an
-// order in which each name is free when it is taken. spare breaks cycles.
+// renames calls rename to put each alias under its new name, in an order in which each name is
+// free when it is taken. spare gives a temporary name, to break a cycle.
 func renames[N comparable](aliases []*alias[N], spare func(N) N, rename func(a *alias[N], from, to N)) {
 	holder := map[N]*alias[N]{}
 	for _, a := range aliases {

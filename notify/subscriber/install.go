@@ -42,7 +42,7 @@ func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
 	// From the bottom up, so that none is ever sent a table that it lacks.
 	for _, n := range slices.Backward(concerned) {
 		transact := func(f func(pgx.Tx) error) error { return pgx.BeginFunc(ctx, n.db, f) }
-		err := plan.WithCasts(transact, func(tx pgx.Tx, casts *plan.Casts) error { return g.mirror(ctx, tx, casts, source.Clone()) })
+		err := plan.WithCasts(transact, func(tx pgx.Tx, casts *plan.Casts) error { return g.createOwnTables(ctx, tx, casts, source.Clone()) })
 		if err != nil {
 			return fmt.Errorf("create shapedrop's tables on subscriber %s: %w", n.name, err)
 		}
@@ -50,7 +50,8 @@ func (g *Group) Mirror(ctx context.Context, tx pgx.Tx) error {
 	return nil
 }
 
-func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source *catalog.Catalog) error {
+// createOwnTables creates or upgrades shapedrop's tables on one subscriber, and goose's.
+func (g *Group) createOwnTables(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source *catalog.Catalog) error {
 	local, err := catalog.Read(ctx, tx, catalog.Definitions)
 	if err != nil {
 		return err
@@ -61,7 +62,7 @@ func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source
 		versioned = versioned || g.options.isVersionTable(t.Name)
 	}
 	in := plan.Input{Source: source, Upstream: source, Local: local, Histories: plan.Histories{}}
-	if err := watchOurs(ctx, tx, in); err != nil {
+	if err := includeOwnTables(ctx, tx, in); err != nil {
 		return err
 	}
 	if err := plan.Make(in).Run(ctx, tx, casts); err != nil || versioned {
@@ -77,7 +78,7 @@ func (g *Group) mirror(ctx context.Context, tx pgx.Tx, casts *plan.Casts, source
 	}
 	if name := (pg.Name{Schema: schema, Table: table}); local.Named(name) == nil {
 		if qualified {
-			if _, err := tx.Exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+pgx.Identifier{schema}.Sanitize()); err != nil {
+			if _, err := tx.Exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+pg.Ident(schema)); err != nil {
 				return err
 			}
 		}
@@ -91,9 +92,9 @@ func (o Options) isVersionTable(name pg.Name) bool {
 	return o.VersionTable == name.Table || o.VersionTable == name.Schema+"."+name.Table
 }
 
-// watchOurs has a plan keep our own tables up to date where they are published.
-// They are never marked, yet an upgrade may add a column, or drop one.
-func watchOurs(ctx context.Context, local sql.DB, in plan.Input) error {
+// includeOwnTables has a plan keep our own tables up to date where they are published.
+// They never get a marker, yet an upgrade may add a column, or drop one.
+func includeOwnTables(ctx context.Context, local sql.DB, in plan.Input) error {
 	ours := slices.DeleteFunc(slices.Clone(in.Upstream.Tables), func(t *catalog.Table) bool { return t.Schema != ourSchema || !t.Streamed })
 	if len(ours) == 0 {
 		return nil
@@ -106,13 +107,14 @@ func watchOurs(ctx context.Context, local sql.DB, in plan.Input) error {
 			t.Columns[i].NotNull = slices.Contains(t.Key, column.Name)
 		}
 		if source := in.Source.Named(t.Name); source != nil {
-			in.Histories.Watch(source)
+			in.Histories.AddUnmarked(source)
 		}
 	}
 	return nil
 }
 
-// hasOwnInstall tells an install from a mirror, which has no functions.
+// hasOwnInstall tells a real install from the tables that Mirror creates, which come
+// with no functions.
 func hasOwnInstall(ctx context.Context, db sql.DB) (own bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_proc
 		WHERE pronamespace = to_regnamespace($1::text) AND proname = 'capture')`, ourSchema).Scan(&own)
@@ -130,7 +132,7 @@ func (n *node) refuseOwnInstall(ctx context.Context) error {
 
 // getsAllTables reports whether every hop down to n publishes all tables.
 func (n *node) getsAllTables(ctx context.Context) (all bool, err error) {
-	subscriptions, err := n.subscriptions(ctx)
+	subscriptions, err := n.readSubscriptions(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -139,17 +141,10 @@ func (n *node) getsAllTables(ctx context.Context) (all bool, err error) {
 			return false, err
 		}
 	}
-	err = n.upstream().QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables AND pubname = ANY ($1::text[]))`,
-		publications(subscriptions)).Scan(&all)
-	return all, err
-}
-
-func publications(subscriptions []catalog.Subscription) []string {
-	var names []string
-	for _, s := range subscriptions {
-		names = append(names, s.Publications...)
-	}
-	return names
+	upstream, err := catalog.Read(ctx, n.upstream(), catalog.Publications)
+	return err == nil && slices.ContainsFunc(upstream.Publications, func(p *catalog.Publication) bool {
+		return p.AllTables && slices.Contains(publications(subscriptions), p.Name)
+	}), err
 }
 
 // Unnamed returns the publisher's slots that may feed a subscriber which is not
@@ -157,7 +152,7 @@ func publications(subscriptions []catalog.Subscription) []string {
 func (g *Group) Unnamed(ctx context.Context) ([]string, error) {
 	named := []string{}
 	for _, n := range g.nodes {
-		if err := n.place(ctx); err != nil {
+		if err := n.locate(ctx); err != nil {
 			return nil, fmt.Errorf("subscriber %s: %w", n.name, err)
 		}
 		if n.parent == nil {
