@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -55,9 +56,8 @@ type migration struct {
 	markers       []notify.Marker
 	// committedEarly holds the IDs of the markers that a COMMIT in the file has committed.
 	committedEarly []string
-	// written and altered hold the relations that it has written to and altered. listed
-	// holds those that it may have added to a publication, or given another column list.
-	written, altered, listed []uint32
+	// locks holds the modes in which it has locked each relation.
+	locks map[uint32][]string
 	// transientTable means that it created a relation and dropped it again.
 	transientTable bool
 	// wroteRows means that it has put a row or a TRUNCATE of a user's table in the stream.
@@ -84,7 +84,7 @@ type lockedRelation struct {
 // and settings, and then gives the migration back those that its file has set.
 func (g *Group) withMigration(ctx context.Context, conn *pgx.Conn, markers []notify.Marker, f func(*migration) error) error {
 	return pg.WithRollback(ctx, conn, func(sql.DB) error {
-		m := &migration{db: conn, committed: g.publisher, markers: markers, oldFilenodes: map[uint32]uint32{}}
+		m := &migration{db: conn, committed: g.publisher, markers: markers, locks: map[uint32][]string{}, oldFilenodes: map[uint32]uint32{}}
 		if err := m.read(ctx, g.options); err != nil {
 			return fmt.Errorf("see what the migration has done: %w", err)
 		}
@@ -126,35 +126,34 @@ func (m *migration) read(ctx context.Context, options Options) error {
 }
 
 func (m *migration) add(l lockedRelation, options Options) {
-	written, altered := slices.Contains(l.Modes, "RowExclusiveLock"), slices.Contains(l.Modes, "AccessExclusiveLock")
-	if written {
-		m.written = append(m.written, l.OID)
-	}
-	if altered {
-		m.altered = append(m.altered, l.OID)
-	}
-	if altered || slices.Contains(l.Modes, "ShareUpdateExclusiveLock") {
-		m.listed = append(m.listed, l.OID)
-	}
+	m.locks[l.OID] = l.Modes
 	// A table that came and went may have had rows, and a TRUNCATE shows only as new storage.
 	oldFilenode, existed := m.oldFilenodes[l.OID]
 	cameAndWent, newStorage := l.Dropped && !existed, !l.Dropped && existed && l.Filenode != oldFilenode
 	m.transientTable = m.transientTable || cameAndWent
 	if l.Loggable && l.Schema != ourSchema && !options.isVersionTable(l.Name) {
-		m.wroteRows = m.wroteRows || written || altered && (l.Inserted || cameAndWent || newStorage)
+		m.wroteRows = m.wroteRows || m.written(l.OID) || m.altered(l.OID) && (l.Inserted || cameAndWent || newStorage)
 	}
+}
+
+func (m *migration) written(oid uint32) bool {
+	return slices.Contains(m.locks[oid], "RowExclusiveLock")
+}
+
+func (m *migration) altered(oid uint32) bool {
+	return slices.Contains(m.locks[oid], "AccessExclusiveLock")
 }
 
 // wroteTo reports whether the migration wrote to t or to a table below it.
 func (m *migration) wroteTo(t *catalog.Table) bool {
-	return t != nil && slices.ContainsFunc(t.Tree(), func(t *catalog.Table) bool { return slices.Contains(m.written, t.OID) })
+	return t != nil && slices.ContainsFunc(t.Tree(), func(t *catalog.Table) bool { return m.written(t.OID) })
 }
 
 // alteredAndWritten returns the published tables that it has both altered and written to.
 // It may have written them in a shape that is gone again, which leaves no marker.
 func (m *migration) alteredAndWritten(source *catalog.Catalog) []uint32 {
-	return slices.DeleteFunc(slices.Clone(m.altered), func(oid uint32) bool {
-		return !source.Table(oid).Carried() || !m.wroteTo(source.Table(oid))
+	return slices.DeleteFunc(slices.Collect(maps.Keys(m.locks)), func(oid uint32) bool {
+		return !m.altered(oid) || !source.Table(oid).Carried() || !m.wroteTo(source.Table(oid))
 	})
 }
 
@@ -210,7 +209,7 @@ func (m *migration) lockWritersOut(ctx context.Context, source *catalog.Catalog)
 	var names []string
 	for _, marker := range m.markers {
 		t := source.Table(marker.RelID)
-		if (marker.Kind == notify.Renamed || marker.Kind == notify.Columns) && t.Carried() && !slices.Contains(m.altered, t.OID) {
+		if (marker.Kind == notify.Renamed || marker.Kind == notify.Columns) && t.Carried() && !m.altered(t.OID) {
 			names = append(names, t.String())
 		}
 	}

@@ -19,14 +19,14 @@ import (
 
 // A publicationCheck keeps a migration from committing what no repair could undo. A slot
 // decodes each row by the publications as they were when the row was written. So the slot
-// fails at that row for good, whatever is put right afterwards, if a subscription's
+// fails at that row for good, whatever is put right afterwards. Postgres 18 gets past a
+// missing publication, but by leaving its rows out.
 //
-//	publication is dropped or renamed            always
-//	... and made again in the same transaction   if that also writes rows
-//	publications disagree on a table's columns   always
-//	... only between two statements              if the transaction also writes rows
-//
-// Postgres 18 gets past a missing publication, but by leaving its rows out.
+//	of a subscription's publications                 the migration is refused
+//	one is dropped or renamed                        always
+//	one is dropped or renamed, and then made again   if it also writes rows
+//	two send different columns of a table            always
+//	two do so only between two statements            if it also writes rows
 type publicationCheck struct {
 	*Group
 	// readers is nil until the first migration.
@@ -200,8 +200,12 @@ func (r publicationReader) conflictingLists(ctx context.Context, m *migration) (
 	if err != nil {
 		return "", err
 	}
+	// ALTER PUBLICATION takes a ShareUpdateExclusiveLock on each table that it names.
+	touched := func(t *catalog.Table) bool {
+		return addedSchema || m.altered(t.OID) || slices.Contains(m.locks[t.OID], "ShareUpdateExclusiveLock")
+	}
 	for _, t := range source.Tables {
-		if !addedSchema && !slices.ContainsFunc(t.Lineage(), func(above *catalog.Table) bool { return slices.Contains(m.listed, above.OID) }) {
+		if !slices.ContainsFunc(t.Lineage(), touched) {
 			continue
 		}
 		names, lists := []string{}, map[string]bool{}

@@ -259,7 +259,7 @@ func (n *node) eraseJournals(ctx context.Context) error {
 		}
 	}
 	for _, r := range top.chain() {
-		if r.err == nil && r.journal.Stored() && !r.journal.Unfinished {
+		if r.err == nil && r.journal.Stored && !r.journal.Unfinished {
 			if err := r.journal.Erase(ctx, r.db); err != nil {
 				return err
 			}

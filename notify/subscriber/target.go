@@ -85,7 +85,7 @@ func (n *node) Settle(ctx context.Context) error {
 	if err := rows.compareNewTables(ctx, in.sourceState, in.local, rows.compare); err != nil {
 		return err
 	}
-	if !n.group.options.Repair || !in.journal.Stored() && n.parent == nil {
+	if !n.group.options.Repair || !in.journal.Stored && n.parent == nil {
 		return nil
 	}
 	return n.root().eraseJournals(ctx)

@@ -20,8 +20,8 @@ import (
 // repair's journal.
 type Placeholders struct {
 	// Tables have the name of a table that is gone, or are DEFAULT partitions. The worker
-	// skips the first kind, which is not in the subscription, and resync's guard trigger
-	// discards the rows of the second.
+	// skips the first kind, which is not in the subscription, and resync's discard trigger
+	// drops the rows of the second.
 	Tables []uint32 `json:"sinks,omitempty"`
 	// Columns have the name of a column that is gone.
 	Columns []Column `json:"columns,omitempty"`
@@ -132,8 +132,7 @@ func (p *Placeholders) create(ctx context.Context, tx pgx.Tx, name pg.Name, stat
 	return table, err
 }
 
-// Remove drops the placeholders that are still there, and gives widened columns their types
-// back.
+// Remove drops the placeholders that are still there, and restores the widened columns.
 func (p *Placeholders) Remove(ctx context.Context, tx pgx.Tx, casts *plan.Casts) error {
 	if p.Empty() {
 		return nil

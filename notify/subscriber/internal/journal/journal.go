@@ -32,9 +32,10 @@ type Journal struct {
 	Stale []uint32 `json:"stale,omitempty"`
 	// Known holds the names that the repair left the copies of marked tables under.
 	Known plan.Histories `json:"known,omitempty"`
+	// Stored means that Read found a journal.
+	Stored bool `json:"-"`
 
 	schema string
-	stored bool
 }
 
 // Read returns the journal of a subscriber's subscriptions to one publisher. It is
@@ -50,7 +51,7 @@ func Read(ctx context.Context, db sql.DB, subscriptions []catalog.Subscription) 
 		SELECT coalesce(obj_description(n.oid, 'pg_namespace'), '{}'), coalesce(pg_has_role(n.nspowner, s.subowner, 'MEMBER'), true),
 		       n.oid IS NOT NULL
 		FROM pg_catalog.pg_subscription s LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = $2::text
-		WHERE s.oid = $1::oid`, subscription, j.schema).Scan(&comment, &trusted, &j.stored)
+		WHERE s.oid = $1::oid`, subscription, j.schema).Scan(&comment, &trusted, &j.Stored)
 	if err != nil {
 		return nil, fmt.Errorf("read the progress of earlier repairs: %w", err)
 	}
@@ -62,9 +63,6 @@ func Read(ctx context.Context, db sql.DB, subscriptions []catalog.Subscription) 
 	}
 	return j, nil
 }
-
-// Stored reports whether Read found a journal.
-func (j *Journal) Stored() bool { return j.stored }
 
 // Write stores the journal as part of tx.
 func (j *Journal) Write(ctx context.Context, tx pgx.Tx) error {

@@ -40,7 +40,7 @@ func (p *planner) alterTable(c *tableCopy) {
 
 	addKey := p.dropKey(c, renamed)
 	reused := p.dropColumns(c, aliases)
-	renames(inOrder(aliases), func(string) string { return spareName }, func(a *alias[string], from, to string) {
+	renames(aliases, func(string) string { return spareName }, func(a *alias[string], from, to string) {
 		p.alterColumn(c, c.local.Column(a.local), "RENAME COLUMN %s TO %s", pg.Ident(from), pg.Ident(to))
 	})
 	stale := c.recreated || h.changesRows || len(reused) > 0 || c.swapped
@@ -72,29 +72,19 @@ func (p *planner) alterTable(c *tableCopy) {
 	}
 }
 
-func inOrder(aliases map[int]*alias[string]) []*alias[string] {
-	var list []*alias[string]
-	for _, num := range slices.Sorted(maps.Keys(aliases)) {
-		list = append(list, aliases[num])
-	}
-	return list
-}
-
-// matchColumns finds the subscriber's name for each column that the table has had, by number.
-func (p *planner) matchColumns(c *tableCopy) map[int]*alias[string] {
-	aliases := map[int]*alias[string]{}
-	for num, past := range c.history.Columns {
-		aliases[num] = &alias[string]{past: past, gone: true}
-	}
-	if !c.recreated {
-		for _, column := range p.Source.Table(c.relID).Columns {
-			if a := aliases[column.Num]; a != nil {
-				a.now, a.gone = column.Name, false
+// matchColumns finds the subscriber's name for each column that the table has had.
+func (p *planner) matchColumns(c *tableCopy) (aliases []*alias[string]) {
+	for _, num := range slices.Sorted(maps.Keys(c.history.Columns)) {
+		a := &alias[string]{id: uint32(num), past: c.history.Columns[num], gone: true}
+		if !c.recreated {
+			for _, now := range p.Source.Table(c.relID).ColumnNames([]int{num}) {
+				a.now, a.gone = now, false
 			}
 		}
+		aliases = append(aliases, a)
 	}
-	matchNames(inOrder(aliases), func(name string) bool { return c.local.Column(name) != nil }, p.Swap)
-	for _, a := range inOrder(aliases) {
+	matchNames(aliases, func(name string) bool { return c.local.Column(name) != nil }, p.Swap)
+	for _, a := range aliases {
 		if a.both && c.up.Column(a.oldName) == nil {
 			p.block(c.relID, "%s on the subscriber has both the old column %s and the new column %s: "+
 				"drop the one that is not the copy", c.local.Name, pg.Ident(a.oldName), pg.Ident(a.now))
@@ -115,10 +105,9 @@ func (p *planner) sourceNum(c *tableCopy, name string) int {
 
 // dropColumns plans for the columns that the publisher has dropped. It returns those that are
 // kept because the publisher has added a new column of the same name.
-func (p *planner) dropColumns(c *tableCopy, aliases map[int]*alias[string]) map[string]bool {
-	reused, arriving := map[string]bool{}, arrivals(inOrder(aliases))
-	for _, num := range slices.Sorted(maps.Keys(aliases)) {
-		a := aliases[num]
+func (p *planner) dropColumns(c *tableCopy, aliases []*alias[string]) map[string]bool {
+	reused, arriving := map[string]bool{}, arrivals(aliases)
+	for _, a := range aliases {
 		if !a.gone || !a.found {
 			continue
 		}
@@ -131,7 +120,7 @@ func (p *planner) dropColumns(c *tableCopy, aliases map[int]*alias[string]) map[
 		case p.Drop:
 			p.alterColumn(c, local, "DROP COLUMN %s", pg.Ident(a.local)).Destructive = true
 		default:
-			p.Known[c.relID].Columns[num] = []string{a.local}
+			p.Known[c.relID].Columns[int(a.id)] = []string{a.local}
 			if local.NotNull {
 				p.dropNotNull(c, local, a.local)
 			}

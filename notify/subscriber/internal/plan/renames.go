@@ -5,6 +5,8 @@ import "slices"
 // An alias is one table, column or label: what it was called, and what the
 // publisher calls it now.
 type alias[N comparable] struct {
+	// id is a table's OID or a column's number, in the migrated database.
+	id   uint32
 	past []N
 	now  N
 	// gone means that the publisher has dropped it.

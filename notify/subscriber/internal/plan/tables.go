@@ -24,12 +24,12 @@ type tableCopy struct {
 // tables finds the copy of each marked table, and plans its drop, detach or rename. It returns
 // the copies whose columns are to be planned, by their new names.
 func (p *planner) tables() map[pg.Name]*tableCopy {
-	aliases, relIDs := p.matchTables()
+	aliases := p.matchTables()
 	arriving := arrivals(aliases)
 	toAlter, taken := map[pg.Name]*tableCopy{}, map[*catalog.Table]bool{}
 	var moving, gone []*alias[pg.Name]
 	for _, a := range aliases {
-		relID, local, up := relIDs[a], p.Local.Named(a.local), p.Upstream.Named(a.now)
+		relID, local, up := a.id, p.Local.Named(a.local), p.Upstream.Named(a.now)
 		p.reportUnsubscribed(relID)
 		switch {
 		case !a.found:
@@ -59,12 +59,12 @@ func (p *planner) tables() map[pg.Name]*tableCopy {
 		p.Copies[relID], taken[local] = true, true
 	}
 	for _, a := range gone {
-		if c := p.dropOrReuse(relIDs[a], p.Local.Named(a.local), arriving[a.local]); c != nil {
+		if c := p.dropOrReuse(a.id, p.Local.Named(a.local), arriving[a.local]); c != nil {
 			p.copies[a.local], toAlter[a.local] = c.local, c
 		}
 	}
 	renames(moving, func(n pg.Name) pg.Name { return pg.Name{Schema: n.Schema, Table: spareName} },
-		func(a *alias[pg.Name], from, to pg.Name) { p.rename(relIDs[a], from, to) })
+		func(a *alias[pg.Name], from, to pg.Name) { p.rename(a.id, from, to) })
 
 	for _, up := range p.Upstream.Tables {
 		if local := p.Local.Named(up.Name); local != nil && !taken[local] && p.copies[up.Name] == nil {
@@ -72,15 +72,14 @@ func (p *planner) tables() map[pg.Name]*tableCopy {
 		}
 	}
 	for _, a := range aliases {
-		relID, up := relIDs[a], p.Upstream.Named(a.now)
+		relID, up := a.id, p.Upstream.Named(a.now)
 		switch h := p.Histories[relID]; {
 		case a.both && p.Upstream.Named(a.oldName) != nil:
 			// The old name is another table's now, and may still have this one's rows.
 			p.markStale(relID, p.Upstream.Named(a.oldName))
 		case a.gone || a.found || p.copies[a.now] == nil || !up.Feeds(p.Local, p.copies[a.now]):
 		case toAlter[a.now] == nil:
-			// matchTables does not find a copy that is not subscribed yet, but it needs its
-			// columns.
+			// matchTables misses a copy that is not subscribed yet, which still needs its columns.
 			toAlter[a.now] = &tableCopy{relID: relID, history: h, up: up, local: p.copies[a.now]}
 		default:
 			// It has taken the name of a dropped table, and so that table's copy.
@@ -91,26 +90,26 @@ func (p *planner) tables() map[pg.Name]*tableCopy {
 	return toAlter
 }
 
-func (p *planner) matchTables() ([]*alias[pg.Name], map[*alias[pg.Name]]uint32) {
-	var aliases []*alias[pg.Name]
-	relIDs, wasCopy := map[*alias[pg.Name]]uint32{}, map[pg.Name]bool{}
+// matchTables finds the subscriber's name for each marked table.
+func (p *planner) matchTables() (aliases []*alias[pg.Name]) {
+	wasCopy := map[pg.Name]bool{}
 	for _, relID := range slices.Sorted(maps.Keys(p.Histories)) {
 		h := p.Histories[relID]
-		a := &alias[pg.Name]{past: h.Names, gone: true}
+		a := &alias[pg.Name]{id: relID, past: h.Names, gone: true}
 		if source := p.Source.Table(relID); source != nil {
 			a.now, a.gone = source.Name, false
 		}
 		for _, name := range h.Names {
 			wasCopy[name] = wasCopy[name] || h.wasCopy
 		}
-		aliases, relIDs[a] = append(aliases, a), relID
+		aliases = append(aliases, a)
 	}
 	// A table that merely shares a name with one of the publisher's is no copy.
 	matchNames(aliases, func(name pg.Name) bool {
 		local := p.Local.Named(name)
 		return local.Carried() || local != nil && wasCopy[name]
 	}, p.Swap)
-	return aliases, relIDs
+	return aliases
 }
 
 // reportUnsubscribed reports a copy that a refresh has taken out of the subscription.

@@ -12,28 +12,22 @@ import (
 )
 
 // columns finds the columns of a copy that cannot take every value that is sent.
-func (c *checker) columns(ctx context.Context) error {
-	for _, p := range c.copies() {
-		for _, sent := range p.up.Columns {
-			// A column that both ends generate is not sent, but its type has to fit as well.
-			if local := p.local.Column(sent.Name); sent.Withheld && (!sent.Generated || local == nil || !local.Generated) {
-				continue
-			}
-			if err := c.column(ctx, p, sent); err != nil {
-				return err
-			}
-		}
-		for _, local := range p.local.Columns {
-			if up := p.up.Column(local.Name); (up == nil || up.Withheld) && !local.Defaulted && local.NotNull {
-				c.add(p.up, Obstacle{
-					Key: columnKey("unfilled", p.local, local.Name), Cause: Shape,
-					What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", pg.Ident(local.Name), p.up.Name),
-					Fix:  "give it a default on the subscriber, or drop its NOT NULL",
-				})
-			}
+func (c *checker) columns(ctx context.Context, p pair) {
+	for _, sent := range p.up.Columns {
+		// A column that both ends generate is not sent, but its type has to fit as well.
+		if local := p.local.Column(sent.Name); !sent.Withheld || sent.Generated && local != nil && local.Generated {
+			c.column(ctx, p, sent)
 		}
 	}
-	return nil
+	for _, local := range p.local.Columns {
+		if up := p.up.Column(local.Name); (up == nil || up.Withheld) && !local.Defaulted && local.NotNull {
+			c.add(p.up, Obstacle{
+				Key: columnKey("unfilled", p.local, local.Name), Cause: Shape,
+				What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", pg.Ident(local.Name), p.up.Name),
+				Fix:  "give it a default on the subscriber, or drop its NOT NULL",
+			})
+		}
+	}
 }
 
 func (e End) refusesNull(column catalog.Column) bool {
@@ -41,14 +35,14 @@ func (e End) refusesNull(column catalog.Column) bool {
 	return column.NotNull || slices.ContainsFunc(domains, func(d *catalog.Type) bool { return d.NotNull })
 }
 
-func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error {
+func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) {
 	local := p.local.Column(sent.Name)
 	alter := "ALTER TABLE " + p.local.String()
 	where := fmt.Sprintf("column %s of %s", pg.Ident(sent.Name), p.up.Name)
 	if local == nil {
 		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, What: "the subscriber lacks " + where,
 			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s %s;", alter, pg.Ident(sent.Name), sent.Type)})
-		return nil
+		return
 	}
 	if local.Generated && !sent.Withheld {
 		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), What: where + " is sent, but generated on the subscriber",
@@ -64,7 +58,7 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) error
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, pg.Ident(sent.Name))})
 	}
 	v := value{checker: c, pair: p, writer: end, where: where, key: columnKey("type", p.local, local.Name)}
-	return v.fits(ctx, written.Part, local.Part, written.NotNull)
+	v.fits(ctx, written.Part, local.Part, written.NotNull)
 }
 
 // A value is the check of one column: whether the type that it is copied as takes every value
@@ -77,12 +71,10 @@ type value struct {
 }
 
 // fits compares the two types, and then the types that they are made of.
-func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull bool) error {
+func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull bool) {
 	written, writtenDomains := v.writer.Unwrap(written)
 	copied, copiedDomains := v.Local.Unwrap(copied)
-	if err := v.domains(ctx, written, writtenDomains, copiedDomains, notNull); err != nil {
-		return err
-	}
+	v.domains(ctx, written, writtenDomains, copiedDomains, notNull)
 	from, to := v.writer.Type(written.TypeOID), v.Local.Type(copied.TypeOID)
 	other := Obstacle{
 		Key: v.key, Fix: "give it the publisher's type on the subscriber",
@@ -112,19 +104,16 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 			}
 			// An array's element or a composite's attribute can be NULL. A range's bound
 			// cannot.
-			if err := v.fits(ctx, part, into, from.Kind != catalog.Array && from.Kind != catalog.Composite); err != nil {
-				return err
-			}
+			v.fits(ctx, part, into, from.Kind != catalog.Array && from.Kind != catalog.Composite)
 		}
 	case !takes(to, copied, from, written):
 		other.Severity, other.What = Limits, other.What+", and not every value may fit"
 		v.add(v.up, other)
 	}
-	return nil
 }
 
 // domains compares the subscriber's domain constraints with the publisher's.
-func (v value) domains(ctx context.Context, base catalog.Part, written, copied []*catalog.Type, notNull bool) error {
+func (v value) domains(ctx context.Context, base catalog.Part, written, copied []*catalog.Type, notNull bool) {
 	var ensured []string
 	names := map[string]bool{}
 	for _, domain := range written {
@@ -142,13 +131,7 @@ func (v value) domains(ctx context.Context, base catalog.Part, written, copied [
 			v.addUnless(v.up, stricter("", "the NOT NULL", "DROP NOT NULL"), notNull)
 		}
 		for _, check := range domain.Checks {
-			implied := slices.Contains(ensured, check.Definition)
-			if !implied {
-				var err error
-				if implied, err = v.writer.provesOfValue(ctx, base.Type, ensured, check.Definition); err != nil {
-					return err
-				}
-			}
+			implied := slices.Contains(ensured, check.Definition) || v.provesOfValue(ctx, v.writer, base.Type, ensured, check.Definition)
 			// One that only follows from the publisher's is not Matched, so a repair never
 			// drops it.
 			if !implied || names[check.Name] || slices.Contains(ensured, check.Definition) {
@@ -156,7 +139,6 @@ func (v value) domains(ctx context.Context, base catalog.Part, written, copied [
 			}
 		}
 	}
-	return nil
 }
 
 // sameFields reports whether each attribute arrives in the right position. Names are not sent,

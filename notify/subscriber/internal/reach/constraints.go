@@ -38,9 +38,7 @@ func (c *checker) constraints(ctx context.Context) error {
 				}
 				k := constraintCheck{checker: c, pair: p, table: t, source: source, Constraint: constraint}
 				k.ensured = slices.DeleteFunc(slices.Clone(ensured[source.OID]), func(up catalog.Constraint) bool { return up.Kind != k.Kind })
-				if err := k.check(ctx); err != nil {
-					return err
-				}
+				k.check(ctx)
 			}
 		}
 	}
@@ -73,27 +71,24 @@ type constraintCheck struct {
 	ensured       []catalog.Constraint
 }
 
-func (k constraintCheck) check(ctx context.Context) error {
+func (k constraintCheck) check(ctx context.Context) {
 	if k.Kind == catalog.Referrer {
 		k.referrer()
-		return nil
+		return
 	}
 	// The worker does not enforce a deferrable constraint. And one on a column that only the
 	// subscriber has depends on that column's default, which is not judged.
 	if k.Deferrable || slices.ContainsFunc(k.Columns, func(name string) bool { return k.up.Column(name) == nil }) {
-		return nil
+		return
 	}
 	if k.Kind == catalog.Generated {
 		// Each end computes the value itself, so comparing rows would not show a difference.
 		k.ensured = slices.DeleteFunc(k.ensured, func(up catalog.Constraint) bool { return up.Name != k.Name })
 		if len(k.ensured) == 0 {
-			return nil
+			return
 		}
 	}
-	implied, understood, err := k.implied(ctx)
-	if err != nil {
-		return err
-	}
+	implied, understood := k.implied(ctx)
 	same := slices.IndexFunc(k.ensured, func(up catalog.Constraint) bool {
 		return up.Name == k.Name || up.Definition == k.Definition && slices.Equal(up.Keys, k.Keys)
 	})
@@ -110,7 +105,7 @@ func (k constraintCheck) check(ctx context.Context) error {
 	case unsent >= 0 && k.Kind == catalog.Check:
 		o.Severity, o.What = Limits, fmt.Sprintf("%s reads column %s, which is not sent", what, pg.Ident(k.Columns[unsent]))
 	case unsent >= 0:
-		return nil
+		return
 	case implied && same >= 0 && k.ensured[same].Calls != k.Calls:
 		o.Key += " " + k.ensured[same].Calls
 		o.Severity, o.What = Limits, what+" calls a function that is defined otherwise on the subscriber"
@@ -121,7 +116,7 @@ func (k constraintCheck) check(ctx context.Context) error {
 		if same >= 0 {
 			k.Matched = append(k.Matched, o.Key)
 		}
-		return nil
+		return
 	case !understood:
 		o.Severity, o.What = Limits, what+" on the subscriber uses a type or function that the publisher lacks, so it could not be judged"
 	case k.Kind == catalog.Generated:
@@ -137,7 +132,6 @@ func (k constraintCheck) check(ctx context.Context) error {
 		}
 	}
 	k.add(k.up, o)
-	return nil
 }
 
 func (k constraintCheck) dropSQL() string {
@@ -149,22 +143,17 @@ func (k constraintCheck) dropSQL() string {
 
 // implied reports whether the source's constraints ensure this one, trying the cheapest test
 // first. understood is false if the source could not plan its expressions.
-func (k constraintCheck) implied(ctx context.Context) (implied, understood bool, err error) {
-	if slices.ContainsFunc(k.ensured, func(up catalog.Constraint) bool { return implies(up, k.Constraint) }) {
-		return true, true, nil
+func (k constraintCheck) implied(ctx context.Context) (implied, understood bool) {
+	implied = slices.ContainsFunc(k.ensured, func(up catalog.Constraint) bool { return implies(up, k.Constraint) })
+	if implied || k.Kind == catalog.Exclusion {
+		return implied, true
 	}
-	if k.Kind == catalog.Exclusion {
-		return false, true, nil
-	}
-	simple, err := k.Source.simplify(ctx, k.source, append([]catalog.Constraint{k.Constraint}, k.ensured...))
+	simple := k.simplify(ctx, k.source, append([]catalog.Constraint{k.Constraint}, k.ensured...))
 	if simple == nil {
-		return false, false, err
+		return false, false
 	}
 	implied = slices.ContainsFunc(simple[1:], func(up catalog.Constraint) bool { return implies(up, simple[0]) })
-	if !implied && k.Kind == catalog.Check {
-		implied, err = k.Source.proves(ctx, k.source, k.Definition, k.ensured)
-	}
-	return implied, true, err
+	return implied || k.Kind == catalog.Check && k.proves(ctx, k.source, k.Definition, k.ensured), true
 }
 
 // implies reports whether rows that satisfy up are sure to satisfy local, going by

@@ -17,9 +17,9 @@ import (
 // and restore, and one can follow from another. Postgres's planner can tell: it
 // plans no scan for a query that a table's constraints contradict.
 
-// proves reports whether every new row of t satisfies a condition. checks are t's
-// own, of which the planner leaves out those that are NOT VALID.
-func (e End) proves(ctx context.Context, t *catalog.Table, condition string, checks []catalog.Constraint) (bool, error) {
+// proves reports whether every new row of t, in the source, satisfies a condition.
+// checks are t's own, of which the planner leaves out those that are NOT VALID.
+func (c *checker) proves(ctx context.Context, t *catalog.Table, condition string, checks []catalog.Constraint) bool {
 	from := t.String()
 	if !t.Partitioned {
 		from = "ONLY " + from
@@ -35,32 +35,27 @@ func (e End) proves(ctx context.Context, t *catalog.Table, condition string, che
 			query += ")"
 		}
 	}
-	return e.findsNothing(ctx, query)
+	return c.explain(ctx, c.Source, query).Filter == "false"
 }
 
 // provesOfValue is proves for a domain, whose conditions refer to VALUE.
-func (e End) provesOfValue(ctx context.Context, base string, ensured []string, condition string) (bool, error) {
-	return e.findsNothing(ctx, fmt.Sprintf(`SELECT FROM jsonb_to_record('{}') t (value %s) WHERE NOT (%s) AND (value IS NULL OR (%s))`,
-		base, condition, strings.Join(append([]string{"true"}, ensured...), ") AND (")))
-}
-
-func (e End) findsNothing(ctx context.Context, query string) (bool, error) {
-	p, err := e.explain(ctx, query)
-	return p.Filter == "false", err
+func (c *checker) provesOfValue(ctx context.Context, e End, base string, ensured []string, condition string) bool {
+	return c.explain(ctx, e, fmt.Sprintf(`SELECT FROM jsonb_to_record('{}') t (value %s) WHERE NOT (%s) AND (value IS NULL OR (%s))`,
+		base, condition, strings.Join(append([]string{"true"}, ensured...), ") AND ("))).Filter == "false"
 }
 
 // simplify returns constraints with their expressions as the planner spells them
 // for t, or nil if it cannot make sense of one.
-func (e End) simplify(ctx context.Context, t *catalog.Table, constraints []catalog.Constraint) ([]catalog.Constraint, error) {
+func (c *checker) simplify(ctx context.Context, t *catalog.Table, constraints []catalog.Constraint) []catalog.Constraint {
 	constraints = slices.Clone(constraints)
 	var expressions []*string
 	for i := range constraints {
-		c := &constraints[i]
-		if c.Keys = slices.Clone(c.Keys); c.Definition != "" {
-			expressions = append(expressions, &c.Definition)
+		k := &constraints[i]
+		if k.Keys = slices.Clone(k.Keys); k.Definition != "" {
+			expressions = append(expressions, &k.Definition)
 		}
-		for k := range c.Keys {
-			expressions = append(expressions, &c.Keys[k])
+		for n := range k.Keys {
+			expressions = append(expressions, &k.Keys[n])
 		}
 	}
 	var list []string
@@ -72,14 +67,14 @@ func (e End) simplify(ctx context.Context, t *catalog.Table, constraints []catal
 	for _, column := range t.Columns {
 		columns = append(columns, pg.Ident(column.Name)+" "+column.Type)
 	}
-	p, err := e.explain(ctx, fmt.Sprintf("SELECT %s FROM jsonb_to_record('{}') t (%s)", strings.Join(list, ", "), strings.Join(columns, ", ")))
+	p := c.explain(ctx, c.Source, fmt.Sprintf("SELECT %s FROM jsonb_to_record('{}') t (%s)", strings.Join(list, ", "), strings.Join(columns, ", ")))
 	if len(p.Output) != len(expressions) {
-		return nil, err
+		return nil
 	}
 	for i, expression := range expressions {
 		*expression = p.Output[i]
 	}
-	return constraints, nil
+	return constraints
 }
 
 // A planNode is the top node of EXPLAIN's output.
@@ -90,7 +85,11 @@ type planNode struct {
 
 // explain only plans the query. One that this server cannot plan, because it lacks
 // a function say, gives the zero plan, which proves nothing.
-func (e End) explain(ctx context.Context, query string) (planNode, error) {
+// Any other failure is kept in c.err, and fails the Check.
+func (c *checker) explain(ctx context.Context, e End, query string) planNode {
+	if c.err != nil {
+		return planNode{}
+	}
 	explained := make([]struct{ Plan planNode }, 1)
 	err := pg.WithRollback(ctx, e.DB, func(db sql.DB) error {
 		// A policy that hides every row would also give an empty plan.
@@ -100,8 +99,8 @@ func (e End) explain(ctx context.Context, query string) (planNode, error) {
 		// The extended protocol takes one statement and no more.
 		return db.QueryRow(ctx, "EXPLAIN (VERBOSE, FORMAT json) "+query, pgx.QueryExecModeExec).Scan(&explained)
 	})
-	if pg.HasClass(err, pg.ClassDataException, pg.ClassInvalidSchemaName, pg.ClassSyntaxErrorOrAccessRuleViolation) {
-		err = nil
+	if !pg.HasClass(err, pg.ClassDataException, pg.ClassInvalidSchemaName, pg.ClassSyntaxErrorOrAccessRuleViolation) {
+		c.err = err
 	}
-	return explained[0].Plan, err
+	return explained[0].Plan
 }

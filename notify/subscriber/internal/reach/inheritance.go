@@ -82,10 +82,7 @@ func (c *checker) partitions(ctx context.Context) error {
 					return err
 				}
 			}
-			routed, err := c.Source.proves(ctx, leaf, condition, nil)
-			if err != nil {
-				return err
-			}
+			routed := c.proves(ctx, leaf, condition, nil)
 			// If the copy is partitioned by another key, report the table once, and not each
 			// partition.
 			if source.PartitionKey != p.local.PartitionKey {

@@ -13,6 +13,7 @@
 package reach
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -107,6 +108,8 @@ type checker struct {
 	Report
 	pairs []pair
 	found map[string]bool
+	// err is the first failure of explain.
+	err error
 }
 
 // Check looks at every published table for which skip is false. It changes nothing.
@@ -129,8 +132,11 @@ func Check(ctx context.Context, ends Ends, skip func(pg.Name) bool) (Report, err
 			c.subscriberIdentity(p)
 		}
 	}
-	for _, check := range []func(context.Context) error{c.columns, c.constraints, c.partitions, c.readers, c.workers} {
-		if err := check(ctx); err != nil {
+	for _, p := range c.copies() {
+		c.columns(ctx, p)
+	}
+	for _, check := range []func(context.Context) error{c.constraints, c.partitions, c.readers, c.workers} {
+		if err := cmp.Or(check(ctx), c.err); err != nil {
 			return Report{}, fmt.Errorf("see whether changes can reach the subscriber: %w", err)
 		}
 	}

@@ -48,7 +48,7 @@ func TestARetypeLosesNoValueOfAnArchive(t *testing.T) {
 	require.Equal(t, before, rows(r.F, "items"))
 }
 
-func TestPaddingLosesNoValueOfAnArchive(t *testing.T) {
+func TestAWidenedColumnLosesNoValueOfAnArchive(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()
 	r := newPair(t, items, seedItems, "TABLE items WITH (publish = 'insert')")

@@ -288,14 +288,11 @@ func TestATableThatIsSubscribedByHandIsCompared(t *testing.T) {
 	r.requireSame(`TABLE n ORDER BY 1`)
 }
 
+// It runs under -short, since pg_publication_tables would wait only from Postgres 16.
 func TestAnotherTablesLockHoldsUpNoMigration(t *testing.T) {
-	testutil.Slow(t)
 	t.Parallel()
 	r := ends{both: keyed + `; CREATE TABLE o (id int PRIMARY KEY CHECK (id > 0))`, publish: "TABLE t, o"}.start(t)
-	// From Postgres 16, listing a publication's tables waits for each one's lock.
-	if r.U.Version() < 16 {
-		defer r.U.Begin(`LOCK o`)()
-	}
+	defer r.U.Begin(`LOCK o`)()
 	defer r.F.Begin(`LOCK o`)()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
