@@ -145,7 +145,7 @@ func (c *commitRepair) affects(ctx context.Context, n *node, m *migration) (*sou
 	case slices.ContainsFunc(m.markers, func(marker notify.Marker) bool { return d.Copies[marker.RelID] }):
 		return s, nil
 	case c.trouble[n] != nil:
-		return nil, nil
+		return nil, nil //nolint:nilerr // confirming reports it
 	case len(d.Steps) > 0 || d.needsRefresh || m.transientTable || len(m.alteredAndWritten(s.source.Catalog)) > 0:
 		return s, nil
 	}

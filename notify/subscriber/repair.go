@@ -34,9 +34,10 @@ func (n *node) repair(ctx context.Context) error {
 	// The chain ends early at a forwarder that could not be locked.
 	for at := n; at != nil; at = at.parent {
 		for _, r := range top.chain() {
-			if r.node == n {
+			switch r.node {
+			case n:
 				return r.err
-			} else if r.node == at {
+			case at:
 				return fedBy(at, r.err)
 			}
 		}
