@@ -1,38 +1,17 @@
 -- One catalog.Table a row. $1 is the only tables wanted, or NULL. $2 to $5 say
 -- whether to read any table, its keys, its columns, and its definition.
-WITH columns AS (
-    SELECT a.attrelid, json_agg(json_build_object(
-               'num', a.attnum,
-               'name', a.attname,
-               'type', format_type(a.atttypid, a.atttypmod),
-               'type_oid', a.atttypid::int8,
-               'typmod', a.atttypmod,
-               -- From Postgres 18, old rows may hold NULLs under a NOT NULL that is NOT VALID.
-               'not_null', a.attnotnull AND (a.attrelid, a.attnum) NOT IN (
-                   SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated AND conrelid <> 0),
-               'inherited', a.attinhcount > 0,
-               'generated', a.attgenerated <> '',
-               'virtual', a.attgenerated = 'v',
-               'withheld', a.attgenerated <> '',
-               'defaulted', a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL,
-               -- attmissingval is an array of one element.
-               'missing', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END
-           ) ORDER BY a.attnum) AS list
-    FROM pg_attribute a
-    JOIN pg_class c ON c.oid = a.attrelid AND c.relkind IN ('r', 'p')
-    JOIN pg_type t ON t.oid = a.atttypid
-    WHERE $4::boolean AND a.attrelid >= 16384 AND ($1::oid[] IS NULL OR a.attrelid = ANY ($1::oid[]))
-      AND a.attnum > 0 AND NOT a.attisdropped
-    GROUP BY a.attrelid
-), keys AS (
-    SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate, i.indisvalid, c.relname,
+--
+-- Keys and columns are looked up for each table. In a database that has not been
+-- analysed, the planner would join a whole list of them by a nested loop.
+WITH keys AS NOT MATERIALIZED (
+    SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate, i.indisvalid,
+           (SELECT relname FROM pg_class WHERE oid = i.indexrelid),
            -- INCLUDE columns follow the key's own, and are no part of it.
            CASE WHEN $3::boolean THEN ARRAY(
                SELECT a.attname::text FROM unnest(i.indkey::int2[]) WITH ORDINALITY k (num, place)
                JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.num
                WHERE k.place <= i.indnkeyatts ORDER BY k.place) END AS names
-    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-    WHERE i.indrelid >= 16384 AND ($1::oid[] IS NULL OR i.indrelid = ANY ($1::oid[])) AND (i.indisprimary OR i.indisreplident)
+    FROM pg_index i
 )
 SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.relname), c.relfilenode,
        c.relpersistence = 'u',
@@ -48,10 +27,28 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
        CASE WHEN $5::boolean AND c.relispartition THEN pg_get_expr(c.relpartbound, 0) ELSE '' END,
        CASE WHEN $1::oid[] IS NOT NULL OR c.oid IN (SELECT inhrelid FROM pg_inherits)
             THEN ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno) END,
-       columns.list
+       CASE WHEN $4::boolean THEN (
+           SELECT json_agg(json_build_object(
+                      'num', a.attnum,
+                      'name', a.attname,
+                      'type', format_type(a.atttypid, a.atttypmod),
+                      'type_oid', a.atttypid::int8,
+                      'typmod', a.atttypmod,
+                      -- From Postgres 18, old rows may hold NULLs under a NOT NULL that is NOT VALID.
+                      'not_null', a.attnotnull AND (a.attrelid, a.attnum) NOT IN (
+                          SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated AND conrelid <> 0),
+                      'inherited', a.attinhcount > 0,
+                      'generated', a.attgenerated <> '',
+                      'virtual', a.attgenerated = 'v',
+                      'withheld', a.attgenerated <> '',
+                      'defaulted', a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL,
+                      -- attmissingval is an array of one element.
+                      'missing', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END
+                  ) ORDER BY a.attnum)
+           FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+           WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) END
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
-LEFT JOIN columns ON columns.attrelid = c.oid
 LEFT JOIN keys pk ON pk.indrelid = c.oid AND pk.indisprimary
 LEFT JOIN keys ri ON ri.indrelid = c.oid AND ri.indisreplident AND ri.indisvalid AND c.relreplident = 'i'
 -- Lower OIDs are those of the tables that initdb made.
