@@ -50,6 +50,8 @@ func NewClient(address *url.URL, secrets ...string) *Client {
 			MaxIdleConnsPerHost:    Parallelism,
 			IdleConnTimeout:        30 * time.Second,
 			MaxResponseHeaderBytes: 1 << 20,
+			// A handshake outlives the request that began it, so it needs a limit of its own.
+			TLSHandshakeTimeout: 10 * time.Second,
 		},
 		// A redirect would hand the query to another host as the referrer, and may
 		// lead to a login page that answers 200.
@@ -69,7 +71,7 @@ func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, reply *http.Res
 // Status spells a status code in the standard's words, never in a server's.
 func Status(code int) string { return strings.TrimSpace(fmt.Sprint(code, " ", http.StatusText(code))) }
 
-// Do sends one request, and follows no redirect. Only ctx limits its time. The
+// Do sends one request, and follows no redirect. Give ctx a deadline. The
 // caller closes the body, and passes any error in reading it through Cause.
 func (c *Client) Do(ctx context.Context, method string, address *url.URL, header http.Header, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))

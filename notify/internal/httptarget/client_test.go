@@ -150,3 +150,9 @@ func FuzzRetryAfter(f *testing.F) {
 		require.True(t, after >= 0 && after <= time.Minute, after)
 	})
 }
+
+// net/http goes on connecting after its request has ended, so without a limit each
+// retry to a silent server would leave a connection open for good.
+func TestAHandshakeHasALimitOfItsOwn(t *testing.T) {
+	require.Positive(t, NewClient(&url.URL{}).http.Transport.(*http.Transport).TLSHandshakeTimeout)
+}
