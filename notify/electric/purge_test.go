@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/electric"
@@ -350,4 +351,25 @@ func TestManyTablesStayBounded(t *testing.T) {
 	require.Len(t, w.decoys(), count)
 	require.Empty(t, w.electric.Filters("public.t0"))
 	require.LessOrEqual(t, most.Load(), int64(2*canaries+8), "requests in flight")
+}
+
+// A canary that selected every column would die of a new column, which a shape on
+// fewer columns survives.
+func TestACanarySelectsOnlyTheKey(t *testing.T) {
+	w := newWorld(t, standin.Options{}, electric.Options{})
+	w.electric.Subscribe("items")
+	var columns atomic.Value
+	w.answer(func(r *http.Request) bool {
+		if query := r.URL.Query(); query.Get("where") == "false" && query.Get("offset") == "-1" {
+			columns.Store(query.Get("columns"))
+		}
+		return false
+	}, nil)
+	w.prepare()
+	assert.Equal(t, `"id"`, columns.Swap("no canary"), "before a change")
+
+	// A new process holds no poll, so it takes the canary again.
+	w.restart(electric.Options{})
+	w.confirms(w.change(rewrite), electric.Witnessed)
+	assert.Equal(t, `"id"`, columns.Load(), "after a change")
 }
