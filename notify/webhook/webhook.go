@@ -1,18 +1,16 @@
 // Package webhook is the target that posts markers to a URL, signed as the
 // Standard Webhooks specification says.
-//
-//	webhook.go  the target, and its requests
-//	reply.go    what each reply means
-//	examine.go  checking the set-up
 package webhook
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -34,6 +32,8 @@ const (
 	maxBody = 256 << 10
 	// maxReply is read of a reply, and only so that the connection can be reused.
 	maxReply = 64 << 10
+	// maxRetryAfter bounds how long a receiver can delay the next request.
+	maxRetryAfter = 5 * time.Minute
 )
 
 // Config describes a webhook.
@@ -98,14 +98,14 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 	}
 	results := make([]notify.Result, len(markers))
 	for done, limit := 0, maxBody; done < len(markers); {
-		request, err := newMessage(markers[done:], limit)
+		body, count, err := encode(markers[done:], limit)
 		if err != nil {
 			return nil, err
 		}
-		status, err := t.post(ctx, request)
+		status, err := t.post(ctx, body)
 		switch {
-		case status == http.StatusRequestEntityTooLarge && request.markers > 1:
-			limit = len(request.body) / 2
+		case status == http.StatusRequestEntityTooLarge && count > 1:
+			limit = len(body) / 2
 			continue
 		case err != nil && done == 0:
 			return nil, err
@@ -119,7 +119,7 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 			}
 			return results, nil
 		}
-		for range request.markers {
+		for range count {
 			results[done] = notify.Result{Evidence: Acknowledged, Note: "answered " + strconv.Itoa(status)}
 			done++
 		}
@@ -127,43 +127,36 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 	return results, nil
 }
 
-// message is the body of one request.
-type message struct {
-	body    []byte
-	markers int
-}
-
-// newMessage takes as many markers as fit in limit bytes, and at least one.
-func newMessage(markers []notify.Marker, limit int) (message, error) {
-	m := message{body: []byte(`{"markers":[`)}
+// encode returns the body of a request for as many markers as fit in limit bytes, and at least one.
+func encode(markers []notify.Marker, limit int) (body []byte, count int, err error) {
+	body = []byte(`{"markers":[`)
 	for _, marker := range markers {
 		encoded, err := json.Marshal(marker)
 		if err != nil {
-			return message{}, fmt.Errorf("encode marker %s: %w", marker.ID, err)
+			return nil, 0, fmt.Errorf("encode marker %s: %w", marker.ID, err)
 		}
 		// A detail is passed on as it is, and a SQL_ASCII database may hold any bytes.
 		encoded = bytes.ToValidUTF8(encoded, []byte("\uFFFD"))
-		if m.markers > 0 {
-			if len(m.body)+len(encoded)+len(",]}") > limit {
+		if count > 0 {
+			if len(body)+len(encoded)+len(",]}") > limit {
 				break
 			}
-			m.body = append(m.body, ',')
+			body = append(body, ',')
 		}
-		m.body = append(m.body, encoded...)
-		m.markers++
+		body = append(body, encoded...)
+		count++
 	}
-	m.body = append(m.body, "]}"...)
-	return m, nil
+	return append(body, "]}"...), count, nil
 }
 
 // post returns no error only for a reply that means "purged".
-func (t *Target) post(ctx context.Context, m message) (status int, err error) {
-	id, now := uuid.NewSHA1(t.idSalt, m.body).String(), time.Now()
+func (t *Target) post(ctx context.Context, body []byte) (status int, err error) {
+	id, now := uuid.NewSHA1(t.idSalt, body).String(), time.Now()
 	header := http.Header{"Content-Type": {"application/json"}}
 	header.Set(standardwebhooks.HeaderWebhookID, id)
 	header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	if t.signer != nil {
-		signature, err := t.signer.Sign(id, now, m.body)
+		signature, err := t.signer.Sign(id, now, body)
 		if err != nil {
 			return 0, fmt.Errorf("sign the request: %w", err)
 		}
@@ -172,7 +165,7 @@ func (t *Target) post(ctx context.Context, m message) (status int, err error) {
 
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
-	reply, err := t.client.Do(ctx, http.MethodPost, t.url, header, m.body)
+	reply, err := t.client.Do(ctx, http.MethodPost, t.url, header, body)
 	if errors.Is(err, httptarget.ErrTimeout) {
 		return 0, errors.New("gave no answer in time: check the receiver, or raise the webhook's timeout")
 	} else if err != nil {
@@ -185,4 +178,52 @@ func (t *Target) post(ctx context.Context, m message) (status int, err error) {
 		t.idSalt = uuid.New()
 	}
 	return reply.StatusCode, err
+}
+
+// replyError returns nil for a reply that means "purged", and otherwise what it meant.
+func replyError(reply *http.Response, now time.Time) error {
+	var advice string
+	switch status := reply.StatusCode; {
+	case status == http.StatusOK, status == http.StatusNoContent:
+		return nil
+	case status == http.StatusAccepted:
+		advice = ", so it has not purged yet"
+	case status < 300:
+		advice = ", but only 200 and 204 mean purged"
+	case status < 400:
+		advice = ", and a redirect is not followed: give the URL that it leads to"
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		advice = ": check the webhook's secret and credentials"
+	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
+		advice = ": check that the URL takes a POST"
+	case status == http.StatusRequestEntityTooLarge:
+		advice = " to a single marker: raise the receiver's limit on the size of a request"
+	}
+	err := fmt.Errorf("answered %s%s", httptarget.Status(reply.StatusCode), advice)
+	if after := httptarget.RetryAfter(reply.Header, now, maxRetryAfter); after > 0 {
+		return &notify.RetryError{Err: err, After: after}
+	}
+	return err
+}
+
+// Examine implements notify.Examiner. It only connects, since any request might
+// make the receiver purge.
+func (t *Target) Examine(ctx context.Context) (problems []notify.Problem) {
+	if t.signer == nil {
+		problems = append(problems, notify.Problem{
+			What: "requests are not signed",
+			Fix:  "set SHAPEDROP_WEBHOOK_SECRET, and have the receiver verify the signature",
+		})
+	}
+	address := t.url
+	if proxy, _ := http.ProxyFromEnvironment(&http.Request{URL: t.url}); proxy != nil {
+		address = proxy
+	}
+	port := cmp.Or(address.Port(), address.Scheme)
+	conn, err := (&net.Dialer{Timeout: t.timeout}).DialContext(ctx, "tcp", net.JoinHostPort(address.Hostname(), port))
+	if err != nil {
+		return append(problems, notify.Problem{What: err.Error(), Fix: "check the URL, and that the receiver is running"})
+	}
+	_ = conn.Close()
+	return problems
 }
