@@ -115,9 +115,7 @@ type Target struct {
 	// pollQueries limits the polls that query Postgres at once, since hundreds can end together.
 	pollQueries chan struct{}
 	history     atomic.Pointer[history]
-
-	mu    sync.Mutex
-	polls map[string]poll // by handle
+	polls       sync.Map // of poll, by handle
 
 	// The rest belongs to Purge, which is never called twice at once.
 	purgedBefore bool
@@ -163,7 +161,6 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 			instances:   targets,
 			runID:       rand.Text(),
 			pollQueries: make(chan struct{}, 2),
-			polls:       map[string]poll{},
 			reported:    map[decoy.Refusal]bool{},
 		}
 		if names[name] {

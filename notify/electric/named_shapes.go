@@ -1,6 +1,7 @@
 package electric
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -59,10 +60,7 @@ func parseShape(text string) (namedShape, error) {
 		return namedShape{}, errors.New("it does not start with a table's name")
 	}
 	// Electric ignores search_path.
-	table := pg.Name{Schema: "public", Table: unquote(parts[2])}
-	if parts[1] != "" {
-		table.Schema = unquote(parts[1])
-	}
+	table := pg.Name{Schema: unquote(cmp.Or(parts[1], "public")), Table: unquote(parts[2])}
 	if len(table.Schema) > 63 || len(table.Table) > 63 {
 		return namedShape{}, errors.New("a name is longer than 63 bytes")
 	}

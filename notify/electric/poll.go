@@ -12,7 +12,6 @@ import (
 // poll is what a live request on a shape has seen. Such a request is the one way to
 // see a shape die that does not also ask for a replacement.
 type poll struct {
-	// state is alive for as long as the request is held.
 	state state
 	// lastSeq is the table's newest marker that had committed when the shape died.
 	// The death says nothing about later changes.
@@ -21,10 +20,13 @@ type poll struct {
 	lost bool
 }
 
+// held is a poll whose request is still held.
+var held = poll{state: alive}
+
 // startPoll polls a shape that has just answered, unless that is being done already.
 // It returns once the request is on its way.
 func (t *Target) startPoll(ctx context.Context, table pg.Name, s shape, from api.Position) {
-	if t.swapPoll(s.Handle, poll{state: alive}).state == alive {
+	if before, _ := t.polls.Swap(s.Handle, held); before == held {
 		return
 	}
 	sent, markSent := context.WithCancel(ctx)
@@ -33,16 +35,9 @@ func (t *Target) startPoll(ctx context.Context, table pg.Name, s shape, from api
 	})
 	t.background.Go(func() {
 		defer markSent()
-		t.swapPoll(s.Handle, t.pollUntilEnd(traced, table, s, from))
+		t.polls.Store(s.Handle, t.pollUntilEnd(traced, table, s, from))
 	})
 	<-sent.Done()
-}
-
-func (t *Target) swapPoll(handle string, now poll) (before poll) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	before, t.polls[handle] = t.polls[handle], now
-	return before
 }
 
 // pollUntilEnd repeats the live request for as long as the shape answers.
@@ -89,9 +84,8 @@ func (t *Target) dateDeath(ctx context.Context, table pg.Name, relID uint32, rep
 // applyPoll copies to s what its poll has seen, and returns that. With no poll, a
 // shape that was once alive is no longer known to be.
 func (t *Target) applyPoll(s *shape) poll {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	polled := t.polls[s.Handle]
+	stored, _ := t.polls.Load(s.Handle)
+	polled, _ := stored.(poll)
 	if !s.gone() && (polled.state != unknown || s.is(alive)) {
 		s.State = polled.state
 	}
@@ -99,10 +93,8 @@ func (t *Target) applyPoll(s *shape) poll {
 }
 
 func (t *Target) pollsHeld() (count int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, polled := range t.polls {
-		if polled.state == alive {
+	for _, polled := range t.polls.Range {
+		if polled == held {
 			count++
 		}
 	}
@@ -110,11 +102,9 @@ func (t *Target) pollsHeld() (count int) {
 }
 
 func (t *Target) forgetEndedPolls(shapes []*shape) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	for _, s := range shapes {
-		if t.polls[s.Handle].state != alive {
-			delete(t.polls, s.Handle)
+		if polled, _ := t.polls.Load(s.Handle); polled != held {
+			t.polls.CompareAndDelete(s.Handle, polled)
 		}
 	}
 }

@@ -91,17 +91,18 @@ func (t *Target) load(ctx context.Context, markers []notify.Marker) (purges, byM
 	var keys []string
 	for _, m := range markers {
 		p := &tablePurge{name: pg.Name{Schema: m.Schema, Table: m.Table}, relID: m.RelID}
-		if known := byKey[p.key()]; known != nil {
-			p = known
-		} else {
+		if byKey[p.key()] == nil {
 			byKey[p.key()] = p
 			purges, keys = append(purges, p), append(keys, p.key(), preparedKey(p.name))
 		}
+		p = byKey[p.key()]
 		p.markers, byMarker = append(p.markers, m), append(byMarker, p)
 	}
-	notes, err := t.getNotes(ctx, keys)
+	var notes map[string]json.RawMessage
+	err = t.db.QueryRow(ctx, "SELECT json_object_agg(key, value) FROM shapedrop.notes WHERE target = $1 AND key = ANY ($2::text[])",
+		t.name, keys).Scan(&notes)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, fmt.Errorf("read the notes of %s: %w", t.name, err)
 	}
 	for _, p := range purges {
 		p.resume(notes[p.key()], notes[preparedKey(p.name)])
@@ -200,21 +201,7 @@ func (t *Target) save(ctx context.Context, purges []*tablePurge) error {
 	return notify.Notes{DB: t.db, Target: t.name}.Delete(ctx, purged...)
 }
 
-// getNotes and putNotes are notify.Notes for a whole batch in one round trip.
-func (t *Target) getNotes(ctx context.Context, keys []string) (map[string][]byte, error) {
-	rows, _ := t.db.Query(ctx,
-		"SELECT key, value::text FROM shapedrop.notes WHERE target = $1 AND key = ANY ($2::text[])", t.name, keys)
-	notes := map[string][]byte{}
-	var key, value string
-	if _, err := pgx.ForEachRow(rows, []any{&key, &value}, func() error {
-		notes[key] = []byte(value)
-		return nil
-	}); err != nil {
-		return nil, fmt.Errorf("read the notes of %s: %w", t.name, err)
-	}
-	return notes, nil
-}
-
+// putNotes is notify.Notes.Put for a whole batch in one round trip.
 func (t *Target) putNotes(ctx context.Context, db sql.DB, notes map[string]any) error {
 	if len(notes) == 0 {
 		return nil

@@ -55,9 +55,9 @@ type Sender struct {
 	Slots, Vouched []string
 }
 
-// Send sends one decoy under each holder's name, none of which may repeat. It calls record inside each
-// transaction, with the names that it carries. It returns an entry for each name that
-// there was time to try: nil, a *Refusal, or an error that is worth another try.
+// Send sends one decoy under each holder's name, none of which may repeat. It calls record
+// inside each transaction, with the names that it carries. It returns an entry for each
+// name that there was time to try: nil, a *Refusal, or an error that is worth another try.
 func (s Sender) Send(ctx context.Context, holders []Holder, record func(pgx.Tx, []pg.Name) error) map[pg.Name]error {
 	outcomes := map[pg.Name]error{}
 	deadline := time.Now().Add(sendBudget)
