@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -32,8 +31,7 @@ func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting fu
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
-	// The server sends this idle connection nothing of note, so a failed read means that it is
-	// lost.
+	// The server sends this idle connection nothing of note, so a failed read means that it is lost.
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
@@ -55,34 +53,26 @@ func WithLock(ctx context.Context, config *pgx.ConnConfig, key int64, waiting fu
 }
 
 func acquire(ctx context.Context, conn *pgx.Conn, key int64, waiting func()) error {
-	// run returns the first value of the last statement's result.
-	run := func(statements string) (string, error) {
-		results, err := conn.PgConn().Exec(ctx, statements).ReadAll()
-		if err != nil || len(results[len(results)-1].Rows) == 0 {
-			return "", err
-		}
-		return string(results[len(results)-1].Rows[0][0]), nil
-	}
-	pid, err := run("SELECT pg_catalog.pg_backend_pid()")
+	// A pooler gives us a made-up process id, and a server connection only for
+	// the length of a transaction. An idle one holds no snapshot.
+	tag, err := conn.Exec(ctx, fmt.Sprintf("SELECT WHERE pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.<>) %d", conn.PgConn().PID()))
 	if err != nil {
 		return err
 	}
+	pooled := tag.RowsAffected() == 1
 	// The keepalives make the server free the lock of a host that vanished.
 	try := `SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-		SELECT pg_catalog.pg_try_advisory_lock(%d)`
-	// A pooler gives us a made-up process id, and a server connection only for
-	// the length of a transaction. An idle one holds no snapshot.
-	pooled := pid != strconv.FormatUint(uint64(conn.PgConn().PID()), 10)
+		SELECT WHERE pg_catalog.pg_try_advisory_lock(%d)`
 	if pooled {
-		try = "BEGIN; " + OwnSettingsLocally() + "; SELECT pg_catalog.pg_try_advisory_xact_lock(%d)"
+		try = "BEGIN; " + OwnSettingsLocally() + "; SELECT WHERE pg_catalog.pg_try_advisory_xact_lock(%d)"
 	}
 	for pause, waited := lockPoll, time.Duration(0); ; waited += pause {
-		if got, err := run(fmt.Sprintf(try, key)); err != nil || got == "t" {
+		if tag, err := conn.Exec(ctx, fmt.Sprintf(try, key)); err != nil || tag.RowsAffected() == 1 {
 			return err
 		}
 		// Give the server connection back: whoever has the lock may need it.
 		if pooled {
-			if _, err := run("ROLLBACK"); err != nil {
+			if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
 				return err
 			}
 		}

@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -29,10 +30,7 @@ func holdsAdvisory(key int64) string {
 // It is for messages: it works after ctx has ended, and cannot fail.
 func LockHolder(ctx context.Context, db DB, key int64) string {
 	names, _ := lockHolders(ctx, db, holdsAdvisory(key))
-	if names == "" {
-		return "another connection"
-	}
-	return names
+	return cmp.Or(names, "another connection")
 }
 
 // withLockHolders adds to err the connections whose locks meet a condition, if there are any.

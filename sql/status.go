@@ -2,8 +2,11 @@ package sql
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // Status is what a database has of shapedrop.
@@ -24,13 +27,11 @@ type Status struct {
 
 // Inspect reads the status. It needs no rights and changes nothing.
 func Inspect(ctx context.Context, db DB) (Status, error) {
-	var (
-		status  Status
-		trigger string
-	)
+	var status Status
+	var trigger string
 	// The version is read from the function's source, since naming a function
 	// that is not there would be an error, and abort the caller's transaction.
-	rows, _ := db.Query(ctx, `
+	err := db.QueryRow(ctx, `
 		SELECT coalesce((SELECT pg_catalog.split_part(prosrc, ' ', 2)::int FROM pg_catalog.pg_proc
 		                 WHERE proname = 'version' AND pronamespace = n.oid), 0),
 		       pg_catalog.pg_get_userbyid(nspowner),
@@ -41,16 +42,12 @@ func Inspect(ctx context.Context, db DB) (Status, error) {
 		       (SELECT count(*) = 3 FROM pg_catalog.pg_event_trigger
 		        WHERE pg_catalog.starts_with(evtname, 'shapedrop_') AND evtenabled <> 'D'),
 		       coalesce((SELECT prosrc FROM pg_catalog.pg_proc WHERE proname = 'on_ddl' AND pronamespace = n.oid LIMIT 1), '')
-		FROM pg_catalog.pg_namespace n WHERE nspname = 'shapedrop'`)
-	defer rows.Close()
-	if rows.Next() {
-		_ = rows.Scan(&status.Version, &status.Owner, &status.Usable, &status.Published, &status.EventTriggers, &trigger)
-		status.OlderEventTriggers = status.EventTriggers && !strings.Contains(read(eventTriggersFile), trigger)
-		rows.Close()
-	}
-	if err := rows.Err(); err != nil {
+		FROM pg_catalog.pg_namespace n WHERE nspname = 'shapedrop'`,
+	).Scan(&status.Version, &status.Owner, &status.Usable, &status.Published, &status.EventTriggers, &trigger)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return Status{}, fmt.Errorf("look for shapedrop's schema: %w", err)
 	}
+	status.OlderEventTriggers = status.EventTriggers && !strings.Contains(read(eventTriggersFile), trigger)
 	return status, nil
 }
 
