@@ -13,68 +13,55 @@ import (
 const sameRow = "t.tableoid = s.rel AND t.ctid = s.tid"
 
 // apply makes the changes and commits them.
-func (j *job) apply(ctx context.Context, differences []difference) error {
+func (j *job) apply(ctx context.Context) error {
+	j.report("applying", j.counts.Rows)
 	// The other connections have been idle for the whole copy, and may be gone.
-	if err := j.refuseLocalWriters(ctx, j.work); err != nil {
+	err := inOrder(ctx, j.work.call(j.refuseLocalWriters), j.disableTriggers, j.work.do(serverSettings),
+		// We have just read these pages, so fetching rows by ctid beats a scan.
+		j.work.do("SET LOCAL random_page_cost = 1"))
+	if err != nil {
 		return err
 	}
-	if err := j.disableTriggers(ctx); err != nil {
-		return err
-	}
-	if err := j.work.useServerSettings(ctx); err != nil {
-		return err
-	}
-	// We have just read these pages, so fetching rows by ctid beats a scan.
-	if err := j.work.run(ctx, "SET LOCAL random_page_cost = 1"); err != nil {
-		return err
-	}
-	for _, d := range differences {
-		if err := j.applyTable(ctx, d); err != nil {
-			return fmt.Errorf("change %s: %w", d.table, err)
+	for _, t := range j.plan.differing() {
+		if err := j.applyTable(ctx, t); err != nil {
+			return fmt.Errorf("change %s: %w", t, err)
 		}
 	}
-	if err := j.resume(ctx, j.work); err != nil {
-		return err
-	}
-	return j.work.run(ctx, "COMMIT")
+	return inOrder(ctx, j.work.call(j.resume), j.work.do("COMMIT"), j.warnOfOrphans)
 }
 
 // applyTable deletes first and inserts last, which frees unique values before
 // they are used again.
-func (j *job) applyTable(ctx context.Context, d difference) error {
-	err := j.change(ctx, d.deletes, fmt.Sprintf("DELETE FROM %s t USING %s s WHERE NOT s.wanted AND %s", d.onSubscriber, d.diff, sameRow))
+func (j *job) applyTable(ctx context.Context, t *table) error {
+	err := inOrder(ctx,
+		j.change(t.deletes, fmt.Sprintf("DELETE FROM %s t USING %s s WHERE NOT s.wanted AND %s", t.onSubscriber.from, t.diff, sameRow)),
+		func(ctx context.Context) error { return j.update(ctx, t) },
+		j.change(t.inserts, t.insert(t.published, list(t.published, incoming)+" FROM "+t.diff+" s WHERE s.tid IS NULL")))
 	if err != nil {
 		return err
 	}
-	if err := j.update(ctx, d); err != nil {
-		return err
-	}
-	columns := d.published()
-	if err := j.change(ctx, d.inserts, d.insert(columns, list(columns, incoming)+" FROM "+d.diff+" s WHERE s.tid IS NULL")); err != nil {
-		return err
-	}
 	var rows int64
-	if err := j.work.QueryRow(ctx, "SELECT count(*) FROM "+d.onSubscriber).Scan(&rows); err != nil {
+	if err := j.work.QueryRow(ctx, "SELECT count(*) FROM "+t.onSubscriber.from).Scan(&rows); err != nil {
 		return j.work.wrap(err)
 	}
-	if rows != d.sent.rows {
+	if rows != t.sent.rows {
 		return fmt.Errorf("the subscriber would hold %d rows to the publisher's %d: check that its key is unique on the publisher too",
-			rows, d.sent.rows)
+			rows, t.sent.rows)
 	}
-	return j.work.run(ctx, "DROP TABLE "+d.diff)
+	return j.work.run(ctx, "DROP TABLE "+t.diff)
 }
 
 // update changes rows in place, which keeps the columns that only the subscriber,
 // or anything downstream of it, has. Rows that trade unique values cannot be
 // updated in any order, so after a collision those are replaced instead.
-func (j *job) update(ctx context.Context, d difference) error {
-	if d.updates == 0 {
+func (j *job) update(ctx context.Context, t *table) error {
+	if t.updates == 0 {
 		return nil
 	}
 	if err := j.work.run(ctx, "SAVEPOINT in_place"); err != nil {
 		return err
 	}
-	err := j.updateOrReplace(ctx, d, func(c column) bool { return c.Identity })
+	err := j.updateOrReplace(ctx, t, func(c column) bool { return c.Identity })
 	if !pg.HasCode(err, pg.UniqueViolation, pg.ExclusionViolation) {
 		return err
 	}
@@ -83,18 +70,17 @@ func (j *job) update(ctx context.Context, d difference) error {
 	if err := j.work.run(ctx, "ROLLBACK TO in_place"); err != nil {
 		return err
 	}
-	return j.updateOrReplace(ctx, d, func(c column) bool { return c.Identity || c.Unique })
+	return j.updateOrReplace(ctx, t, func(c column) bool { return c.Identity || c.Unique })
 }
 
 // updateOrReplace deletes and inserts again each row that differs in a column for which
 // fixed is true. It updates the other rows.
-func (j *job) updateOrReplace(ctx context.Context, d difference, fixed func(column) bool) error {
+func (j *job) updateOrReplace(ctx context.Context, t *table, fixed func(column) bool) error {
 	const replaced = "pg_temp.shapedrop_replaced"
-	published := d.published()
 	var replacements int64
 	var written []column
-	if fixedColumns := only(published, fixed); len(fixedColumns) > 0 {
-		written = only(d.columns, func(c column) bool { return !c.Generated })
+	if fixedColumns := only(t.published, fixed); len(fixedColumns) > 0 {
+		written = only(t.columns, func(c column) bool { return !c.Generated })
 		values := list(written, func(c column) string {
 			if c.TempName == "" {
 				return stored(c)
@@ -103,23 +89,20 @@ func (j *job) updateOrReplace(ctx context.Context, d difference, fixed func(colu
 		})
 		tag, err := j.work.Exec(ctx, fmt.Sprintf(`
 			CREATE TABLE %s AS WITH gone AS (DELETE FROM %s t USING %s s WHERE s.wanted AND %s AND %s RETURNING %s)
-			SELECT * FROM gone`, replaced, d.onSubscriber, d.diff, sameRow, differ(fixedColumns), values))
+			SELECT * FROM gone`, replaced, t.onSubscriber.from, t.diff, sameRow, differ(fixedColumns), values))
 		if err != nil {
 			return j.work.wrap(err)
 		}
 		replacements = tag.RowsAffected()
 	}
-	assignments := list(only(published, func(c column) bool { return !c.Identity }),
+	assignments := list(only(t.published, func(c column) bool { return !c.Identity }),
 		func(c column) string { return pg.Ident(c.Name) + " = " + incoming(c) })
-	err := j.change(ctx, d.updates-replacements,
-		fmt.Sprintf("UPDATE %s t SET %s FROM %s s WHERE s.wanted AND %s", d.onSubscriber, assignments, d.diff, sameRow))
-	if err != nil || written == nil {
-		return err
+	update := j.change(t.updates-replacements,
+		fmt.Sprintf("UPDATE %s t SET %s FROM %s s WHERE s.wanted AND %s", t.onSubscriber.from, assignments, t.diff, sameRow))
+	if written == nil {
+		return update(ctx)
 	}
-	if err := j.change(ctx, replacements, d.insert(written, "* FROM "+replaced)); err != nil {
-		return err
-	}
-	return j.work.run(ctx, "DROP TABLE "+replaced)
+	return inOrder(ctx, update, j.change(replacements, t.insert(written, "* FROM "+replaced)), j.work.do("DROP TABLE "+replaced))
 }
 
 func (t *table) insert(columns []column, selection string) string {
@@ -127,25 +110,20 @@ func (t *table) insert(columns []column, selection string) string {
 		t, list(columns, func(c column) string { return pg.Ident(c.Name) }), selection)
 }
 
-// change runs a statement that must affect so many rows. With none it is not run,
+// change is the step for a statement that must affect so many rows. With none it is not run,
 // since a table that lacks a replica identity may refuse it even then.
-func (j *job) change(ctx context.Context, rows int64, statement string) error {
-	if rows == 0 {
-		return nil
-	}
-	tag, err := j.work.Exec(ctx, statement)
-	if err != nil {
+func (j *job) change(rows int64, statement string) step {
+	return func(ctx context.Context) error {
+		if rows == 0 {
+			return nil
+		}
+		tag, err := j.work.Exec(ctx, statement)
+		if err == nil && tag.RowsAffected() != rows {
+			return fmt.Errorf("only %d of %d rows took the change: a replica trigger or a rule on the subscriber is in the way",
+				tag.RowsAffected(), rows)
+		}
 		return j.work.wrap(err)
 	}
-	if tag.RowsAffected() != rows {
-		return fmt.Errorf("only %d of %d rows took the change: a replica trigger or a rule on the subscriber is in the way",
-			tag.RowsAffected(), rows)
-	}
-	return nil
-}
-
-func only(columns []column, keep func(column) bool) []column {
-	return slices.DeleteFunc(slices.Clone(columns), func(c column) bool { return !keep(c) })
 }
 
 // actAsReplica makes our changes fire only the triggers that the apply worker's would.
@@ -155,7 +133,7 @@ func (j *job) actAsReplica(ctx context.Context) error {
 	if !pg.HasCode(err, pg.InsufficientPrivilege) {
 		return err
 	}
-	at := slices.IndexFunc(j.plan.tables, func(t *table) bool { return t.hasTriggers })
+	at := slices.IndexFunc(j.plan.tables, func(t *table) bool { return t.onSubscriber.hasTriggers })
 	if at < 0 {
 		return nil
 	}
@@ -165,4 +143,60 @@ func (j *job) actAsReplica(ctx context.Context) error {
 	}
 	return fmt.Errorf("%s has triggers or foreign keys on the subscriber, so the role must be able to set session_replication_role: %s",
 		j.plan.tables[at], next)
+}
+
+// foreignKeys selects the keys from and to the tables in $1, each with a query
+// that counts the rows breaking it.
+const foreignKeys = `
+	SELECT k.conname::text, k.conrelid::regclass::text,
+	       format('SELECT count(*) FROM %s%s c WHERE %s AND NOT EXISTS (SELECT FROM %s%s p WHERE %s)',
+	              CASE WHEN child.relkind = 'r' THEN 'ONLY ' END, k.conrelid::regclass, pairs.filled,
+	              CASE WHEN parent.relkind = 'r' THEN 'ONLY ' END, k.confrelid::regclass, pairs.equal)
+	FROM pg_constraint k
+	JOIN pg_class child ON child.oid = k.conrelid
+	JOIN pg_class parent ON parent.oid = k.confrelid
+	CROSS JOIN LATERAL (
+		SELECT string_agg(format('c.%I IS NOT NULL', c.attname), ' AND ') AS filled,
+		       string_agg(format('p.%I OPERATOR(%s.%s) c.%I', p.attname, o.oprnamespace::regnamespace, o.oprname, c.attname),
+		                  ' AND ') AS equal
+		FROM unnest(k.conkey, k.confkey, k.conpfeqop) pair (child, parent, equals)
+		JOIN pg_attribute c ON c.attrelid = k.conrelid AND c.attnum = pair.child
+		JOIN pg_attribute p ON p.attrelid = k.confrelid AND p.attnum = pair.parent
+		JOIN pg_operator o ON o.oid = pair.equals) pairs
+	-- A key that involves a partitioned table is declared once, and copied to each partition.
+	WHERE k.contype = 'f' AND k.conparentid = 0 AND ARRAY[k.conrelid, k.confrelid] && ARRAY(
+		SELECT * FROM ` + withPartitions + ` below
+		UNION SELECT relid FROM unnest($1::oid[]) t, pg_partition_ancestors(t))
+	ORDER BY 2, 1`
+
+// warnOfOrphans checks the foreign keys that actAsReplica kept from firing.
+// The changes are committed by now, so trouble here is only a warning.
+func (j *job) warnOfOrphans(ctx context.Context) error {
+	changed := only(j.plan.tables, func(t *table) bool { return t.onSubscriber.hasTriggers && t.inserts+t.updates+t.deletes > 0 })
+	if len(changed) == 0 {
+		return nil
+	}
+	type foreignKey struct{ Name, Table, Count string }
+	var keys []foreignKey
+	err := j.work.transact(ctx, j.Timeout, func(ctx context.Context) (err error) {
+		keys, err = collect[foreignKey](ctx, j.work, foreignKeys, each(changed, func(t *table) uint32 { return t.onSubscriber.oid }))
+		return err
+	})
+	if err != nil {
+		j.warn("foreign keys were not checked: %v", err)
+	}
+	for _, key := range keys {
+		var orphans int64
+		// A key may compare a timestamp with a timestamptz, which depends on TimeZone.
+		err := j.work.transact(ctx, j.Timeout, j.work.do(serverSettings), func(ctx context.Context) error {
+			return j.work.QueryRow(ctx, key.Count).Scan(&orphans)
+		})
+		if err != nil {
+			j.warn("foreign key %s of %s was not checked: %v", pg.Ident(key.Name), key.Table, err)
+		} else if orphans > 0 {
+			j.warn("foreign key %s is broken by %d of the rows in %s on the subscriber: resync the table at its other end, or mend them",
+				pg.Ident(key.Name), orphans, key.Table)
+		}
+	}
+	return nil
 }

@@ -32,7 +32,7 @@ type Comparer struct {
 	// for it.
 	Stopped bool
 
-	connections *connections
+	connections connections
 }
 
 // Compare compares one table, named as on the publisher.
@@ -41,11 +41,10 @@ func (c *Comparer) Compare(ctx context.Context, schema, table string) (Compariso
 	if err != nil {
 		return Comparison{}, err
 	}
-	if c.connections == nil {
-		c.connections = &connections{}
-		err = c.connections.open(ctx, c.Publisher, c.Subscriber)
+	j.connections, j.DryRun, j.readOnly, j.counts.Approximate = &c.connections, true, true, c.Stopped
+	if j.work == nil {
+		err = j.open(ctx, c.Publisher, c.Subscriber)
 	}
-	j.connections, j.DryRun, j.readOnly, j.counts.Approximate = c.connections, true, true, c.Stopped
 	var comparison Comparison
 	if err == nil {
 		comparison, err = j.compareOnly(ctx)
@@ -57,12 +56,7 @@ func (c *Comparer) Compare(ctx context.Context, schema, table string) (Compariso
 }
 
 // Close closes the connections. The next Compare opens new ones.
-func (c *Comparer) Close(ctx context.Context) {
-	if c.connections != nil {
-		c.connections.close(ctx)
-		c.connections = nil
-	}
-}
+func (c *Comparer) Close(ctx context.Context) { c.connections.close(ctx) }
 
 func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
 	j.report("waiting", 0)
@@ -73,10 +67,10 @@ func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
 	if err != nil {
 		return Comparison{}, err
 	}
-	if err := j.count(ctx); err != nil {
+	if err := j.compare(ctx); err != nil {
 		return Comparison{}, err
 	}
-	c := Comparison{Counts: j.counts, Samples: j.samples}
+	c := Comparison{Counts: j.counts, Samples: j.samples, Converted: j.plan.converts && len(j.plan.differing()) > 0}
 	c.Partial = slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Insert || !t.Update || !t.Delete })
 	if len(others) > 0 {
 		c.KeepsExtra = fmt.Sprintf("subscription %s also feeds it", others[0].Ident())
@@ -85,50 +79,51 @@ func (j *job) compareOnly(ctx context.Context) (Comparison, error) {
 	} else if slices.ContainsFunc(j.plan.tables, func(t *table) bool { return !t.Truncate }) {
 		c.KeepsExtra = "TRUNCATE is not published"
 	}
-	c.Converted = !j.plan.sameFormat() && len(j.plan.differing()) > 0
 	return c, nil
 }
 
-// count does a dry run, once the plan is read.
-func (j *job) count(ctx context.Context) error {
-	if err := j.takeSnapshots(ctx); err != nil {
+// compare counts the differences, once the plan is read. Unless it does that by hashes, it
+// also fills each table's diff.
+func (j *job) compare(ctx context.Context) error {
+	if err := inOrder(ctx, j.takeSnapshots, j.hash, j.refuseChangedTable); err != nil {
 		return err
 	}
-	if err := j.hash(ctx); err != nil {
-		return err
-	}
-	if err := j.refuseChangedTable(ctx); err != nil {
-		return err
-	}
+	count := j.countByHash
 	if !j.countsByHash() {
-		_, err := j.copyAndDiff(ctx)
-		return err
+		if err := j.copy(ctx); err != nil {
+			return err
+		}
+		count = j.diff
 	}
 	for _, t := range j.plan.differing() {
-		j.report("comparing", j.counts.Rows)
-		d, err := j.countByHash(ctx, t)
-		if err == nil {
-			err = j.record(d)
-		}
-		if err != nil {
+		if err := count(ctx, t); err != nil {
 			return fmt.Errorf("compare %s: %w", t, err)
 		}
+		if err := t.refuseUnpublished(); err != nil && !j.Mirror {
+			if !j.DryRun {
+				return err
+			}
+			j.warn("%v", err)
+		}
+		j.counts.Inserted += t.inserts
+		j.counts.Updated += t.updates
+		j.counts.Deleted += t.deletes
 	}
 	return nil
 }
 
 // countsByHash reports whether differences are counted from hashes alone.
-func (j *job) countsByHash() bool { return j.readOnly && j.plan.sameFormat() }
+func (j *job) countsByHash() bool { return j.readOnly && !j.plan.converts }
 
 // refuseChangedTable fails if a difference was found without a pause, and the table changed
 // between the publisher's two snapshots. The difference may then be only that change.
 func (j *job) refuseChangedTable(ctx context.Context) error {
-	if j.unpausable() == nil || j.counts.Approximate {
+	if j.pauses() || j.counts.Approximate {
 		return nil
 	}
 	for _, t := range j.plan.differing() {
-		later, _ := j.rowSets(t)
-		later.session = j.locker
+		later := t.onPublisher
+		later.reader = j.locker
 		// The other two transactions must not be ended for sitting idle.
 		var idle error
 		keepAlive := func(int64) { idle = errors.Join(j.snapshot.run(ctx, "SELECT"), j.work.run(ctx, "SELECT")) }
@@ -138,6 +133,22 @@ func (j *job) refuseChangedTable(ctx context.Context) error {
 		}
 		if len(t.sent.differing(digests[0])) > 0 {
 			return fmt.Errorf("it was written to meanwhile, so its writers have to be paused for a moment, and %w", j.unpausable())
+		}
+	}
+	return nil
+}
+
+// refuseUnpublished protects a subscriber that is meant to differ, such as an
+// archive that is sent no deletes.
+func (t *table) refuseUnpublished() error {
+	for _, kind := range []struct {
+		verb string
+		rows int64
+		sent bool
+	}{{"delete", t.deletes, t.Delete}, {"update", t.updates, t.Update}, {"insert", t.inserts, t.Insert}} {
+		if kind.rows > 0 && !kind.sent {
+			return fmt.Errorf("%[1]ss of %[2]s are not published, so the subscriber may be meant to differ: "+
+				"resync with --mirror to %[1]s rows there all the same (%[3]d of them)", kind.verb, t, kind.rows)
 		}
 	}
 	return nil

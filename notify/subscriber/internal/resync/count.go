@@ -35,44 +35,39 @@ const (
 // countByHash counts the differences of a table without writing anything. Each side
 // sends the key and the hash of its rows in the differing ranges, sorted, and the
 // two lists are merged as they arrive.
-func (j *job) countByHash(ctx context.Context, t *table) (difference, error) {
-	publisher, subscriber := j.rowSets(t)
-	sent, stored := t.listRows(ctx, publisher), t.listRows(ctx, subscriber)
+func (j *job) countByHash(ctx context.Context, t *table) error {
+	j.report("comparing", j.counts.Rows)
+	sent, stored := t.listRows(ctx, t.onPublisher), t.listRows(ctx, t.onSubscriber)
 	defer sent.rows.Close()
 	defer stored.rows.Close()
-	d := difference{table: t}
-	sent.next()
-	stored.next()
 	for (sent.more || stored.more) && sent.err == nil && stored.err == nil {
 		switch {
 		case !stored.more || sent.more && sent.keyHash < stored.keyHash:
-			d.inserts++
+			t.inserts++
 			j.sample(t, missing, sent.key)
 			sent.next()
 		case !sent.more || stored.keyHash < sent.keyHash:
-			d.deletes++
+			t.deletes++
 			j.sample(t, extra, stored.key)
 			stored.next()
 		default:
 			if sent.rowHash != stored.rowHash {
-				d.updates++
+				t.updates++
 				j.sample(t, wrong, sent.key)
 			}
 			sent.next()
 			stored.next()
 		}
 	}
-	return d, cmp.Or(publisher.wrap(sent.err), subscriber.wrap(stored.err))
+	return cmp.Or(j.snapshot.wrap(sent.err), j.work.wrap(stored.err))
 }
 
 // sample names a row, unless the table has no key: a whole row may hold secrets.
 func (j *job) sample(t *table, state string, key []string) {
 	if j.sampled[state]++; j.sampled[state] <= maxSamples && len(t.key) > 0 {
-		j.samples = append(j.samples, Sample{State: state, Columns: t.keyNames(), Values: key})
+		j.samples = append(j.samples, Sample{State: state, Columns: t.key, Values: key})
 	}
 }
-
-func (t *table) keyNames() []string { return each(t.key, func(k keyColumn) string { return k.Name }) }
 
 // keyText is SQL for the values of a key, cut to a length that a report can show.
 func keyText(columns []string) string {
@@ -89,16 +84,19 @@ type listing struct {
 	key              []string
 }
 
-func (t *table) listRows(ctx context.Context, s rowSet) *listing {
+// listRows returns a listing that is at its first row.
+func (t *table) listRows(ctx context.Context, s side) *listing {
 	// With no key, a row is known by all that it holds.
 	identity := t.SentColumns
 	if len(t.key) > 0 {
-		identity = t.keyNames()
+		identity = t.key
 	}
-	rows, _ := s.Query(ctx, fmt.Sprintf(`SELECT %s, %s, %s FROM %s WHERE %s AND %s ORDER BY 1, 2`,
-		t.hashOf(identity), t.hashOf(t.SentColumns), keyText(each(t.key, func(k keyColumn) string { return pg.Ident(k.Name) })),
+	rows, _ := s.reader.Query(ctx, fmt.Sprintf(`SELECT %s, %s, %s FROM %s WHERE (%s) AND %s ORDER BY 1, 2`,
+		t.hashOf(identity), t.hashOf(t.SentColumns), keyText(each(t.key, pg.Ident)),
 		s.from, s.filter, t.inDifferingRanges()))
-	return &listing{rows: rows}
+	l := &listing{rows: rows}
+	l.next()
+	return l
 }
 
 func (l *listing) next() {

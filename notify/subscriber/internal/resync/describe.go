@@ -1,16 +1,43 @@
 package resync
 
 import (
+	"cmp"
 	"context"
+	_ "embed"
 	"fmt"
 	"slices"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
+
+// A side is a table as one server has it, and what our role may do with it there.
+type side struct {
+	// reader is the session that reads its rows.
+	reader *session
+	oid    uint32
+	// from names it in a FROM clause. That leaves out inheriting children, which replicate as
+	// tables of their own. filter is the condition on its rows, spelled for session.begin.
+	from, filter string
+
+	role, database                                       string
+	rowSecurity, readable, lockable, writable, temporary bool
+	// hasTriggers means a trigger, foreign key or rule whose firing depends on session_replication_role.
+	hasTriggers bool
+	estimate    int64
+	// format sums up all that decides how the server prints and hashes the published columns:
+	// the base types and enums inside each, the encoding, and the byte order.
+	format string
+}
+
+type sides []side
+
+func (ss sides) oids() []uint32 { return each(ss, func(s side) uint32 { return s.oid }) }
+
+func (ss sides) lock(mode string) string {
+	return "LOCK " + list(ss, func(s side) string { return s.from }) + " IN " + mode + " MODE"
+}
 
 // column is a column of the subscriber's table.
 type column struct {
@@ -24,15 +51,8 @@ type column struct {
 	TempName string `db:"-"`
 }
 
-// keyColumn is a column of the key that rows are matched by.
-type keyColumn struct {
-	Name string
-	// Equals is the index's own operator, which may live in any schema.
-	Equals string
-}
-
 // describe fills in the tables of p, and refuses any that cannot be compared.
-func (j *job) describe(ctx context.Context, p plan) error {
+func (j *job) describe(ctx context.Context, p *plan) error {
 	subscribed, err := p.subscription.Tables(ctx, j.subscriber)
 	if err != nil {
 		return err
@@ -43,66 +63,84 @@ func (j *job) describe(ctx context.Context, p plan) error {
 			return fmt.Errorf("%s is published but not in the subscription: create it on the subscriber if need be, "+
 				"then run ALTER SUBSCRIPTION %s REFRESH PUBLICATION there", t, p.subscription.Ident())
 		}
-		t.subscriberOID = subscribed[at].OID
 		t.incoming, t.diff = fmt.Sprintf("pg_temp.shapedrop_incoming_%d", i), fmt.Sprintf("pg_temp.shapedrop_diff_%d", i)
-		for _, step := range []func(context.Context, *table) error{
-			j.describeOnPublisher, j.describeOnSubscriber, j.readColumns, j.readKey, j.readFormats, j.readFilters,
-		} {
-			if err := step(ctx, t); err != nil {
+		if t.onPublisher, err = j.locker.describe(ctx, t, t.OID, j.snapshot); err != nil {
+			return err
+		}
+		if t.onSubscriber, err = j.subscriber.describe(ctx, t, subscribed[at].OID, j.work); err != nil {
+			return err
+		}
+		if err := j.checkRights(p, t); err != nil {
+			return err
+		}
+		for _, read := range []func(context.Context, *table) error{j.readColumns, j.readKey, j.readFilters} {
+			if err := read(ctx, t); err != nil {
 				return err
 			}
+		}
+		p.onPublisher, p.onSubscriber = append(p.onPublisher, t.onPublisher), append(p.onSubscriber, t.onSubscriber)
+		p.converts = p.converts || t.onPublisher.format != t.onSubscriber.format
+	}
+	return nil
+}
+
+//go:embed describe.sql
+var describeQuery string
+
+func (s *session) describe(ctx context.Context, t *table, oid uint32, reader *session) (side, error) {
+	d := side{reader: reader, oid: oid, from: t.String(), filter: "true"}
+	var partitioned bool
+	err := s.QueryRow(ctx, describeQuery, oid, t.SentColumns, triggerName).Scan(&partitioned, &d.role, &d.database,
+		&d.rowSecurity, &d.readable, &d.lockable, &d.writable, &d.temporary, &d.hasTriggers, &d.estimate, &d.format)
+	if !partitioned {
+		d.from = "ONLY " + d.from
+	}
+	return d, s.wrap(err)
+}
+
+// checkRights fails for lack of a right that this job is sure to need, and notes the others in p.
+func (j *job) checkRights(p *plan, t *table) error {
+	const hidden = "row-level security may hide rows of %s from role %s on the %s: connect as a role with BYPASSRLS"
+	pub, sub := t.onPublisher, t.onSubscriber
+	role := pg.Ident(sub.role)
+	unlockable := fmt.Errorf("role %[1]s cannot read and lock %[2]s on the publisher: run GRANT SELECT, UPDATE ON %[2]s TO %[1]s",
+		pg.Ident(pub.role), t)
+	if !pub.lockable {
+		p.unlockable = cmp.Or(p.unlockable, unlockable)
+	}
+	switch {
+	case !pub.readable:
+		return unlockable
+	case pub.rowSecurity:
+		return fmt.Errorf(hidden, t, pg.Ident(pub.role), "publisher")
+	case len(t.SentColumns) == 0:
+		return fmt.Errorf("%s has no published column to compare rows by", t)
+	case !sub.readable && j.DryRun:
+		return fmt.Errorf("role %[1]s cannot read %[2]s on the subscriber: run GRANT SELECT ON %[2]s TO %[1]s", role, t)
+	case !sub.readable || !sub.writable && !j.DryRun:
+		return fmt.Errorf("role %[1]s lacks rights to %[2]s on the subscriber: run GRANT SELECT, INSERT, UPDATE, DELETE ON %[2]s TO %[1]s",
+			role, t)
+	case sub.rowSecurity:
+		return fmt.Errorf(hidden, t, role, "subscriber")
+	case !sub.temporary:
+		p.uncopyable = fmt.Errorf("role %[1]s cannot create a temporary table on the subscriber: run GRANT TEMP ON DATABASE %[2]s TO %[1]s",
+			role, pg.Ident(sub.database))
+		// A Comparer needs a temporary table only if it has to convert rows.
+		if !j.readOnly {
+			return p.uncopyable
 		}
 	}
 	return nil
 }
 
-func (j *job) describeOnPublisher(ctx context.Context, t *table) error {
-	var readable, lockable, rowSecurity bool
-	var role string
-	err := j.locker.QueryRow(ctx, `
-		SELECT current_user::text, row_security_active($1::oid), has_table_privilege($1::oid, 'SELECT'),
-		       -- Any one of these allows LOCK.
-		       has_table_privilege($1::oid, 'UPDATE, DELETE, TRUNCATE'),
-		       coalesce(sum(greatest(reltuples, 0)::bigint), 0)::bigint
-		FROM pg_class WHERE oid = ANY ($2::oid[])`, t.OID, each(t.Leaves(), func(leaf *catalog.Table) uint32 { return leaf.OID })).
-		Scan(&role, &rowSecurity, &readable, &lockable, &t.estimate)
-	if !readable || !lockable {
-		t.unlockable = fmt.Errorf("role %[1]s cannot read and lock %[2]s on the publisher: run GRANT SELECT, UPDATE ON %[2]s TO %[1]s",
-			pg.Ident(role), t)
-	}
-	switch {
-	case err != nil:
-		return j.locker.wrap(err)
-	case !readable:
-		return t.unlockable
-	case rowSecurity:
-		return policyError(j.locker, t, role)
-	case len(t.SentColumns) == 0:
-		return fmt.Errorf("%s has no published column to compare rows by", t)
-	}
-	t.onPublisher = from(t, t.Partitioned)
-	return nil
-}
-
-func policyError(s *session, t *table, role string) error {
-	return fmt.Errorf("row-level security may hide rows of %s from role %s on the %s: connect as a role with BYPASSRLS",
-		t, pg.Ident(role), s.side)
-}
-
-func from(t *table, partitioned bool) string {
-	if partitioned {
-		return t.String()
-	}
-	return "ONLY " + t.String()
-}
-
-func (j *job) readFilters(ctx context.Context, t *table) (err error) {
-	if t.filter, err = t.RowFilter(ctx, j.locker); err != nil || t.filter == "" {
-		t.filter, t.serverFilter = "true", "true"
+func (j *job) readFilters(ctx context.Context, t *table) error {
+	filter, err := t.RowFilter(ctx, j.locker)
+	if t.serverFilter = "true"; err != nil || filter == "" {
 		return j.locker.wrap(err)
 	}
+	t.onPublisher.filter = filter
 	return pg.WithRollback(ctx, j.locker, func(sql.DB) error {
-		if err := j.locker.useServerSettings(ctx); err != nil {
+		if err := j.locker.run(ctx, serverSettings); err != nil {
 			return err
 		}
 		t.serverFilter, err = t.RowFilter(ctx, j.locker)
@@ -110,54 +148,8 @@ func (j *job) readFilters(ctx context.Context, t *table) (err error) {
 	})
 }
 
-func (j *job) readFormats(ctx context.Context, t *table) error {
-	sent, err := j.locker.valueFormat(ctx, t.OID, t.SentColumns)
-	if err != nil {
-		return err
-	}
-	stored, err := j.subscriber.valueFormat(ctx, t.subscriberOID, t.SentColumns)
-	t.sameFormat = sent == stored
-	return err
-}
-
-func (j *job) describeOnSubscriber(ctx context.Context, t *table) error {
-	var partitioned, readable, writable, temporary, rowSecurity bool
-	var role, database string
-	err := j.subscriber.QueryRow(ctx, `
-		SELECT c.relkind = 'p', current_user::text, current_database()::text, row_security_active(c.oid),
-		       has_table_privilege(c.oid, 'SELECT'),
-		       has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'UPDATE')
-		           AND has_table_privilege(c.oid, 'DELETE'),
-		       has_database_privilege(current_database(), 'TEMP'),
-		       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree) AND tgenabled IN ('O', 'R') AND tgname <> $2::text)
-		           OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (tree) AND ev_enabled IN ('O', 'R'))
-		FROM pg_class c, LATERAL (SELECT c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))) t (tree)
-		WHERE c.oid = $1::oid`, t.subscriberOID, triggerName).
-		Scan(&partitioned, &role, &database, &rowSecurity, &readable, &writable, &temporary, &t.hasTriggers)
-	switch {
-	case err != nil:
-		return j.subscriber.wrap(err)
-	case !readable && j.DryRun:
-		return fmt.Errorf("role %[1]s cannot read %[2]s on the subscriber: run GRANT SELECT ON %[2]s TO %[1]s", pg.Ident(role), t)
-	case !readable || !writable && !j.DryRun:
-		return fmt.Errorf("role %[1]s lacks rights to %[2]s on the subscriber: run GRANT SELECT, INSERT, UPDATE, DELETE ON %[2]s TO %[1]s",
-			pg.Ident(role), t)
-	case rowSecurity:
-		return policyError(j.subscriber, t, role)
-	case !temporary:
-		t.uncopyable = fmt.Errorf("role %[1]s cannot create a temporary table on the subscriber: run GRANT TEMP ON DATABASE %[2]s TO %[1]s",
-			pg.Ident(role), pg.Ident(database))
-		// A Comparer needs a temporary table only if it has to convert rows.
-		if !j.readOnly {
-			return t.uncopyable
-		}
-	}
-	t.onSubscriber = from(t, partitioned)
-	return nil
-}
-
 func (j *job) readColumns(ctx context.Context, t *table) (err error) {
-	rows, _ := j.subscriber.Query(ctx, `
+	t.columns, err = collect[column](ctx, j.subscriber, `
 		SELECT a.attname::text, a.atttypid, a.attgenerated <> '', a.attidentity = 'a',
 		       -- An expression, a predicate or a generated column may depend on any column.
 		       EXISTS (SELECT FROM pg_index i JOIN pg_attribute k ON k.attrelid = i.indrelid
@@ -166,9 +158,9 @@ func (j *job) readColumns(ctx context.Context, t *table) (err error) {
 		                 AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL
 		                      OR k.attnum = ANY (i.indkey) AND (k.attname = a.attname OR k.attgenerated <> '')))
 		FROM pg_attribute a WHERE a.attrelid = $1::oid AND a.attnum > 0 AND NOT a.attisdropped
-		ORDER BY a.attnum`, t.subscriberOID)
-	if t.columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[column]); err != nil {
-		return j.subscriber.wrap(err)
+		ORDER BY a.attnum`, t.onSubscriber.oid)
+	if err != nil {
+		return err
 	}
 	for i, name := range t.SentColumns {
 		c := t.column(name)
@@ -180,6 +172,7 @@ func (j *job) readColumns(ctx context.Context, t *table) (err error) {
 				t, pg.Ident(name))
 		}
 		c.TempName = fmt.Sprintf("c%d", i)
+		t.published = append(t.published, *c)
 	}
 	return nil
 }
@@ -187,8 +180,8 @@ func (j *job) readColumns(ctx context.Context, t *table) (err error) {
 // readKey picks the subscriber's index that rows are matched by. Like the apply worker,
 // it prefers the replica identity, and then the primary key. Unlike the worker, it also
 // takes any other unique index whose columns are published and NOT NULL.
-func (j *job) readKey(ctx context.Context, t *table) (err error) {
-	rows, _ := j.subscriber.Query(ctx, `
+func (j *job) readKey(ctx context.Context, t *table) error {
+	return j.subscriber.wrap(j.subscriber.QueryRow(ctx, `
 		WITH chosen AS (
 			SELECT i.* FROM pg_index i
 			WHERE i.indrelid = $1::oid AND i.indisunique AND i.indisvalid AND NOT i.indisexclusion
@@ -198,7 +191,7 @@ func (j *job) readKey(ctx context.Context, t *table) (err error) {
 			                    AND NOT (a.attnotnull AND a.attname = ANY ($2::text[])))
 			ORDER BY i.indisreplident DESC, i.indimmediate DESC, i.indisprimary DESC, i.indexrelid LIMIT 1
 		)
-		SELECT a.attname::text, format('OPERATOR(%I.%s)', n.nspname, o.oprname)
+		SELECT array_agg(a.attname::text ORDER BY k), array_agg(format('OPERATOR(%I.%s)', n.nspname, o.oprname) ORDER BY k)
 		FROM chosen i
 		CROSS JOIN generate_series(0, i.indnkeyatts - 1) k
 		JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[k]
@@ -206,10 +199,7 @@ func (j *job) readKey(ctx context.Context, t *table) (err error) {
 		-- Strategy 3 of a B-tree is equality.
 		JOIN pg_amop m ON (m.amopfamily, m.amoplefttype, m.amoprighttype, m.amopstrategy) = (c.opcfamily, c.opcintype, c.opcintype, 3)
 		JOIN pg_operator o ON o.oid = m.amopopr
-		JOIN pg_namespace n ON n.oid = o.oprnamespace
-		ORDER BY k`, t.subscriberOID, t.SentColumns)
-	t.key, err = pgx.CollectRows(rows, pgx.RowToStructByPos[keyColumn])
-	return j.subscriber.wrap(err)
+		JOIN pg_namespace n ON n.oid = o.oprnamespace`, t.onSubscriber.oid, t.SentColumns).Scan(&t.key, &t.equals))
 }
 
 func (t *table) column(name string) *column {
@@ -217,9 +207,4 @@ func (t *table) column(name string) *column {
 		return &t.columns[at]
 	}
 	return nil
-}
-
-// published returns the columns that the publisher sends, in its order.
-func (t *table) published() []column {
-	return each(t.SentColumns, func(name string) column { return *t.column(name) })
 }

@@ -25,7 +25,8 @@ import (
 type discardTrigger struct {
 	// Table and Function are as SQL spells them.
 	Table, Function string
-	TableOID        uint32
+	// Ours means that it is on one of the tables of this job.
+	Ours bool
 	// Enabled is false once a resync of the table has committed.
 	Enabled, Discarded bool
 }
@@ -58,11 +59,6 @@ func Held() Options { return Options{discardLockHeld: true} }
 
 func advisoryLock(key int64) string { return fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", key) }
 
-// Guard gives a subscriber's table an enabled discard trigger, until a Run of it succeeds.
-func Guard(ctx context.Context, tx pgx.Tx, schema, table string, oid uint32) error {
-	return addTrigger(ctx, tx, pg.Name{Schema: schema, Table: table}, oid)
-}
-
 // Guarded returns the subscriber's tables that have an enabled discard trigger.
 func Guarded(ctx context.Context, tx pgx.Tx) ([]uint32, error) {
 	rows, _ := tx.Query(ctx, `SELECT tgrelid FROM pg_catalog.pg_trigger
@@ -72,7 +68,7 @@ func Guarded(ctx context.Context, tx pgx.Tx) ([]uint32, error) {
 
 // lockOutResyncs waits for any other resync of the subscriber, and keeps further ones out
 // until the transaction ends.
-func lockOutResyncs(ctx context.Context, s *session) error {
+func (s *session) lockOutResyncs(ctx context.Context) error {
 	// Have the server free the lock if we are killed in mid-statement. Not every platform can.
 	_ = s.try(ctx, "SET LOCAL client_connection_check_interval = 500")
 	err := s.run(ctx, advisoryLock(resyncLock))
@@ -84,24 +80,12 @@ func lockOutResyncs(ctx context.Context, s *session) error {
 
 // discardTriggers returns the subscriber's discard triggers, on our tables and on others.
 func (j *job) discardTriggers(ctx context.Context, s *session) (ours, others []discardTrigger, err error) {
-	rows, _ := s.Query(ctx, `
+	all, err := collect[discardTrigger](ctx, s, `
 		SELECT (pg_identify_object('pg_class'::regclass, tgrelid, 0)).identity,
 		       (pg_identify_object('pg_proc'::regclass, tgfoid, 0)).identity,
-		       tgrelid, tgenabled <> 'D', obj_description(tgfoid, 'pg_proc') IS NOT NULL
-		FROM pg_trigger WHERE tgname = $1::text AND tgparentid = 0 ORDER BY 1`, triggerName)
-	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[discardTrigger])
-	if err != nil {
-		return nil, nil, s.wrap(err)
-	}
-	tables := j.plan.subscriberOIDs()
-	for _, trigger := range all {
-		if slices.Contains(tables, trigger.TableOID) {
-			ours = append(ours, trigger)
-		} else {
-			others = append(others, trigger)
-		}
-	}
-	return ours, others, nil
+		       tgrelid = ANY ($2::oid[]), tgenabled <> 'D', obj_description(tgfoid, 'pg_proc') IS NOT NULL
+		FROM pg_trigger WHERE tgname = $1::text AND tgparentid = 0 ORDER BY 1`, triggerName, j.plan.onSubscriber.oids())
+	return only(all, func(t discardTrigger) bool { return t.Ours }), only(all, func(t discardTrigger) bool { return !t.Ours }), err
 }
 
 // adoptLeftovers takes over the triggers of a resync that was killed, and enables the
@@ -123,7 +107,7 @@ func (j *job) adoptLeftovers(ctx context.Context) error {
 			j.warn("an earlier resync of %s did not finish, and the worker may stop there: resync it too", trigger.Table)
 		}
 	}
-	return j.subscriber.transact(ctx, j.Timeout, func() error { return j.resume(ctx, j.subscriber) })
+	return j.subscriber.transact(ctx, j.Timeout, j.subscriber.call(j.resume))
 }
 
 func (j *job) addTriggers(ctx context.Context) error {
@@ -131,9 +115,9 @@ func (j *job) addTriggers(ctx context.Context) error {
 		return err
 	}
 	j.needsCleanup = true
-	err := j.subscriber.transact(ctx, j.Timeout, func() error {
+	err := j.subscriber.transact(ctx, j.Timeout, func(ctx context.Context) error {
 		for _, t := range j.plan.tables {
-			if err := addTrigger(ctx, j.subscriber, t.Name, t.subscriberOID); err != nil {
+			if err := Guard(ctx, j.subscriber, t.Schema, t.Name.Table, t.onSubscriber.oid); err != nil {
 				return j.subscriber.wrap(err)
 			}
 		}
@@ -146,8 +130,8 @@ func (j *job) addTriggers(ctx context.Context) error {
 	return err
 }
 
-// addTrigger enables a table's discard trigger, after creating it if need be.
-func addTrigger(ctx context.Context, tx sql.DB, table pg.Name, oid uint32) error {
+// Guard gives a subscriber's table an enabled discard trigger, until a Run of it succeeds.
+func Guard(ctx context.Context, tx sql.DB, schema, table string, oid uint32) error {
 	var exists bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = $1::oid AND tgname = $2::text)`,
 		oid, triggerName).Scan(&exists)
@@ -162,8 +146,9 @@ func addTrigger(ctx context.Context, tx sql.DB, table pg.Name, oid uint32) error
 			REVOKE ALL ON FUNCTION %[3]s FROM PUBLIC;
 			CREATE TRIGGER %[2]s BEFORE INSERT OR UPDATE OR DELETE ON %[1]s FOR EACH ROW EXECUTE FUNCTION %[3]s('%[5]d');` + script
 	}
-	function := fmt.Sprintf("%s.shapedrop_resync_%d", pg.Ident(table.Schema), oid)
-	_, err = tx.Exec(ctx, fmt.Sprintf(script, table, pg.Ident(triggerName), function, pg.Literal(triggerBody), discardLock))
+	function := fmt.Sprintf("%s.shapedrop_resync_%d", pg.Ident(schema), oid)
+	_, err = tx.Exec(ctx, fmt.Sprintf(script,
+		pg.Name{Schema: schema, Table: table}, pg.Ident(triggerName), function, pg.Literal(triggerBody), discardLock))
 	return err
 }
 
@@ -197,12 +182,35 @@ func (j *job) refuseBusySlot(ctx context.Context) error {
 // would lock readers out, so that waits until after the commit.
 func (j *job) disableTriggers(ctx context.Context) error {
 	ours, _, err := j.discardTriggers(ctx, j.work)
-	for _, trigger := range ours {
-		err := j.work.run(ctx, "ALTER TABLE "+trigger.Table+" DISABLE TRIGGER "+pg.Ident(triggerName),
-			"COMMENT ON FUNCTION "+trigger.Function+" IS NULL")
-		if err != nil {
-			return err
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return j.work.run(ctx, each(ours, func(t discardTrigger) string {
+		return fmt.Sprintf("ALTER TABLE %s DISABLE TRIGGER %s; COMMENT ON FUNCTION %s IS NULL", t.Table, pg.Ident(triggerName), t.Function)
+	})...)
+}
+
+// dropLockTimeout is how long the subscriber's readers may queue behind dropTriggers.
+const dropLockTimeout = 200 * time.Millisecond
+
+var errDiscarded = errors.New("some of its changes were set aside, so the worker stops at the next one until a resync of it succeeds")
+
+func (j *job) dropTriggers(ctx context.Context, s *session) error {
+	ours, _, err := j.discardTriggers(ctx, s)
+	if err != nil || len(ours) == 0 {
+		return err
+	}
+	// Read them again under the lock, as the worker may be about to commit a discard.
+	if err := s.run(ctx, pg.SetTimeout("lock_timeout", dropLockTimeout), j.plan.onSubscriber.lock("ACCESS EXCLUSIVE")); err != nil {
+		return err
+	}
+	if ours, _, err = j.discardTriggers(ctx, s); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(ours, func(trigger discardTrigger) bool { return trigger.Discarded }) {
+		return errDiscarded
+	}
+	return s.run(ctx, each(ours, func(t discardTrigger) string {
+		return fmt.Sprintf("DROP TRIGGER %s ON %s; DROP FUNCTION %s", pg.Ident(triggerName), t.Table, t.Function)
+	})...)
 }

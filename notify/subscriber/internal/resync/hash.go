@@ -44,18 +44,6 @@ func (d *digest) differing(other *digest) []int {
 	return ranges
 }
 
-// A rowSet is the rows of a table that one server has.
-type rowSet struct {
-	*session
-	oid uint32
-	// from names the table, and filter is the condition on its rows.
-	from, filter string
-}
-
-func (j *job) rowSets(t *table) (publisher, subscriber rowSet) {
-	return rowSet{j.snapshot, t.OID, t.onPublisher, "(" + t.filter + ")"}, rowSet{j.work, t.subscriberOID, t.onSubscriber, "true"}
-}
-
 // sendFunctions holds the types whose binary form means the same on any server, and the
 // function that gives it. That form takes half the time of their text to make.
 var sendFunctions = map[uint32]string{
@@ -106,8 +94,7 @@ func (t *table) inDifferingRanges() string {
 func (j *job) hash(ctx context.Context) error {
 	j.report("hashing", 0)
 	for _, t := range j.plan.tables {
-		publisher, subscriber := j.rowSets(t)
-		digests, err := t.digest(ctx, func(rows int64) { j.report("hashing", j.counts.Rows+rows) }, publisher, subscriber)
+		digests, err := t.digest(ctx, func(rows int64) { j.report("hashing", j.counts.Rows+rows) }, t.onPublisher, t.onSubscriber)
 		if err != nil {
 			return err
 		}
@@ -119,24 +106,25 @@ func (j *job) hash(ctx context.Context) error {
 
 // digest reads the sides at the same time. They go in steps, so that there is
 // progress to report and neither sits idle in its transaction for long.
-func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...rowSet) ([]*digest, error) {
+func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...side) ([]*digest, error) {
 	digests, pages, steps := make([]*digest, len(sides)), make([]int64, len(sides)), int64(1)
 	for i, s := range sides {
-		err := s.QueryRow(ctx, `SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int FROM `+withPartitions+` t (oid)`,
-			[]uint32{s.oid}).Scan(&pages[i])
+		err := s.reader.QueryRow(ctx, `SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int
+			FROM `+withPartitions+` t (oid)`, []uint32{s.oid}).Scan(&pages[i])
 		if err != nil {
-			return nil, s.wrap(err)
+			return nil, s.reader.wrap(err)
 		}
 		digests[i], steps = &digest{}, max(steps, pages[i]/stepPages+1)
 	}
-	for step := range steps {
+	for n := range steps {
 		var reading errgroup.Group
 		for i, s := range sides {
-			if step > 0 {
-				s.filter += fmt.Sprintf(" AND ctid >= '(%d,0)'", pages[i]*step/steps)
+			s.filter = "(" + s.filter + ")"
+			if n > 0 {
+				s.filter += fmt.Sprintf(" AND ctid >= '(%d,0)'", pages[i]*n/steps)
 			}
-			if step < steps-1 {
-				s.filter += fmt.Sprintf(" AND ctid < '(%d,0)'", pages[i]*(step+1)/steps)
+			if n < steps-1 {
+				s.filter += fmt.Sprintf(" AND ctid < '(%d,0)'", pages[i]*(n+1)/steps)
 			}
 			reading.Go(func() error { return digests[i].add(ctx, s, t.hashOf(t.SentColumns)) })
 		}
@@ -148,13 +136,13 @@ func (t *table) digest(ctx context.Context, progress func(rows int64), sides ...
 	return digests, nil
 }
 
-func (d *digest) add(ctx context.Context, s rowSet, hash string) error {
+func (d *digest) add(ctx context.Context, s side, hash string) error {
 	// The planner expects as many groups as rows, and would sort them.
-	if err := s.run(ctx, "SET LOCAL enable_sort = off"); err != nil {
+	if err := s.reader.run(ctx, "SET LOCAL enable_sort = off"); err != nil {
 		return err
 	}
 	// OFFSET keeps the hash from being worked out twice.
-	rows, _ := s.Query(ctx, fmt.Sprintf(`
+	rows, _ := s.reader.Query(ctx, fmt.Sprintf(`
 		SELECT hash & %d, count(*), sum(hash)::text FROM (SELECT %s FROM %s WHERE %s OFFSET 0) hashed (hash) GROUP BY 1`,
 		hashRanges-1, hash, s.from, s.filter))
 	var at, count int64
@@ -168,34 +156,7 @@ func (d *digest) add(ctx context.Context, s rowSet, hash string) error {
 		return err
 	})
 	if err != nil {
-		return s.wrap(err)
+		return s.reader.wrap(err)
 	}
-	return s.run(ctx, "SET LOCAL enable_sort TO DEFAULT")
-}
-
-// valueFormat sums up all that decides how a server prints and hashes a table's columns:
-// the base types and enums inside each, the encoding, and the byte order. If two servers
-// agree in that, rows that hash differently do differ. If not, as for json copied into
-// jsonb, only converting the rows can tell.
-func (s *session) valueFormat(ctx context.Context, table uint32, columns []string) (format string, err error) {
-	err = s.QueryRow(ctx, `
-		WITH RECURSIVE parts (path, type, typmod) AS (
-			SELECT attname::text COLLATE "C", atttypid, atttypmod FROM pg_catalog.pg_attribute
-			WHERE attrelid = $1::oid AND attname = ANY ($2::text[])
-			UNION ALL
-			SELECT p.path || part.step, part.type, part.typmod FROM parts p JOIN pg_catalog.pg_type t ON t.oid = p.type, LATERAL (
-				SELECT '', t.typbasetype, t.typtypmod WHERE t.typtype = 'd'
-				UNION ALL SELECT '[]', t.typelem, p.typmod WHERE t.typtype = 'b' AND t.typcategory = 'A'
-				UNION ALL SELECT '..', rngsubtype, -1 FROM pg_catalog.pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
-				UNION ALL SELECT '.' || row_number() OVER (ORDER BY attnum), atttypid, atttypmod FROM pg_catalog.pg_attribute
-				          WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped) part (step, type, typmod)
-		)
-		SELECT concat_ws(' ', current_setting('server_encoding'), hashtextextended('byte order' COLLATE "C", 0),
-		       string_agg(concat_ws(' ', p.path, CASE
-		           WHEN t.typtype = 'e' OR t.typname IN ('text', 'varchar') THEN 'text'
-		           WHEN t.typname IN ('int2', 'int4', 'int8') THEN 'integer'
-		           ELSE t.typname || ' ' || p.typmod END), ', ' ORDER BY p.path))
-		FROM parts p JOIN pg_catalog.pg_type t ON t.oid = p.type
-		WHERE t.typtype = 'e' OR t.typtype = 'b' AND t.typcategory <> 'A'`, table, columns).Scan(&format)
-	return format, s.wrap(err)
+	return s.reader.run(ctx, "SET LOCAL enable_sort TO DEFAULT")
 }

@@ -9,23 +9,19 @@
 //
 // The files, in the order of a run:
 //
-//	resync.go        Run, which mends a copy
-//	compare.go       Comparer and dry runs, which change nothing
-//	session.go       the connections, and the settings of their transactions
-//	plan.go          which tables and subscription are involved
-//	describe.go      rights, columns and key of each table
-//	writers.go       refusing a table that has other writers
-//	catchup.go       waiting for the apply worker, and noticing that it is stuck
-//	discard.go       the trigger that frees a stuck worker
-//	subscription.go  disabling and enabling the subscription
-//	snapshots.go     the pause, in which both sides reach the same point
-//	hash.go          finding the ranges of rows that differ
-//	count.go         counting differences from hashes, with no temporary table
-//	copy.go          copying rows to the subscriber
-//	diff.go          matching them with the subscriber's
-//	apply.go         deleting, updating and inserting
-//	foreign_keys.go  warning of foreign keys that are left broken
-//	cleanup.go       dropping the trigger and enabling the subscription again
+//	resync.go     Run, which mends a copy, and its cleanup
+//	compare.go    Comparer, which changes nothing, and the comparison that Run shares with it
+//	session.go    the connections, and the settings of their transactions
+//	plan.go       which tables and subscription are involved
+//	describe.go   rights, columns and key of each table
+//	writers.go    refusing a table that has other writers
+//	worker.go     waiting for the apply worker; disabling and enabling its subscription
+//	discard.go    the trigger that frees a stuck worker
+//	snapshots.go  the pause, in which both sides reach the same point
+//	hash.go       finding the ranges of rows that differ
+//	count.go      counting differences from hashes, with no temporary table
+//	diff.go       copying rows to the subscriber, and matching them with its own
+//	apply.go      deleting, updating and inserting; warning of foreign keys that this breaks
 package resync
 
 import (
@@ -98,6 +94,7 @@ type job struct {
 	counts  Counts
 	samples []Sample
 	sampled map[string]int
+	copied  int64
 	// readOnly means that a Comparer runs the job, and avoids even a temporary table.
 	readOnly bool
 	// lockedOut is set once another session has kept us from locking the table.
@@ -140,58 +137,53 @@ func Run(ctx context.Context, publisher, subscriber *pgx.ConnConfig, schema, tab
 
 func (j *job) run(ctx context.Context) error {
 	j.report("waiting", 0)
-	if err := j.prepare(ctx); err != nil {
-		return err
-	}
 	if j.DryRun {
-		return j.count(ctx)
+		return inOrder(ctx, j.readPlanUnlocked, j.refuseOtherWriters, j.compare)
 	}
-	if err := j.takeSnapshots(ctx); err != nil {
-		return err
-	}
-	if err := j.hash(ctx); err != nil {
-		return err
-	}
-	differences, err := j.copyAndDiff(ctx)
-	if err != nil {
-		return err
-	}
-	j.report("applying", j.counts.Rows)
-	if err := j.apply(ctx, differences); err != nil {
-		return err
-	}
-	j.warnOfOrphans(ctx, differences)
-	return nil
+	return inOrder(ctx, j.work.begin(readCommitted, j.Timeout), j.work.lockOutResyncs,
+		// All that can be checked is checked before anything is changed.
+		j.readPlanUnlocked, j.refuseOtherWriters, j.refuseMissingRights,
+		j.adoptLeftovers, j.compare, j.apply)
 }
 
-// prepare checks all that can be checked before anything is changed. Unless this is
-// a dry run, it opens the work transaction.
-func (j *job) prepare(ctx context.Context) error {
-	if !j.DryRun {
-		if err := j.work.begin(ctx, readCommitted, j.Timeout); err != nil {
-			return err
-		}
-		if err := lockOutResyncs(ctx, j.work); err != nil {
-			return err
-		}
-	}
-	if err := j.readPlanUnlocked(ctx); err != nil {
-		return err
-	}
-	if err := j.refuseOtherWriters(ctx); err != nil || j.DryRun {
-		return err
-	}
-	if err := j.plan.unlockable(); err != nil {
-		return err
+// refuseMissingRights checks the rights that a dry run can do without.
+func (j *job) refuseMissingRights(ctx context.Context) error {
+	if j.plan.unlockable != nil {
+		return j.plan.unlockable
 	}
 	if s := j.plan.subscription; s.DisableOnError && !s.Owned {
 		return fmt.Errorf("subscription %s has disable_on_error, so it must be disabled during the copy: "+
 			"connect to the subscriber as its owner", s.Ident())
 	}
-	if err := j.actAsReplica(ctx); err != nil {
-		return err
+	return j.actAsReplica(ctx)
+}
+
+// cleanUp enables the subscription if we disabled it, and drops our triggers, also after a
+// failure or a cancellation. It returns what to report in place of failure.
+func (j *job) cleanUp(ctx context.Context, subscriber *pgx.ConnConfig, failure error) error {
+	const timeout = 15 * time.Second
+	ctx, cancel := pg.Detached(ctx, timeout)
+	defer cancel()
+	s, err := open(ctx, "subscriber", subscriber)
+	if err == nil {
+		defer s.Close(ctx)
+		err = s.transact(ctx, timeout, s.lockOutResyncs, s.call(j.resume))
 	}
-	return j.adoptLeftovers(ctx)
+	for again := err == nil; again; {
+		err = s.transact(ctx, timeout, s.lockOutResyncs, s.call(j.dropTriggers))
+		again = pg.HasCode(err, pg.LockNotAvailable, pg.DeadlockDetected) && pg.Sleep(ctx, dropLockTimeout) == nil
+	}
+	switch {
+	case err == nil:
+		return failure
+	case failure == nil:
+		j.warn("the disabled trigger %s may be left on the subscriber, until the next resync of this table: %v", pg.Ident(triggerName), err)
+		return nil
+	case errors.Is(err, errDiscarded):
+		return fmt.Errorf("%w; %w", failure, err)
+	default:
+		return fmt.Errorf("%w; run resync again to tidy the subscriber up, which failed: %w", failure, err)
+	}
 }
 
 func (j *job) report(stage string, rows int64) {
@@ -200,7 +192,7 @@ func (j *job) report(stage string, rows int64) {
 	}
 	var total int64
 	for _, t := range j.plan.tables {
-		total += t.estimate
+		total += t.onPublisher.estimate
 	}
 	j.Progress(Progress{Stage: stage, Rows: rows, Total: total})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,22 +20,40 @@ const (
 	readSnapshot  = "ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 )
 
+// serverSettings undoes those of session.begin's settings that replication leaves to each
+// server. The walsender prints values under them, and the apply worker converts values
+// and runs triggers under them.
+const serverSettings = `SET LOCAL TimeZone TO DEFAULT; SET LOCAL bytea_output TO DEFAULT;
+	SET LOCAL lc_monetary TO DEFAULT; SET LOCAL quote_all_identifiers TO DEFAULT`
+
+type step = func(context.Context) error
+
+// inOrder runs steps until one fails.
+func inOrder(ctx context.Context, steps ...step) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // session is a connection to one side. All that it sets and locks ends with a
 // transaction, so a pooler may stand in between.
 type session struct {
 	*pgx.Conn
-	side    string
+	server  string
 	version int
 }
 
-func open(ctx context.Context, side string, config *pgx.ConnConfig) (*session, error) {
+func open(ctx context.Context, server string, config *pgx.ConnConfig) (*session, error) {
 	config = config.Copy()
 	config.RuntimeParams["application_name"] = "shapedrop resync"
 	conn, err := pg.Connect(ctx, config)
 	if err != nil {
-		return nil, fmt.Errorf("connect to the %s: %w", side, err)
+		return nil, fmt.Errorf("connect to the %s: %w", server, err)
 	}
-	s := &session{Conn: conn, side: side}
+	s := &session{Conn: conn, server: server}
 	if s.version, err = pg.Version(ctx, conn); err != nil {
 		_ = conn.Close(ctx)
 		return nil, err
@@ -74,15 +93,16 @@ func (c *connections) close(ctx context.Context) {
 			_ = s.Close(ctx)
 		}
 	}
+	*c = connections{}
 }
 
 func (j *job) link() link.Link {
 	return link.Link{Publisher: j.publisher, Subscriber: j.subscriber}
 }
 
-// begin opens a transaction in which equal values have the same text on every server,
-// and which waits no longer than patience for a lock. It takes no snapshot.
-func (s *session) begin(ctx context.Context, mode string, patience time.Duration) error {
+// begin is the step that opens a transaction in which equal values have the same text on
+// every server, and which waits no longer than patience for a lock. It takes no snapshot.
+func (s *session) begin(mode string, patience time.Duration) step {
 	statements := []string{
 		"BEGIN " + mode, pg.FixedSettings, "SET LOCAL lc_monetary = 'C'",
 		// If a policy applies, we want an error and not some of the rows.
@@ -95,23 +115,12 @@ func (s *session) begin(ctx context.Context, mode string, patience time.Duration
 	if s.version >= 17 {
 		statements = append(statements, "SET LOCAL transaction_timeout = 0")
 	}
-	return s.run(ctx, statements...)
+	return s.do(statements...)
 }
 
-// useServerSettings undoes those of begin's settings that replication leaves to each
-// server. The walsender prints values under them, and the apply worker converts
-// values and runs triggers under them.
-func (s *session) useServerSettings(ctx context.Context) error {
-	return s.run(ctx, "SET LOCAL TimeZone TO DEFAULT", "SET LOCAL bytea_output TO DEFAULT",
-		"SET LOCAL lc_monetary TO DEFAULT", "SET LOCAL quote_all_identifiers TO DEFAULT")
-}
-
-// transact runs f in a transaction of its own.
-func (s *session) transact(ctx context.Context, patience time.Duration, f func() error) error {
-	if err := s.begin(ctx, readCommitted, patience); err != nil {
-		return err
-	}
-	if err := f(); err != nil {
+// transact runs steps in a transaction of their own.
+func (s *session) transact(ctx context.Context, patience time.Duration, steps ...step) error {
+	if err := inOrder(ctx, slices.Insert(steps, 0, s.begin(readCommitted, patience))...); err != nil {
 		_ = s.run(ctx, "ROLLBACK")
 		return err
 	}
@@ -122,6 +131,16 @@ func (s *session) transact(ctx context.Context, patience time.Duration, f func()
 func (s *session) run(ctx context.Context, statements ...string) error {
 	_, err := s.Exec(ctx, strings.Join(statements, ";\n"))
 	return s.wrap(err)
+}
+
+// do is the step that runs statements.
+func (s *session) do(statements ...string) step {
+	return func(ctx context.Context) error { return s.run(ctx, statements...) }
+}
+
+// call is the step that calls f with s.
+func (s *session) call(f func(context.Context, *session) error) step {
+	return func(ctx context.Context) error { return f(ctx, s) }
 }
 
 // try runs a statement within a transaction, which survives if it fails.
@@ -138,5 +157,12 @@ func (s *session) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("on the %s: %w", s.side, err)
+	return fmt.Errorf("on the %s: %w", s.server, err)
+}
+
+// collect reads each row of a query into the fields of a T, in order.
+func collect[T any](ctx context.Context, s *session, query string, args ...any) ([]T, error) {
+	rows, _ := s.Query(ctx, query, args...)
+	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+	return all, s.wrap(err)
 }

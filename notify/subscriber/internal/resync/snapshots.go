@@ -76,64 +76,40 @@ func (j *job) pauses() bool {
 }
 
 // unpausable returns why the writers cannot be paused, or nil.
-func (j *job) unpausable() error { return cmp.Or(j.plan.unlockable(), j.lockedOut) }
+func (j *job) unpausable() error { return cmp.Or(j.plan.unlockable, j.lockedOut) }
 
 // lockOutDDL begins the transactions, and takes the locks that keep out DDL and vacuum
 // but no writer. Either could otherwise make us wait during the pause. It then reads
 // the plan again, since that can no longer change.
 func (j *job) lockOutDDL(ctx context.Context) error {
 	patience := pg.SetTimeout("lock_timeout", min(ddlLockTimeout, j.Timeout))
-	if err := j.snapshot.begin(ctx, readSnapshot, j.Timeout); err != nil {
-		return err
+	beginWork, workLock := j.work.do("SAVEPOINT before_locks"), "SHARE UPDATE EXCLUSIVE"
+	if j.DryRun {
+		// A dry run needs only a snapshot of the subscriber, and lets the worker go on.
+		beginWork, workLock = j.work.begin("ISOLATION LEVEL REPEATABLE READ, READ WRITE", j.Timeout), "ACCESS SHARE"
 	}
-	if err := j.locker.begin(ctx, readCommitted, j.Timeout); err != nil {
-		return err
+	if j.countsByHash() {
+		beginWork = j.work.begin(readSnapshot, j.Timeout)
 	}
-	// A dry run needs only a snapshot of the subscriber, and lets the worker go on.
-	lockMode := "ACCESS SHARE"
-	var err error
-	switch {
-	case !j.DryRun:
-		lockMode, err = "SHARE UPDATE EXCLUSIVE", j.work.run(ctx, "SAVEPOINT before_locks")
-	case j.countsByHash():
-		err = j.work.begin(ctx, readSnapshot, j.Timeout)
-	default:
-		err = j.work.begin(ctx, "ISOLATION LEVEL REPEATABLE READ, READ WRITE", j.Timeout)
-	}
+	err := inOrder(ctx, j.snapshot.begin(readSnapshot, j.Timeout), j.locker.begin(readCommitted, j.Timeout), beginWork,
+		j.work.do(patience, j.plan.onSubscriber.lock(workLock)),
+		j.snapshot.do(patience, j.plan.onPublisher.lock("ACCESS SHARE")))
 	if err != nil {
 		return err
 	}
-	if err := j.work.run(ctx, patience, j.plan.lockOnSubscriber(lockMode)); err != nil {
-		return err
+	if !j.pauses() {
+		return inOrder(ctx, j.readPlan, j.locker.do("ROLLBACK"))
 	}
-	if err := j.snapshot.run(ctx, patience, j.plan.lockOnPublisher("ACCESS SHARE")); err != nil {
-		return err
-	}
-	pauses := j.pauses()
-	if pauses {
-		if err := j.locker.run(ctx, patience, j.plan.lockOnPublisher("SHARE UPDATE EXCLUSIVE")); err != nil {
-			if pg.HasCode(err, pg.LockNotAvailable) {
-				j.lockedOut = errors.New("a vacuum, an index build or a schema change holds a lock that this needs: try again once it is over")
-			}
-			return err
+	if err := j.locker.run(ctx, patience, j.plan.onPublisher.lock("SHARE UPDATE EXCLUSIVE")); err != nil {
+		if pg.HasCode(err, pg.LockNotAvailable) {
+			j.lockedOut = errors.New("a vacuum, an index build or a schema change holds a lock that this needs: try again once it is over")
 		}
-	}
-	current, err := j.readPlan(ctx)
-	if err != nil {
 		return err
 	}
-	if !current.sameTables(j.plan) {
-		return errors.New("it was replaced or repartitioned meanwhile: run resync again")
+	if err := j.readPlan(ctx); err != nil || j.DryRun {
+		return err
 	}
-	j.plan = current
-	switch {
-	case !pauses:
-		return j.locker.run(ctx, "ROLLBACK")
-	case j.DryRun:
-		return nil
-	default:
-		return j.actAsReplica(ctx)
-	}
+	return j.actAsReplica(ctx)
 }
 
 // snapshotWithPause pauses the table's writers, for at most limit, and takes both
@@ -162,11 +138,8 @@ func (j *job) whilePaused(ctx context.Context, deadline time.Time) error {
 		return s.run(ctx, pg.SetTimeout("statement_timeout", time.Until(deadline)), statement, "SET LOCAL statement_timeout = 0")
 	}
 	// Should we hang, the server lets the writers go.
-	err := j.locker.run(ctx, pg.SetTimeout("idle_in_transaction_session_timeout", time.Until(deadline)+2*time.Second))
-	if err != nil {
-		return err
-	}
-	if err := lock(j.locker, j.plan.lockOnPublisher("SHARE")); err != nil {
+	idle := pg.SetTimeout("idle_in_transaction_session_timeout", time.Until(deadline)+2*time.Second)
+	if err := lock(j.locker, idle+"; "+j.plan.onPublisher.lock("SHARE")); err != nil {
 		return err
 	}
 	fence, err := j.link().Fence(ctx)
@@ -182,7 +155,7 @@ func (j *job) whilePaused(ctx context.Context, deadline time.Time) error {
 	if j.DryRun {
 		return j.work.run(ctx, takeSnapshot)
 	}
-	if err := lock(j.work, j.plan.lockOnSubscriber("EXCLUSIVE")); err != nil {
+	if err := lock(j.work, j.plan.onSubscriber.lock("EXCLUSIVE")); err != nil {
 		return err
 	}
 	return j.suspend(ctx)
@@ -191,21 +164,14 @@ func (j *job) whilePaused(ctx context.Context, deadline time.Time) error {
 // snapshotWithoutPause is for a dry run that may read the table but cannot lock it. It
 // takes the subscriber's snapshot between two of the publisher's. See refuseChangedTable.
 func (j *job) snapshotWithoutPause(ctx context.Context) error {
-	if err := j.snapshot.run(ctx, takeSnapshot); err != nil {
-		return err
-	}
-	// The wait is short, since the worker may be queued behind DDL that waits for our lock.
-	if err := j.link().CatchUp(ctx, min(ddlLockTimeout, j.Timeout), j.plan.subscription); err != nil {
-		return err
-	}
-	if err := j.work.run(ctx, takeSnapshot); err != nil {
-		return err
-	}
-	if err := j.locker.begin(ctx, readSnapshot, j.Timeout); err != nil {
-		return err
-	}
-	// This transaction sits idle for as long as the hashing takes, but holds no lock.
-	return j.locker.run(ctx, "SET LOCAL idle_in_transaction_session_timeout = 0", takeSnapshot)
+	return inOrder(ctx, j.snapshot.do(takeSnapshot),
+		// The wait is short, since the worker may be queued behind DDL that waits for our lock.
+		func(ctx context.Context) error {
+			return j.link().CatchUp(ctx, min(ddlLockTimeout, j.Timeout), j.plan.subscription)
+		},
+		j.work.do(takeSnapshot), j.locker.begin(readSnapshot, j.Timeout),
+		// This transaction sits idle for as long as the hashing takes, but holds no lock.
+		j.locker.do("SET LOCAL idle_in_transaction_session_timeout = 0", takeSnapshot))
 }
 
 // releaseLocks gives up the locks of a failed try.

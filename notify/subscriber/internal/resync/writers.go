@@ -27,15 +27,12 @@ func (j *job) refuseOtherWriters(ctx context.Context) error {
 	if len(others) > 0 {
 		return fmt.Errorf("it has other writers: subscription %s also feeds it, and its rows would be deleted", others[0].Ident())
 	}
-	if err := j.refuseTwoWay(ctx); err != nil {
-		return err
-	}
-	return j.refuseLocalWriters(ctx, j.subscriber)
+	return inOrder(ctx, j.refuseTwoWay, j.subscriber.call(j.refuseLocalWriters))
 }
 
 // otherSubscriptions returns the subscriptions that write to our copies, apart from ours.
 func (j *job) otherSubscriptions(ctx context.Context) ([]catalog.Subscription, error) {
-	feeding, err := subscriptionsTo(ctx, j.subscriber, j.plan.subscriberOIDs())
+	feeding, err := subscriptionsTo(ctx, j.subscriber, j.plan.onSubscriber.oids())
 	return slices.DeleteFunc(feeding, func(s catalog.Subscription) bool { return s.OID == j.plan.subscription.OID }), err
 }
 
@@ -56,7 +53,7 @@ func subscriptionsTo(ctx context.Context, s *session, tables []uint32) ([]catalo
 
 // refuseTwoWay refuses a table that the publisher in turn subscribes to from our subscriber.
 func (j *job) refuseTwoWay(ctx context.Context) error {
-	feeding, err := subscriptionsTo(ctx, j.publisher, j.plan.publisherOIDs())
+	feeding, err := subscriptionsTo(ctx, j.publisher, j.plan.onPublisher.oids())
 	if err != nil {
 		return err
 	}
@@ -104,26 +101,24 @@ func (w writer) String() string {
 }
 
 func writers(ctx context.Context, s *session, tables []uint32) ([]writer, error) {
-	rows, _ := s.Query(ctx, `
+	return collect[writer](ctx, s, `
 		SELECT virtualtransaction, coalesce(pid, 0), EXISTS (SELECT FROM pg_stat_get_subscription(NULL) w WHERE w.pid = l.pid)
 		FROM pg_locks l
 		WHERE locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation IN `+withPartitions+`
 		  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, tables)
-	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[writer])
-	return found, s.wrap(err)
 }
 
 // refuseLocalWriters looks for a session that is writing on the subscriber. Once
 // we have locked the table, even one that seldom writes shows up, waiting for that lock.
 func (j *job) refuseLocalWriters(ctx context.Context, s *session) error {
-	first, err := writers(ctx, s, j.plan.subscriberOIDs())
+	first, err := writers(ctx, s, j.plan.onSubscriber.oids())
 	first = slices.DeleteFunc(first, func(w writer) bool { return w.Worker || w.PID == 0 })
 	if err != nil || len(first) == 0 {
 		return err
 	}
 	// Ask twice: a worker that exits between pg_locks and pg_stat_get_subscription looks like
 	// a user.
-	second, err := writers(ctx, s, j.plan.subscriberOIDs())
+	second, err := writers(ctx, s, j.plan.onSubscriber.oids())
 	for _, w := range first {
 		if slices.Contains(second, w) {
 			return fmt.Errorf("it has other writers: %s is writing to it on the subscriber, and its rows would be deleted: stop it first", w)
@@ -135,7 +130,7 @@ func (j *job) refuseLocalWriters(ctx context.Context, s *session) error {
 // awaitOpenWrites lets the publisher's open write transactions end. A lock
 // request would wait for them too, but with every new writer queued behind it.
 func (j *job) awaitOpenWrites(ctx context.Context) error {
-	open, err := writers(ctx, j.publisher, j.plan.publisherOIDs())
+	open, err := writers(ctx, j.publisher, j.plan.onPublisher.oids())
 	for err == nil && len(open) > 0 {
 		if time.Now().After(j.deadline) {
 			return fmt.Errorf("%s keeps a write to it open on the publisher: end that transaction, or raise the timeout", open[0])
@@ -144,7 +139,7 @@ func (j *job) awaitOpenWrites(ctx context.Context) error {
 			return err
 		}
 		var now []writer
-		now, err = writers(ctx, j.publisher, j.plan.publisherOIDs())
+		now, err = writers(ctx, j.publisher, j.plan.onPublisher.oids())
 		open = slices.DeleteFunc(open, func(w writer) bool { return !slices.Contains(now, w) })
 	}
 	return err
