@@ -84,7 +84,7 @@ func whyEnded(ctx context.Context) string {
 func describe(pgErr *pgconn.PgError) string {
 	text := fmt.Sprintf("%s (SQLSTATE %s)", pgErr.Message, pgErr.Code)
 	// The detail of a constraint's or a value's error quotes rows.
-	if pgErr.Detail != "" && !strings.HasPrefix(pgErr.Code, "22") && !strings.HasPrefix(pgErr.Code, "23") {
+	if pgErr.Detail != "" && !pg.HasClass(pgErr, pg.ClassDataException, pg.ClassIntegrityConstraintViolation) {
 		text += "\n" + pgErr.Detail
 	}
 	if pgErr.Hint != "" {

@@ -3,8 +3,6 @@ package stream
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
@@ -21,12 +19,7 @@ var (
 
 // WouldBeSynchronous reports whether a value of synchronous_standby_names
 // matches the replication connection. Open refuses to read a slot if it does.
-func WouldBeSynchronous(setting string) bool {
-	names := strings.FieldsFunc(setting, func(r rune) bool { return strings.ContainsRune(" \t\r\n,()\"", r) })
-	return slices.ContainsFunc(names, func(name string) bool {
-		return name == "*" || strings.EqualFold(name, ApplicationName)
-	})
-}
+func WouldBeSynchronous(setting string) bool { return pg.MatchesStandby(setting, ApplicationName) }
 
 // explain adds the remedy to an error from opening a slot.
 func explain(err error, role string) error {

@@ -270,6 +270,7 @@ func FuzzDecode(f *testing.F) {
 func FuzzWouldBeSynchronous(f *testing.F) {
 	for setting, want := range map[string]bool{
 		"": false, "*": true, `FIRST 2 (a, "Shapedrop")`: true, "ANY 1 (shapedrop_2, b)": false, `a,"*"`: true,
+		`"shapedrop east"`: false,
 	} {
 		require.Equal(f, want, WouldBeSynchronous(setting), setting)
 		f.Add(setting)

@@ -7,6 +7,7 @@
 //	lock.go        an advisory lock that works behind a pooler
 //	stall.go       the one deadline for a connection that has silently stalled
 //	start_over.go  running a transaction again, where it must not commit as it is
+//	standbys.go    reading synchronous_standby_names
 //	wait.go        sleeping, polling and timeouts
 package pg
 

@@ -22,6 +22,8 @@ const (
 	SyntaxError                  = "42601"
 	InvalidName                  = "42602"
 	UndefinedObject              = "42704"
+	DatatypeMismatch             = "42804"
+	CannotCoerce                 = "42846"
 	UndefinedFunction            = "42883"
 	UndefinedTable               = "42P01"
 	DuplicateSchema              = "42P06"
@@ -30,7 +32,20 @@ const (
 	ConfigurationLimitExceeded   = "53400"
 	ObjectNotInPrerequisiteState = "55000"
 	LockNotAvailable             = "55P03"
+	UnsafeNewEnumValueUsage      = "55P04"
 	QueryCanceled                = "57014"
+)
+
+// The classes of SQLSTATE that shapedrop acts on, under Postgres's names for them.
+const (
+	ClassConnectionException              = "08"
+	ClassDataException                    = "22"
+	ClassIntegrityConstraintViolation     = "23"
+	ClassInvalidSchemaName                = "3F"
+	ClassTransactionRollback              = "40"
+	ClassSyntaxErrorOrAccessRuleViolation = "42"
+	ClassInsufficientResources            = "53"
+	ClassOperatorIntervention             = "57"
 )
 
 // ServerError returns the error from the server that err wraps, or nil.
@@ -43,6 +58,12 @@ func ServerError(err error) *pgconn.PgError {
 func HasCode(err error, codes ...string) bool {
 	server := ServerError(err)
 	return server != nil && slices.Contains(codes, server.Code)
+}
+
+// HasClass reports whether err wraps an error from the server in one of the classes.
+func HasClass(err error, classes ...string) bool {
+	server := ServerError(err)
+	return server != nil && len(server.Code) > 2 && slices.Contains(classes, server.Code[:2])
 }
 
 // IsInvalidName reports whether err is how parse_ident or to_regclass refuses text
