@@ -89,7 +89,7 @@ func (m *Migrator) run(ctx context.Context, plan func(goosefile.History) ([]step
 func (m *Migrator) warmUp(ctx context.Context) {
 	_ = m.withConn(ctx, func(conn *pgx.Conn) (err error) {
 		if !m.options.NoCapture && !m.pooled {
-			_, err = conn.Exec(ctx, "SELECT shapedrop.warm_up()")
+			_, err = conn.Exec(ctx, "SELECT shapedrop.rehearse()")
 		}
 		return err
 	})

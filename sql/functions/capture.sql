@@ -153,7 +153,7 @@ BEGIN
     IF scope IS NULL THEN
         scope := shapedrop.transaction_scope();
     ELSE
-        scope := scope || shapedrop.tables_using_types(ARRAY(
+        scope := scope || shapedrop.holders(ARRAY(
             SELECT (SELECT reltype::text FROM pg_class WHERE oid = rel) FROM unnest(scope) rel));
     END IF;
     IF cardinality(scope) = 0 THEN
@@ -189,7 +189,7 @@ END $$;
 -- A session compiles each function, and plans each query, the first time that it runs it.
 -- This runs the usual ones on no table, so that a migration does not pay for that while it
 -- holds locks. It writes nothing.
-CREATE OR REPLACE FUNCTION shapedrop.warm_up() RETURNS void
+CREATE OR REPLACE FUNCTION shapedrop.rehearse() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
     nothing shapedrop.baseline := (0, 0, '{"unlogged": false}'::jsonb,
@@ -198,6 +198,6 @@ BEGIN
     PERFORM shapedrop.capture_transaction('', '{}'), shapedrop.transaction_scope(), shapedrop.home(),
         shapedrop.compare(ARRAY['shapedrop.markers'::regclass::oid], '', shapedrop.current_migration(), false, false),
         shapedrop.judge_definition(nothing, nothing), shapedrop.judge_storage(nothing, nothing, '{0}', false, shapedrop.rewrite_reasons(0)),
-        shapedrop.tables_using_types('{}'), shapedrop.has_provisional_entries(), shapedrop.is_ignored('{}'),
-        shapedrop.is_own_xid('0'), shapedrop.new_id();
+        shapedrop.holders('{}'), shapedrop.has_provisional_entries(), shapedrop.is_ignored('{}'),
+        shapedrop.is_ours('0'), shapedrop.new_id();
 END $$;

@@ -181,7 +181,7 @@ BEGIN
         INSERT INTO shapedrop.baseline (relid, description, internals, created_in)
         SELECT f.relid, f.description, f.internals,
                (SELECT pg_current_xact_id() FROM pg_attribute a
-                WHERE a.attrelid = f.relid AND a.attnum = -1 AND shapedrop.is_own_xid(a.xmin))
+                WHERE a.attrelid = f.relid AND a.attnum = -1 AND shapedrop.is_ours(a.xmin))
         FROM unnest(fresh) f;
     END IF;
 END $$;

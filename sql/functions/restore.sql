@@ -30,7 +30,7 @@ END $$;
 
 -- A description's columns and types, without the numbers that a restore changes. Columns
 -- are sorted by name, since a restore moves a child's inherited columns ahead of its own.
-CREATE OR REPLACE FUNCTION shapedrop.without_numbers(description jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION shapedrop.portable(description jsonb) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN jsonb_build_object(
@@ -111,10 +111,10 @@ BEGIN
         -- No table has OID 0, so an entry with no match will be marked dropped.
         relid = coalesce(p.relid, 0),
         description = p.was
-            || CASE WHEN shapedrop.without_numbers(p.description)->'columns' = shapedrop.without_numbers(p.was)->'columns'
+            || CASE WHEN shapedrop.portable(p.description)->'columns' = shapedrop.portable(p.was)->'columns'
                     THEN jsonb_build_object('columns', p.description->'columns') ELSE '{}' END
             || CASE WHEN p.relid IS NOT NULL
-                     AND shapedrop.without_numbers(p.description)->'types' @> (shapedrop.without_numbers(p.was)->'types')
+                     AND shapedrop.portable(p.description)->'types' @> (shapedrop.portable(p.was)->'types')
                     THEN jsonb_build_object('types', p.description->'types') ELSE '{}' END,
         internals = coalesce(p.internals, jsonb_build_object('former_relid', p.former))
             || jsonb_build_object('links', (

@@ -13,7 +13,7 @@ END $$;
 
 -- Whether the xmin of a visible row is this transaction, or one of its subtransactions.
 -- Any other writer of a visible row has committed.
-CREATE OR REPLACE FUNCTION shapedrop.is_own_xid(writer xid) RETURNS boolean
+CREATE OR REPLACE FUNCTION shapedrop.is_ours(writer xid) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     ours bigint := pg_current_xact_id_if_assigned()::text;
@@ -46,7 +46,7 @@ BEGIN
 END $$;
 
 -- The tables that held one of the given enums or composites when last captured.
-CREATE OR REPLACE FUNCTION shapedrop.tables_using_types(types text[]) RETURNS oid[]
+CREATE OR REPLACE FUNCTION shapedrop.holders(types text[]) RETURNS oid[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN ARRAY(SELECT relid FROM shapedrop.baseline WHERE description->'types' ?| types AND description->'types' <> '{}');
@@ -99,14 +99,14 @@ BEGIN
     IF pg_stat_get_xact_tuples_updated('pg_namespace'::regclass) > 0 THEN
         scope := scope || ARRAY(
             SELECT c.oid FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
-            WHERE age(n.xmin) <= 0 AND shapedrop.is_own_xid(n.xmin) AND c.relkind IN ('r', 'p', 'f'));
+            WHERE age(n.xmin) <= 0 AND shapedrop.is_ours(n.xmin) AND c.relkind IN ('r', 'p', 'f'));
     END IF;
 
     IF pg_stat_get_xact_tuples_updated('pg_enum'::regclass) + pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) > 0 THEN
-        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0 AND shapedrop.is_own_xid(xmin));
+        types := types || ARRAY(SELECT DISTINCT enumtypid::text FROM pg_enum WHERE age(xmin) <= 0 AND shapedrop.is_ours(xmin));
     END IF;
     IF cardinality(types) > 0 THEN
-        scope := scope || shapedrop.tables_using_types(types);
+        scope := scope || shapedrop.holders(types);
     END IF;
     RETURN scope;
 END $$;
@@ -127,7 +127,7 @@ DECLARE
         UNION SELECT inhrelid FROM pg_inherits WHERE age(xmin) <= recent);
 BEGIN
     RETURN shapedrop.with_descendants(written)
-        || shapedrop.tables_using_types((types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (written)))::text[])
+        || shapedrop.holders((types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (written)))::text[])
         -- A deleted row leaves no trace, but the baseline knows what there was.
         || ARRAY(
             SELECT relid FROM shapedrop.baseline

@@ -35,7 +35,7 @@ BEGIN
         LATERAL (SELECT a.xmin::text IS DISTINCT FROM split_part(old.stamp, '/', 1)) writer (is_new)
         WHERE old.stamp IS DISTINCT FROM now.internals->'stamps'->>(c->>'num')
           -- A write that was rolled back changes cmin, but not xmin.
-          AND CASE WHEN rewritten_here THEN shapedrop.is_own_xid(a.xmin) ELSE writer.is_new END
+          AND CASE WHEN rewritten_here THEN shapedrop.is_ours(a.xmin) ELSE writer.is_new END
           -- Any rewrite writes the row of a column that was added with a default, to
           -- clear atthasmissing. Only ALTER TYPE changes its type or stores its default again.
           AND (old.stamp LIKE '%/missing' IS NOT TRUE

@@ -1,10 +1,9 @@
 -- Version 2 changes no table, so a subscriber that carries ours needs nothing.
 -- A first install skips version 1's functions, so none of these may exist.
 
--- Those that have gone, or changed their name, arguments or results.
+-- Those that have gone, or changed their arguments or results.
 DROP FUNCTION IF EXISTS
-    shapedrop.child_events, shapedrop.compare, shapedrop.judge_definition, shapedrop.judge_storage, shapedrop.mark_ancestors,
-    shapedrop.holders, shapedrop.is_ours, shapedrop.portable, shapedrop.rehearse;
+    shapedrop.child_events, shapedrop.compare, shapedrop.judge_definition, shapedrop.judge_storage, shapedrop.mark_ancestors;
 DROP TYPE IF EXISTS shapedrop.child_event;
 
 -- Something that happened to a child, and affects the copy of its direct parent.
