@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,7 +27,8 @@ func newFile(path, text string) *file {
 	return &file{path: filepath.ToSlash(path), repoPath: repoPath(path), text: text, lines: strings.Split(text, "\n")}
 }
 
-func readFile(path string) (*file, error) {
+// readFile reads a text. ifBinary says what is wrong with one that holds a NUL byte.
+func readFile(path, ifBinary string) (*file, error) {
 	if info, err := os.Stat(path); err == nil && info.Size() > maxFileSize {
 		return nil, fmt.Errorf("%s is over the limit of %d MB: leave its rows out", path, maxFileSize>>20)
 	}
@@ -40,6 +40,9 @@ func readFile(path string) (*file, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", filepath.ToSlash(path), err)
 	}
+	if strings.Contains(text, "\x00") {
+		return nil, fmt.Errorf("%s %s", path, ifBinary)
+	}
 	return newFile(path, text), nil
 }
 
@@ -48,10 +51,7 @@ func readScript(flag, path string) (*file, error) {
 	if path == "" {
 		return nil, nil
 	}
-	script, err := readFile(path)
-	if errors.Is(err, goosefile.ErrBinary) {
-		err = fmt.Errorf("%s is not plain SQL: write it with pg_dump --schema-only --format=plain, or convert it with pg_restore --file", path)
-	}
+	script, err := readFile(path, "is not plain SQL: write it with pg_dump --schema-only --format=plain, or convert it with pg_restore --file")
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
@@ -109,7 +109,7 @@ func readMigrations(ctx context.Context, source Source, dir string) (migrations 
 		return nil, fmt.Errorf("there are no migrations in %s: pass their folder as --dir", dir)
 	}
 	for _, name := range names {
-		f, err := readFile(filepath.Join(dir, name))
+		f, err := readFile(filepath.Join(dir, name), "holds a NUL byte: save it as UTF-8")
 		if err != nil {
 			return nil, err
 		}

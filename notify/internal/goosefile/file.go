@@ -10,8 +10,6 @@
 package goosefile
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,18 +26,12 @@ func Version(name string) (int64, bool) {
 	return version, err == nil && !strings.HasSuffix(name, "_test.go")
 }
 
-// ErrBinary is Decode's error for a file that is not text.
-var ErrBinary = errors.New("it holds a NUL byte: save it as UTF-8")
-
 // Decode returns a file's text. Editors on Windows put a byte order mark first,
 // and some write UTF-16.
 func Decode(data []byte) (string, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return "", fmt.Errorf("decode it: %w: save it as UTF-8", err)
-	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return "", ErrBinary
 	}
 	// A tool that prepends a mark does not always look for one first.
 	return strings.TrimLeft(string(data), "\ufeff"), nil

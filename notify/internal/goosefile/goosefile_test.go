@@ -22,6 +22,7 @@ const (
 
 // accepted gives the first lines of each file's Up statements.
 var accepted = map[string][]int{
+	up + "-- \x00\nSELECT 1;\n" + down + "\x00":                  {3},
 	up + "SELECT 1;\n" + down + "SELECT 2":                       {2},
 	" \n-- why\n" + up + " \n-- why\nSELECT\n1; -- so\n2;--\n;":  {6, 8},
 	up + begin + "SELECT 1;\nSELECT 2\n" + end + "SELECT 3;":     {3, 6},
@@ -36,6 +37,7 @@ var refused = map[string]int{
 	"":                                  0,
 	"\nSELECT 1;":                       2,
 	down:                                1,
+	up + "SELECT 1\n-- \x00\n;":         3,
 	up + up:                             2,
 	up + down + down:                    3,
 	up + " " + down:                     2,
@@ -51,7 +53,9 @@ var refused = map[string]int{
 
 func TestStatements(t *testing.T) {
 	for text, want := range accepted {
-		starts, err := Split(text).Half(false).Statements(os.LookupEnv)
+		decoded, err := Decode([]byte(text))
+		require.NoError(t, err, text)
+		starts, err := Split(decoded).Half(false).Statements(os.LookupEnv)
 		require.NoError(t, err, text)
 		require.Equal(t, want, starts, text)
 	}
@@ -98,6 +102,10 @@ func FuzzAgainstGoose(f *testing.F) {
 			require.NoError(t, db.Close())
 
 			starts, err := half.Statements(os.LookupEnv)
+			if strings.Contains(strings.Join(ran.statements, ""), "\x00") {
+				require.Error(t, err, "the protocol cannot carry a NUL")
+				continue
+			}
 			require.Equal(t, refusal == nil, err == nil, "goose: %.200v; ours: %v", refusal, err)
 			require.Len(t, starts, len(ran.statements))
 			require.Equal(t, ran.began, err == nil && file.Line(NoTransaction) == 0)

@@ -73,21 +73,24 @@ func (s *splitter) read(number int, line string) (err error) {
 		}
 	}
 	code := isCode(line)
-	if code && s.half == "" {
-		return &SyntaxError{number, noUp}
-	}
 	// This passes over the StatementEnd of an empty block too. goose then takes the
 	// next line of SQL for that end, and does not run it.
-	if s.half == "" || !s.begun && (line == "" || isComment(line)) {
+	if !code && (s.half == "" || !s.begun && (line == "" || isComment(line))) {
 		return nil
-	}
-	if code {
-		s.firstCode, s.lastCode = cmp.Or(s.firstCode, number), number
 	}
 	if s.envsub && s.block != StatementEnd {
 		if line, err = interpolate.Expand(line, interpolate.LookupFunc(s.lookup)); err != nil {
 			return &SyntaxError{number, fmt.Sprintf("variable substitution failed: %v", err)}
 		}
+	}
+	switch {
+	case s.block != StatementEnd && strings.Contains(line, "\x00"):
+		// The protocol cannot carry one. The usual cause is UTF-16 with no byte order mark.
+		return &SyntaxError{number, "it holds a NUL byte: save it as UTF-8"}
+	case s.half == "":
+		return &SyntaxError{number, noUp}
+	case code:
+		s.firstCode, s.lastCode = cmp.Or(s.firstCode, number), number
 	}
 	s.begun, s.unfinished = true, s.unfinished || strings.TrimSpace(line) != ""
 	if s.block == StatementEnd || s.block == "" && endsStatement(line) {
