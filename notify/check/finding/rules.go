@@ -1,53 +1,10 @@
 package finding
 
+import "slices"
+
 // Rule names a kind of finding. Directives and CI configuration hold these
 // names, so they never change.
 type Rule string
-
-// The rules. docs/rules.md has an example of each.
-const (
-	TableDropped       Rule = "table-dropped"
-	TableRenamed       Rule = "table-renamed"
-	TableRewritten     Rule = "table-rewritten"
-	ColumnAdded        Rule = "column-added"
-	ColumnDropped      Rule = "column-dropped"
-	ColumnRenamed      Rule = "column-renamed"
-	ColumnRetyped      Rule = "column-retyped"
-	ColumnNullability  Rule = "column-nullability"
-	TypeChanged        Rule = "type-changed"
-	KeyChanged         Rule = "key-changed"
-	TableRelogged      Rule = "table-relogged"
-	ChildrenChanged    Rule = "children-changed"
-	PublicationChanged Rule = "publication-changed"
-	TableMarked        Rule = "table-marked"
-
-	NoReplicaIdentity       Rule = "no-replica-identity"
-	TableUnpublished        Rule = "table-unpublished"
-	PublicationDropped      Rule = "publication-dropped"
-	TableUnlogged           Rule = "table-unlogged"
-	SubscriberMissingTable  Rule = "subscriber-missing-table"
-	SubscriberMissingColumn Rule = "subscriber-missing-column"
-	ShapedropDropped        Rule = "shapedrop-dropped"
-
-	CreateTableAs      Rule = "create-table-as"
-	VolatileDefault    Rule = "volatile-default"
-	IndexConcurrently  Rule = "index-concurrently"
-	DetachConcurrently Rule = "detach-concurrently"
-	MaintenanceCommand Rule = "maintenance-command"
-	DatabaseCommand    Rule = "database-command"
-	AlterSystem        Rule = "alter-system"
-	OutsideTransaction Rule = "outside-transaction"
-	ChildColumnsDiffer Rule = "child-columns-differ"
-
-	CouldNotAnalyse  Rule = "could-not-analyse"
-	MigrationFailed  Rule = "migration-failed"
-	MigrationEdited  Rule = "migration-edited"
-	OutOfOrder       Rule = "out-of-order"
-	VariableWithheld Rule = "variable-withheld"
-	SchemaDrift      Rule = "schema-drift"
-	AllowInvalid     Rule = "allow-invalid"
-	AllowUnused      Rule = "allow-unused"
-)
 
 // About is what holds for every finding of a rule. A finding may differ in
 // severity, and may have more exact advice.
@@ -61,133 +18,140 @@ type About struct {
 
 // About looks the rule up, and reports whether it exists.
 func (r Rule) About() (About, bool) {
-	for _, about := range Rules() {
-		if about.Rule == r {
-			return about, true
-		}
+	if i := slices.IndexFunc(rules, func(about About) bool { return about.Rule == r }); i >= 0 {
+		return rules[i], true
 	}
 	return About{}, false
 }
 
 // Rules lists every rule, in the manual's order.
-func Rules() []About {
-	return []About{
-		{TableDropped, Error, "A table is dropped",
-			"No deletes are streamed, so copies keep serving the old rows, even once the name is in use again.",
-			"Move readers off the table first, and deploy with shapedrop up so that copies are purged."},
-		{TableRenamed, Error, "A table gets a new name or schema",
-			"Copies under the old name go stale, and a subscriber stops at the first change under the new one.",
-			"Rename it on subscribers too, point clients at the new name, and deploy with shapedrop up."},
-		{TableRewritten, Error, "A table's rows are rewritten",
-			"A rewrite streams nothing, so copies keep the old values with no error.",
-			"Add a column and fill it with UPDATE, which is streamed; or deploy with shapedrop up and resync subscribers."},
-		{ColumnAdded, Note, "A column is added",
-			"Rows already copied lack the column, and a subscriber stops until it has it too.",
-			"Add the column on subscribers first."},
-		{ColumnDropped, Error, "A column is dropped",
-			"Copies keep its old values. A subscriber gets NULLs for it, and stops if it is NOT NULL there.",
-			"Move readers off the column first, deploy with shapedrop up, then drop it on subscribers."},
-		{ColumnRenamed, Error, "A column is renamed",
-			"Copies hold the values under the old name, and a subscriber stops at the next change.",
-			"Add the new column, backfill it and drop the old one later; or rename it on subscribers in the same deploy."},
-		{ColumnRetyped, Error, "A column changes type",
-			"Copies read new values as the old type, and a subscriber stops at the first that does not fit.",
-			"Change the type on subscribers first, and deploy with shapedrop up so that copies are purged."},
-		{ColumnNullability, Note, "A column gains or loses NOT NULL",
-			"Copies keep the old constraint. One that still has NOT NULL stops at the first NULL.",
-			"Drop NOT NULL on subscribers before the publisher, and set it after."},
-		{TypeChanged, Error, "A column's type now reads differently",
-			"Stored values read differently with no row written, so copies keep the old spelling.",
-			"Add a new label or type and move rows to it with UPDATE; or change it on subscribers too and deploy with shapedrop up."},
-		{KeyChanged, Error, "A primary key or replica identity changes",
-			"Updates and deletes name rows by the new key, which copies keyed the old way cannot match.",
-			"Give subscribers the same key, and deploy with shapedrop up so that copies are purged."},
-		{TableRelogged, Error, "A table comes back from being unlogged",
-			"What was written while it was unlogged never reaches a copy.",
-			"Deploy with shapedrop up so that copies are purged, and resync subscribers."},
-		{ChildrenChanged, Error, "A parent gains or loses rows through a partition or child",
-			"Copies of the parent get no inserts or deletes for those rows.",
-			"Move the rows with INSERT and DELETE, which are streamed; or deploy with shapedrop up and resync subscribers."},
-		{PublicationChanged, Error, "A table leaves a publication, or its filter or column list changes",
-			"Copies keep what they had, miss what is written while the table is out, and get no rows that a new filter lets in.",
-			"Deploy with shapedrop up so that copies are purged, and refresh and resync subscribers."},
-		{TableMarked, Note, "A table is marked for another reason, such as shapedrop.notify()",
-			"Every target purges its copy of the table.",
-			"Nothing, if the purge is meant."},
+func Rules() []About { return slices.Clone(rules) }
 
-		{NoReplicaIdentity, Error, "A published table is left without a replica identity",
-			"Postgres refuses every UPDATE and DELETE on the table. No purge repairs that.",
-			"Add a primary key, or set REPLICA IDENTITY FULL or USING INDEX, in the same migration."},
-		{TableUnpublished, Error, "A recreated or swapped table falls out of its publication",
-			"Publications follow the old table, not its name, so the new one streams nothing. No purge repairs that.",
-			"Run ALTER PUBLICATION … ADD TABLE in the same migration, then refresh subscriptions."},
-		{PublicationDropped, Error, "A publication is dropped",
-			"Slots that read it fail or fall silent at the next write, and creating it again does not mend them.",
-			"Change it with ALTER PUBLICATION instead, or remove its consumers first."},
-		{TableUnlogged, Error, "A table goes unlogged",
-			"Its changes are no longer streamed, so copies go stale again after any purge.",
-			"Keep the table logged, or remove its copies first."},
-		{SubscriberMissingTable, Error, "A subscriber lacks a published table",
-			"The subscription stops at the table's first change, for all of its tables, and its slot holds WAL.",
-			"Create the table on the subscriber and refresh the subscription, or deploy with --subscriber and --repair."},
-		{SubscriberMissingColumn, Error, "A subscriber lacks a published column",
-			"The subscription stops at the table's next change, for all of its tables, and its slot holds WAL.",
-			"Add the column on the subscriber first, or deploy with --subscriber and --repair."},
-		{ShapedropDropped, Error, "shapedrop's own schema or publication is dropped",
-			"The markers and the record of owed purges go with it, or no longer reach the stream.",
-			"Leave the schema and the publication named shapedrop alone. To remove them, run shapedrop uninstall."},
+// rules is written only by the definitions below.
+var rules []About
 
-		{CreateTableAs, Note, "CREATE TABLE AS or SELECT INTO",
-			"If the table is published, its rows are streamed before any subscriber has it; run there too, the statement doubles them.",
-			"Create the table with a primary key, then fill it with INSERT … SELECT."},
-		{VolatileDefault, Warning, "A column is added with a default that differs each time",
-			"Existing rows get values that are not streamed, and a subscriber that adds the column computes other ones.",
-			"Add the column without a default, set the default, then fill existing rows with UPDATE."},
-		{IndexConcurrently, Note, "An index is built or dropped CONCURRENTLY",
-			"Subscribers do not get the change. It cannot share a transaction with a marker, and a failure leaves an invalid index.",
-			"Keep it in a file of its own, and run it on subscribers that need it."},
-		{DetachConcurrently, Note, "DETACH PARTITION CONCURRENTLY",
-			"It commits in two steps, so the parent loses the rows before a marker exists, and a failure leaves it half done.",
-			"Detach without CONCURRENTLY where the lock is bearable. After a failure, run DETACH PARTITION … FINALIZE."},
-		{MaintenanceCommand, Note, "VACUUM, ANALYZE, CLUSTER, REINDEX, CHECKPOINT or REFRESH MATERIALIZED VIEW",
-			"It acts on this server alone, and slots must read past all the WAL that it writes.",
-			"Run maintenance outside migrations, on each server that needs it."},
-		{DatabaseCommand, Warning, "A command on a database, a tablespace or a subscription",
-			"It is not replicated. check did not run it, so its effects are not in this report.",
-			"Move it to the scripts that provision each server."},
-		{AlterSystem, Warning, "ALTER SYSTEM",
-			"It changes this server alone, and can turn logical replication off. check did not run it.",
-			"Move it to the server's configuration."},
-		{OutsideTransaction, Warning, "A breaking change commits apart from its marker",
-			"If the run is killed between the two, copies stay wrong until the next shapedrop run finds the change.",
-			"Move the statement to a file with no NO TRANSACTION and no COMMIT."},
-		{ChildColumnsDiffer, Warning, "A published child's columns differ from its parent's",
-			"Its rows are streamed in its own layout, which a consumer that routes them by the parent misreads.",
-			"Give it the parent's columns in the parent's order, or publish partitions with publish_via_partition_root."},
-
-		{CouldNotAnalyse, Error, "check could not run a migration",
-			"Unknown: what did not run was not checked.",
-			"Create what the migrations take for granted in a --setup file, or start from a dump with --baseline."},
-		{MigrationFailed, Error, "A pending migration fails",
-			"The deploy stops here, and what follows was not checked.",
-			"Mend the statement. If it needs an extension or rows that only the real database has, supply them with --setup or --baseline."},
-		{MigrationEdited, Error, "An old migration is edited or deleted",
-			"Databases that ran it never see the change, so they differ from those built afresh.",
-			"Restore the file, and make the change in a new migration."},
-		{OutOfOrder, Warning, "A pending migration is numbered below an older one",
-			"up refuses it without --allow-missing, and databases then apply the two in different orders.",
-			"Renumber the file."},
-		{VariableWithheld, Error, "A pending migration reads a variable that check did not pass on",
-			"check ran it with the variable unset, so the real run may do something else.",
-			"Pass a harmless value with --var NAME=VALUE."},
-		{SchemaDrift, Note, "The database replicates tables or columns that the migrations do not create",
-			"check cannot see what pending migrations do to them.",
-			"Start from a dump of the database with --baseline."},
-		{AllowInvalid, Error, "A shapedrop:allow directive is malformed",
-			"None: the directive accepts nothing.",
-			"Write it as: -- shapedrop:allow RULE reason"},
-		{AllowUnused, Warning, "A shapedrop:allow directive matches no finding",
-			"None now, but it would hide a finding that comes later.",
-			"Remove it, or move it above the statement that it is for."},
-	}
+func define(rule Rule, severity Severity, summary, downstream, fix string) Rule {
+	rules = append(rules, About{rule, severity, summary, downstream, fix})
+	return rule
 }
+
+// The rules. docs/rules.md has an example of each, in this order.
+var (
+	TableDropped = define("table-dropped", Error, "A table is dropped",
+		"No deletes are streamed, so copies keep serving the old rows, even once the name is in use again.",
+		"Move readers off the table first, and deploy with shapedrop up so that copies are purged.")
+	TableRenamed = define("table-renamed", Error, "A table gets a new name or schema",
+		"Copies under the old name go stale, and a subscriber stops at the first change under the new one.",
+		"Rename it on subscribers too, point clients at the new name, and deploy with shapedrop up.")
+	TableRewritten = define("table-rewritten", Error, "A table's rows are rewritten",
+		"A rewrite streams nothing, so copies keep the old values with no error.",
+		"Add a column and fill it with UPDATE, which is streamed; or deploy with shapedrop up and resync subscribers.")
+	ColumnAdded = define("column-added", Note, "A column is added",
+		"Rows already copied lack the column, and a subscriber stops until it has it too.",
+		"Add the column on subscribers first.")
+	ColumnDropped = define("column-dropped", Error, "A column is dropped",
+		"Copies keep its old values. A subscriber gets NULLs for it, and stops if it is NOT NULL there.",
+		"Move readers off the column first, deploy with shapedrop up, then drop it on subscribers.")
+	ColumnRenamed = define("column-renamed", Error, "A column is renamed",
+		"Copies hold the values under the old name, and a subscriber stops at the next change.",
+		"Add the new column, backfill it and drop the old one later; or rename it on subscribers in the same deploy.")
+	ColumnRetyped = define("column-retyped", Error, "A column changes type",
+		"Copies read new values as the old type, and a subscriber stops at the first that does not fit.",
+		"Change the type on subscribers first, and deploy with shapedrop up so that copies are purged.")
+	ColumnNullability = define("column-nullability", Note, "A column gains or loses NOT NULL",
+		"Copies keep the old constraint. One that still has NOT NULL stops at the first NULL.",
+		"Drop NOT NULL on subscribers before the publisher, and set it after.")
+	TypeChanged = define("type-changed", Error, "A column's type now reads differently",
+		"Stored values read differently with no row written, so copies keep the old spelling.",
+		"Add a new label or type and move rows to it with UPDATE; or change it on subscribers too and deploy with shapedrop up.")
+	KeyChanged = define("key-changed", Error, "A primary key or replica identity changes",
+		"Updates and deletes name rows by the new key, which copies keyed the old way cannot match.",
+		"Give subscribers the same key, and deploy with shapedrop up so that copies are purged.")
+	TableRelogged = define("table-relogged", Error, "A table comes back from being unlogged",
+		"What was written while it was unlogged never reaches a copy.",
+		"Deploy with shapedrop up so that copies are purged, and resync subscribers.")
+	ChildrenChanged = define("children-changed", Error, "A parent gains or loses rows through a partition or child",
+		"Copies of the parent get no inserts or deletes for those rows.",
+		"Move the rows with INSERT and DELETE, which are streamed; or deploy with shapedrop up and resync subscribers.")
+	PublicationChanged = define("publication-changed", Error, "A table leaves a publication, or its filter or column list changes",
+		"Copies keep what they had, miss what is written while the table is out, and get no rows that a new filter lets in.",
+		"Deploy with shapedrop up so that copies are purged, and refresh and resync subscribers.")
+	TableMarked = define("table-marked", Note, "A table is marked for another reason, such as shapedrop.notify()",
+		"Every target purges its copy of the table.",
+		"Nothing, if the purge is meant.")
+
+	NoReplicaIdentity = define("no-replica-identity", Error, "A published table is left without a replica identity",
+		"Postgres refuses every UPDATE and DELETE on the table. No purge repairs that.",
+		"Add a primary key, or set REPLICA IDENTITY FULL or USING INDEX, in the same migration.")
+	TableUnpublished = define("table-unpublished", Error, "A recreated or swapped table falls out of its publication",
+		"Publications follow the old table, not its name, so the new one streams nothing. No purge repairs that.",
+		"Run ALTER PUBLICATION … ADD TABLE in the same migration, then refresh subscriptions.")
+	PublicationDropped = define("publication-dropped", Error, "A publication is dropped",
+		"Slots that read it fail or fall silent at the next write, and creating it again does not mend them.",
+		"Change it with ALTER PUBLICATION instead, or remove its consumers first.")
+	TableUnlogged = define("table-unlogged", Error, "A table goes unlogged",
+		"Its changes are no longer streamed, so copies go stale again after any purge.",
+		"Keep the table logged, or remove its copies first.")
+	SubscriberMissingTable = define("subscriber-missing-table", Error, "A subscriber lacks a published table",
+		"The subscription stops at the table's first change, for all of its tables, and its slot holds WAL.",
+		"Create the table on the subscriber and refresh the subscription, or deploy with --subscriber and --repair.")
+	SubscriberMissingColumn = define("subscriber-missing-column", Error, "A subscriber lacks a published column",
+		"The subscription stops at the table's next change, for all of its tables, and its slot holds WAL.",
+		"Add the column on the subscriber first, or deploy with --subscriber and --repair.")
+	ShapedropDropped = define("shapedrop-dropped", Error, "shapedrop's own schema or publication is dropped",
+		"The markers and the record of owed purges go with it, or no longer reach the stream.",
+		"Leave the schema and the publication named shapedrop alone. To remove them, run shapedrop uninstall.")
+
+	CreateTableAs = define("create-table-as", Note, "CREATE TABLE AS or SELECT INTO",
+		"If the table is published, its rows are streamed before any subscriber has it; run there too, the statement doubles them.",
+		"Create the table with a primary key, then fill it with INSERT … SELECT.")
+	VolatileDefault = define("volatile-default", Warning, "A column is added with a default that differs each time",
+		"Existing rows get values that are not streamed, and a subscriber that adds the column computes other ones.",
+		"Add the column without a default, set the default, then fill existing rows with UPDATE.")
+	IndexConcurrently = define("index-concurrently", Note, "An index is built or dropped CONCURRENTLY",
+		"Subscribers do not get the change. It cannot share a transaction with a marker, and a failure leaves an invalid index.",
+		"Keep it in a file of its own, and run it on subscribers that need it.")
+	DetachConcurrently = define("detach-concurrently", Note, "DETACH PARTITION CONCURRENTLY",
+		"It commits in two steps, so the parent loses the rows before a marker exists, and a failure leaves it half done.",
+		"Detach without CONCURRENTLY where the lock is bearable. After a failure, run DETACH PARTITION … FINALIZE.")
+	MaintenanceCommand = define("maintenance-command", Note, "VACUUM, ANALYZE, CLUSTER, REINDEX, CHECKPOINT or REFRESH MATERIALIZED VIEW",
+		"It acts on this server alone, and slots must read past all the WAL that it writes.",
+		"Run maintenance outside migrations, on each server that needs it.")
+	DatabaseCommand = define("database-command", Warning, "A command on a database, a tablespace or a subscription",
+		"It is not replicated. check did not run it, so its effects are not in this report.",
+		"Move it to the scripts that provision each server.")
+	AlterSystem = define("alter-system", Warning, "ALTER SYSTEM",
+		"It changes this server alone, and can turn logical replication off. check did not run it.",
+		"Move it to the server's configuration.")
+	OutsideTransaction = define("outside-transaction", Warning, "A breaking change commits apart from its marker",
+		"If the run is killed between the two, copies stay wrong until the next shapedrop run finds the change.",
+		"Move the statement to a file with no NO TRANSACTION and no COMMIT.")
+	ChildColumnsDiffer = define("child-columns-differ", Warning, "A published child's columns differ from its parent's",
+		"Its rows are streamed in its own layout, which a consumer that routes them by the parent misreads.",
+		"Give it the parent's columns in the parent's order, or publish partitions with publish_via_partition_root.")
+
+	CouldNotAnalyse = define("could-not-analyse", Error, "check could not run a migration",
+		"Unknown: what did not run was not checked.",
+		"Create what the migrations take for granted in a --setup file, or start from a dump with --baseline.")
+	MigrationFailed = define("migration-failed", Error, "A pending migration fails",
+		"The deploy stops here, and what follows was not checked.",
+		"Mend the statement. If it needs an extension or rows that only the real database has, supply them with --setup or --baseline.")
+	MigrationEdited = define("migration-edited", Error, "An old migration is edited or deleted",
+		"Databases that ran it never see the change, so they differ from those built afresh.",
+		"Restore the file, and make the change in a new migration.")
+	OutOfOrder = define("out-of-order", Warning, "A pending migration is numbered below an older one",
+		"up refuses it without --allow-missing, and databases then apply the two in different orders.",
+		"Renumber the file.")
+	VariableWithheld = define("variable-withheld", Error, "A pending migration reads a variable that check did not pass on",
+		"check ran it with the variable unset, so the real run may do something else.",
+		"Pass a harmless value with --var NAME=VALUE.")
+	SchemaDrift = define("schema-drift", Note, "The database replicates tables or columns that the migrations do not create",
+		"check cannot see what pending migrations do to them.",
+		"Start from a dump of the database with --baseline.")
+	AllowInvalid = define("allow-invalid", Error, "A shapedrop:allow directive is malformed",
+		"None: the directive accepts nothing.",
+		"Write it as: -- shapedrop:allow RULE reason")
+	AllowUnused = define("allow-unused", Warning, "A shapedrop:allow directive matches no finding",
+		"None now, but it would hide a finding that comes later.",
+		"Remove it, or move it above the statement that it is for.")
+)
