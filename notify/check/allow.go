@@ -80,8 +80,7 @@ func (m *migration) comments() (comments []sqltext.Token) {
 		}
 		return comments
 	}
-	scanner := sqltext.NewScanner(m.SQL)
-	for token, ok := scanner.Token(); ok; token, ok = scanner.Token() {
+	for _, token := range tokensOf(m.SQL) {
 		if text, ok := strings.CutPrefix(token.Text, "--"); ok && token.Kind == sqltext.Comment {
 			comments = append(comments, sqltext.Token{Text: text, Line: token.Line})
 		}
@@ -103,39 +102,35 @@ func (m *migration) scope(line int, statements []sqltext.Statement) (first, last
 	return 0, 0
 }
 
-// accept moves the findings that directives cover into the report's Accepted.
-func accept(report *finding.Report, allows []*allow) {
-	var open []finding.Finding
-	for _, f := range report.Findings {
-		for _, a := range allows {
-			// These two are about the file, so a directive anywhere in it will do.
-			anywhere := f.Rule == finding.MigrationEdited || f.Rule == finding.OutOfOrder
-			if a.rule == f.Rule && a.file.path == f.File && (anywhere || a.first <= f.Line && f.Line <= a.last) {
-				a.used, f.Reason = true, a.reason
-			}
-		}
-		if f.Reason == "" {
-			open = append(open, f)
-		} else {
-			report.Accepted = append(report.Accepted, f)
-		}
-	}
-	report.Findings = open
-}
-
-// applyDirectives accepts findings, and reports the directives that are malformed or unused.
+// applyDirectives moves the findings that directives cover into the report's Accepted,
+// and reports the directives that are malformed or unused.
 func (a *analysis) applyDirectives() {
 	var invalid []finding.Finding
 	for _, m := range a.migrations {
-		if pending := slices.Contains(a.plan.pending, m); pending || m.isProgram() {
+		if slices.Contains(a.plan.pending, m) || m.isProgram() {
 			allows, malformed := m.allows()
 			a.allows, invalid = append(a.allows, allows...), append(invalid, malformed...)
 		}
 	}
-	accept(&a.report, a.allows)
+	findings := a.report.Findings
+	a.report.Findings = nil
+	for _, f := range findings {
+		// These two are about the file, so a directive anywhere in it will do.
+		anywhere := f.Rule == finding.MigrationEdited || f.Rule == finding.OutOfOrder
+		for _, allow := range a.allows {
+			if allow.rule == f.Rule && allow.file.path == f.File && (anywhere || allow.first <= f.Line && f.Line <= allow.last) {
+				allow.used, f.Reason = true, allow.reason
+			}
+		}
+		if f.Reason == "" {
+			a.add(f)
+		} else {
+			a.report.Accepted = append(a.report.Accepted, f)
+		}
+	}
 	a.add(invalid...)
 	for _, allow := range a.allows {
-		if !allow.used && a.analysed[allow.file] && a.couldFind(allow.rule) {
+		if !allow.used && allow.file.analysed && a.couldFind(allow.rule) {
 			a.add(allow.file.at(allow.line, newFinding(finding.AllowUnused, "no %s finding is here to accept", allow.rule)))
 		}
 	}

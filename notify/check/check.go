@@ -96,8 +96,6 @@ type analysis struct {
 	plan   plan
 	report finding.Report
 	allows []*allow
-	// analysed holds the pending files that ran to their end.
-	analysed map[*migration]bool
 	// lockTableFull is set if the scratch server ran out of locks.
 	lockTableFull bool
 }
@@ -105,7 +103,7 @@ type analysis struct {
 // Run checks the pending migrations. What keeps one from running is a finding;
 // an error means that check itself could not work.
 func Run(ctx context.Context, options Options) (finding.Report, error) {
-	a := &analysis{Options: options, analysed: map[*migration]bool{}}
+	a := &analysis{Options: options}
 	if a.Source == nil {
 		a.Source = Goose{}
 	}
@@ -209,7 +207,6 @@ func (a *analysis) replay(ctx context.Context) error {
 	}
 	a.Progress("a transaction needs many locks: starting over on a larger server")
 	a.report = finding.Report{}
-	clear(a.analysed)
 	return a.replayOnce(ctx)
 }
 

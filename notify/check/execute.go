@@ -72,22 +72,18 @@ func (r *replayer) executeEach(ctx context.Context, conn *pgx.Conn, statements [
 }
 
 // executeOne runs one statement, unless it would act beyond the scratch database.
-func (r *replayer) executeOne(ctx context.Context, conn *pgx.Conn, at *statement, run func() error) (err error) {
+func (r *replayer) executeOne(ctx context.Context, conn *pgx.Conn, at *statement, send func() error) error {
 	if r.trace != nil {
 		if err := r.trace.beforeStatement(ctx, conn, at); err != nil {
 			return err
 		}
-	}
-	if r.scratch.Skips(at.Statement) {
 		// It is the one skipped statement that can drop a table.
-		if r.trace != nil && at.Starts("drop owned") {
+		if at.Starts("drop owned") && r.scratch.Skips(at.Statement) {
 			r.add(at.locate(cannotAnalyse("Leave --scratch-db out, so that check starts a server of its own.",
 				"DROP OWNED would revoke the role's rights on every database of --scratch-db")))
 		}
-		err = r.scratch.KeepSearchPath(ctx, conn, at.Statement)
-	} else if err = run(); err == nil {
-		r.scratch.Ran(at.Statement)
 	}
+	err := r.scratch.Run(ctx, conn, at.Statement, send)
 	if err != nil {
 		r.failed = *at
 	}

@@ -7,57 +7,37 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-// explainer reports one file's markers against the statements that caused them.
-type explainer struct {
-	conn  *pgx.Conn
-	parts []markerPart
-	by    *attribution
-	// last is the file's last statement.
-	last *statement
-}
-
-// explain returns the findings for a part, each on its line.
-func (e explainer) explain(ctx context.Context, part markerPart) (all []finding.Finding, err error) {
-	seen := e.by.seen[part.key]
+// causes returns the statements that a part of a marker is reported against.
+func (t *trace) causes(part markerPart) []occurrence {
+	seen := t.markersBy.seen[part.key]
 	// A table also gets a new relfilenode without a rewrite, and has none once dropped.
 	causes := slices.DeleteFunc(slices.Clone(seen), func(at occurrence) bool {
 		return at.state == "" || at.Starts("truncate|cluster|vacuum")
 	})
 	if len(causes) == 0 {
-		causes = append(slices.Clone(seen[:1]), e.truncatesAgain(part, seen[0].statement)...)
+		return slices.Concat(seen[:1], t.truncatesAgain(part, seen[0].statement))
 	}
-	for _, at := range causes {
-		found, err := e.explainAt(ctx, part, at.statement)
-		if err != nil {
-			return nil, err
-		}
-		for _, f := range found {
-			all = append(all, at.locate(f))
-		}
-	}
-	return all, nil
+	return causes
 }
 
-// explainAt returns the finding for what one statement did, and any that follow
+// explain returns the finding for what one statement did, and any that follow
 // from how it did that.
-func (e explainer) explainAt(ctx context.Context, part markerPart, at *statement) ([]finding.Finding, error) {
+func (t *trace) explain(ctx context.Context, part markerPart, at *statement) ([]finding.Finding, error) {
 	if found, ok := needless(part, at); ok {
 		return found, nil
 	}
 	f := part.Finding
 	if f.Rule == finding.TableRewritten {
-		f.Message += ": " + e.whyRewritten(part, at)
+		f.Message += ": " + t.whyRewritten(part, at)
 	}
 	var how string
-	if f.Via, how = e.via(part, at.Statement); how != "" {
+	if f.Via, how = t.via(part, at.Statement); how != "" {
 		f.Message += " (" + how + ")"
 	}
 	found := []finding.Finding{f}
@@ -66,7 +46,7 @@ func (e explainer) explainAt(ctx context.Context, part markerPart, at *statement
 		found = append(found, also)
 	}
 	if part.added != nil {
-		function, err := e.mutable(ctx, defaultCalls(addedColumn(at.Statement, part.added.Name)))
+		function, err := t.mutable(ctx, defaultCalls(addedColumn(at.Statement, part.added.Name)))
 		if err != nil {
 			return nil, err
 		}
@@ -83,11 +63,11 @@ func (e explainer) explainAt(ctx context.Context, part markerPart, at *statement
 
 // mutable returns one of the functions whose result can differ between servers.
 // With overloads, all must: date_trunc and the like depend only on their input.
-func (e explainer) mutable(ctx context.Context, functions []string) (name string, err error) {
+func (t *trace) mutable(ctx context.Context, functions []string) (name string, err error) {
 	if len(functions) == 0 {
 		return "", nil
 	}
-	err = e.conn.QueryRow(ctx, `
+	err = t.conn.QueryRow(ctx, `
 		SELECT coalesce(min(proname::text), '') FROM (
 			SELECT proname FROM pg_proc WHERE proname = ANY ($1::name[]) GROUP BY proname
 			HAVING bool_and(provolatile = 'v' OR provolatile = 's' AND (pronargs = 0 OR oid >= 16384))) p`,
@@ -103,7 +83,7 @@ func (m markerPart) name() string {
 }
 
 // via says how a statement reached a table that it does not name.
-func (e explainer) via(part markerPart, s sqltext.Statement) (via, how string) {
+func (t *trace) via(part markerPart, s sqltext.Statement) (via, how string) {
 	named := func(table *notify.Table) bool { return table != nil && s.Mentions(table.Name) }
 	relation := func(parent *notify.Table) string {
 		if parent.Partitioned {
@@ -120,11 +100,11 @@ func (e explainer) via(part markerPart, s sqltext.Statement) (via, how string) {
 		return relation(before), ""
 	}
 	for queue := slices.Clone(before.Parents); len(queue) > 0; queue = queue[1:] {
-		i := slices.IndexFunc(e.parts, func(other markerPart) bool { return other.table == queue[0] && other.change.Before != nil })
+		i := slices.IndexFunc(t.parts, func(other markerPart) bool { return other.table == queue[0] && other.change.Before != nil })
 		if i < 0 {
 			continue
 		}
-		parent := e.parts[i]
+		parent := t.parts[i]
 		if named(parent.change.Before) || named(parent.change.After) {
 			via = relation(parent.change.Before)
 			return via, fmt.Sprintf("reached by %s, through %s", via, parent.name())
@@ -142,7 +122,7 @@ func (e explainer) via(part markerPart, s sqltext.Statement) (via, how string) {
 
 // whyRewritten gives the clauses of the statement that rewrite a table, and the new
 // columns that do. Failing those, it gives the marker's own reason.
-func (e explainer) whyRewritten(part markerPart, at *statement) string {
+func (t *trace) whyRewritten(part markerPart, at *statement) string {
 	var reasons []string
 	s := at.Statement
 	for _, clause := range s.Clauses() {
@@ -163,8 +143,8 @@ func (e explainer) whyRewritten(part markerPart, at *statement) string {
 			reasons = append(reasons, "its persistence changes")
 		}
 	}
-	for _, other := range e.parts {
-		if other.table != part.table || other.added == nil || e.by.first(other.key) != at {
+	for _, other := range t.parts {
+		if other.table != part.table || other.added == nil || t.markersBy.first(other.key) != at {
 			continue
 		}
 		name := display.Name(other.added.Name)

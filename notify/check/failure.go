@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
@@ -94,7 +93,8 @@ func (r *replayer) remedy(ctx context.Context, err error) string {
 	case r.live == nil && undefined && from("get_publication_oid", "AlterPublication", "AlterPublicationOwner"):
 		return "If the publication was made by hand, pass --db, or create it in a --setup file."
 	case r.live != nil && (cause.Code == pg.UndefinedFunction || undefined && (slices.Contains(extensionObjects, cause.File) || from("get_object_address_type"))):
-		installed, err := live.ReadExtensions(ctx, r.conn)
+		var installed []string
+		err := r.conn.QueryRow(ctx, "SELECT array_agg(extname::text) FROM pg_extension").Scan(&installed)
 		if lacking := without(r.live.Extensions, installed); err == nil && len(lacking) > 0 {
 			return fmt.Sprintf("The database has %s, which no migration has created by now. If this needs one, "+
 				"put its CREATE EXTENSION in a file, and pass it with --setup.", display.Names("extension", lacking))

@@ -60,13 +60,10 @@ func readScript(flag, path string) (*file, error) {
 
 // repoPath spells path from the root of its git work tree, if it is in one.
 func repoPath(path string) string {
-	if absolute, err := filepath.Abs(path); err == nil {
-		for dir, below := filepath.Dir(absolute), absolute; dir != below; dir, below = filepath.Dir(dir), dir {
-			if _, err := os.Stat(filepath.Join(dir, ".git")); err == nil {
-				if relative, err := filepath.Rel(dir, absolute); err == nil {
-					return filepath.ToSlash(relative)
-				}
-			}
+	absolute, _ := filepath.Abs(path)
+	for dir, below := filepath.Dir(absolute), absolute; absolute != "" && dir != below; dir, below = filepath.Dir(dir), dir {
+		if _, err := os.Stat(filepath.Join(dir, ".git")); err == nil {
+			return strings.TrimPrefix(filepath.ToSlash(strings.TrimPrefix(absolute, dir)), "/")
 		}
 	}
 	return filepath.ToSlash(path)
@@ -93,11 +90,13 @@ func (s *file) at(line int, f finding.Finding) finding.Finding {
 type migration struct {
 	*file
 	Migration
+	// analysed is set for a pending one that ran to its end.
+	analysed bool
 }
 
 func parseMigration(source Source, name string, f *file) *migration {
 	parsed, _ := source.Parse(name, f.text)
-	return &migration{f, parsed}
+	return &migration{file: f, Migration: parsed}
 }
 
 func readMigrations(ctx context.Context, source Source, dir string) (migrations []*migration, err error) {

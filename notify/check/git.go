@@ -1,7 +1,6 @@
 package check
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -31,11 +30,9 @@ func readGitBase(ctx context.Context, source Source, dir, ref string) (*gitBase,
 	if err != nil {
 		return nil, fmt.Errorf("--git-base %s names no commit in the repository of %s (in CI, fetch it first): %w", ref, dir, err)
 	}
-	tip = strings.TrimSpace(tip)
 	if g.commit, err = g.git(ctx, "merge-base", tip, "HEAD"); err != nil {
 		return nil, fmt.Errorf("--git-base %s shares no history with HEAD (if the clone is shallow, run git fetch --unshallow): %w", ref, err)
 	}
-	g.commit = strings.TrimSpace(g.commit)
 	if g.files, err = g.list(ctx, g.commit); err != nil {
 		return nil, err
 	}
@@ -124,14 +121,14 @@ func firstEdit(old, m *migration) int {
 	})
 }
 
+// git returns a command's output, less the last newline.
 func (g *gitBase) git(ctx context.Context, args ...string) (string, error) {
 	out, err := exec.CommandContext(ctx, "git", append([]string{"-C", g.dir}, args...)...).Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
-		line, _, _ := bytes.Cut(exit.Stderr, []byte("\n"))
+		line, _, _ := strings.Cut(string(exit.Stderr), "\n")
 		return "", fmt.Errorf("git %s: %s", args[0], line)
-	}
-	if err != nil {
+	} else if err != nil {
 		return "", fmt.Errorf("git %s: %w", args[0], err)
 	}
-	return string(out), nil
+	return strings.TrimSuffix(string(out), "\n"), nil
 }

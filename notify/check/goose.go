@@ -46,10 +46,7 @@ func (g Goose) Parse(name, text string) (Migration, bool) {
 		m.Language = "Go"
 		return m, ok
 	}
-	_, unset := up.Substitute(g.Vars)
-	for _, reference := range unset {
-		m.Unset = append(m.Unset, Variable(reference))
-	}
+	_, m.Unset = up.Substitute(g.Vars)
 	for i, line := range up {
 		// A block's last statement needs no semicolon, so its end becomes one.
 		if goosefile.Annotated(line) == goosefile.StatementEnd {

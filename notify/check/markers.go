@@ -33,27 +33,6 @@ func (m markerPart) rewritten() uint32 {
 	return 0
 }
 
-// splitMarkers turns markers into findings, at least one for each.
-func splitMarkers(markers []notify.Marker) ([]markerPart, error) {
-	var all []markerPart
-	seen := map[string]bool{}
-	for _, marker := range markers {
-		change, err := marker.Change()
-		if err != nil {
-			return nil, err
-		}
-		s := markerSplitter{marker: marker, change: change, table: display.Name(marker.Schema, marker.Table)}
-		s.split()
-		// One change may be marked more than once.
-		for _, part := range s.parts {
-			if !seen[part.key] {
-				seen[part.key], all = true, append(all, part)
-			}
-		}
-	}
-	return all, nil
-}
-
 // markerSplitter collects the parts of one marker.
 type markerSplitter struct {
 	marker notify.Marker
@@ -72,9 +51,14 @@ func (s *markerSplitter) add(rule finding.Rule, subject any, format string, args
 	return &s.parts[len(s.parts)-1]
 }
 
-func (s *markerSplitter) split() {
-	before, after := s.change.Before, s.change.After
-	switch kind := s.marker.Kind; {
+// splitMarker turns a marker into findings, of which there is at least one.
+func splitMarker(marker notify.Marker) ([]markerPart, error) {
+	change, err := marker.Change()
+	if err != nil {
+		return nil, err
+	}
+	s := markerSplitter{marker: marker, change: change, table: display.Name(marker.Schema, marker.Table)}
+	switch kind, before, after := marker.Kind, change.Before, change.After; {
 	case kind == notify.Dropped:
 		s.add(finding.TableDropped, "", "%s is dropped", s.table)
 	case kind == notify.Rewritten:
@@ -111,8 +95,9 @@ func (s *markerSplitter) split() {
 		}
 	}
 	if len(s.parts) == 0 {
-		s.add(finding.TableMarked, s.marker.Kind, "%s gets a %s marker", s.table, s.marker.Kind)
+		s.add(finding.TableMarked, marker.Kind, "%s gets a %s marker", s.table, marker.Kind)
 	}
+	return s.parts, nil
 }
 
 func (s *markerSplitter) children() {
@@ -132,9 +117,15 @@ func (s *markerSplitter) children() {
 }
 
 func (s *markerSplitter) columns(before, after *notify.Table) {
+	// What is left in unpaired after the first loop is new.
+	unpaired := map[int]notify.Column{}
+	for _, column := range after.Columns {
+		unpaired[column.Num] = column
+	}
 	for _, old := range before.Columns {
 		name := fmt.Sprintf("column %s of %s", display.Name(old.Name), s.table)
-		column, kept := columnByNum(after, old.Num)
+		column, kept := unpaired[old.Num]
+		delete(unpaired, old.Num)
 		if !kept {
 			s.add(finding.ColumnDropped, old.Num, "%s is dropped", name)
 			continue
@@ -155,23 +146,13 @@ func (s *markerSplitter) columns(before, after *notify.Table) {
 			s.add(finding.ColumnNullability, old.Num, "%s loses NOT NULL", name).Severity = finding.Warning
 		}
 	}
-	for _, column := range after.Columns {
-		if _, old := columnByNum(before, column.Num); old {
-			continue
-		}
+	for _, num := range slices.Sorted(maps.Keys(unpaired)) {
+		column := unpaired[num]
 		part := s.add(finding.ColumnAdded, column.Num, "%s gains column %s %s", s.table, display.Name(column.Name), column.Type)
 		if part.added = &column; column.NotNull {
 			part.Message, part.Severity = part.Message+" NOT NULL", finding.Warning
 		}
 	}
-}
-
-func columnByNum(table *notify.Table, num int) (notify.Column, bool) {
-	i := slices.IndexFunc(table.Columns, func(c notify.Column) bool { return c.Num == num })
-	if i < 0 {
-		return notify.Column{}, false
-	}
-	return table.Columns[i], true
 }
 
 func (s *markerSplitter) types(before, after *notify.Table) {

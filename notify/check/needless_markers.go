@@ -41,12 +41,12 @@ func truncatesRoot(s sqltext.Statement, table *notify.Table) bool {
 // truncatesAgain finds a statement that may have truncated a partition by itself
 // after first truncated the root. One transaction's TRUNCATEs share a relfilenode,
 // so no observation can tell them apart.
-func (e explainer) truncatesAgain(part markerPart, first *statement) []occurrence {
+func (t *trace) truncatesAgain(part markerPart, first *statement) []occurrence {
 	if part.child.Event != "truncated" || !truncatesRoot(first.Statement, part.change.Before) {
 		return nil
 	}
-	for s := e.last; s != nil && s != first; s = s.previous {
-		below := s.Mentions(part.child.Table) || slices.ContainsFunc(e.parts, func(other markerPart) bool {
+	for s := t.last; s != nil && s != first; s = s.previous {
+		below := s.Mentions(part.child.Table) || slices.ContainsFunc(t.parts, func(other markerPart) bool {
 			return other.child == part.child && other.table != part.table && other.change.Before != nil && s.Mentions(other.change.Before.Name)
 		})
 		if s.Starts("truncate") && below || callsCode(s.Statement) {

@@ -134,39 +134,41 @@ func (t *trace) observeMarkers(ctx context.Context, conn *pgx.Conn) error {
 	if _, err := conn.Exec(ctx, query); err != nil {
 		return err
 	}
-	markers, err := readMarkers(ctx, conn, t.seq)
-	if err == nil {
-		_, err = t.recordMarkers(ctx, conn, markers)
-	}
+	_, err := t.recordMarkers(ctx, conn)
 	return err
 }
 
-// recordMarkers takes in the file's markers so far, and returns their parts.
-func (t *trace) recordMarkers(ctx context.Context, conn *pgx.Conn, markers []notify.Marker) ([]markerPart, error) {
-	parts, err := splitMarkers(markers)
+// recordMarkers takes in the file's markers so far, and returns the last one's seq. It
+// reads the table, since SQL of the user's may have written markers too.
+func (t *trace) recordMarkers(ctx context.Context, conn *pgx.Conn) (int64, error) {
+	rows, _ := conn.Query(ctx, `
+		SELECT seq, kind, schema_name, table_name, relid, detail FROM shapedrop.markers WHERE seq > $1::bigint ORDER BY seq`, t.seq)
+	t.parts = nil
+	m := notify.Marker{Seq: t.seq}
+	_, err := pgx.ForEachRow(rows, []any{&m.Seq, &m.Kind, &m.Schema, &m.Table, &m.RelID, &m.Detail}, func() error {
+		parts, err := splitMarker(m)
+		t.parts = append(t.parts, parts...)
+		return err
+	})
 	if err != nil {
-		return nil, err
+		return t.seq, err
 	}
-	effects := make([]effect, len(parts))
-	for i, part := range parts {
-		effects[i] = part.effect
-		if part.rewritten() == 0 {
-			continue
-		}
+	// One change may be marked more than once.
+	seen := map[string]bool{}
+	t.parts = slices.DeleteFunc(t.parts, func(part markerPart) (again bool) {
+		again, seen[part.key] = seen[part.key], true
+		return again
+	})
+	var effects []effect
+	for _, part := range t.parts {
 		// One marker stands for any number of rewrites, but each makes a new relfilenode.
-		if err := conn.QueryRow(ctx, "SELECT coalesce(pg_relation_filenode($1::oid)::text, '')", part.rewritten()).Scan(&effects[i].state); err != nil {
-			return nil, err
+		if oid := part.rewritten(); oid != 0 {
+			if err := conn.QueryRow(ctx, "SELECT coalesce(pg_relation_filenode($1::oid)::text, '')", oid).Scan(&part.state); err != nil {
+				return t.seq, err
+			}
 		}
+		effects = append(effects, part.effect)
 	}
 	t.markersBy.record(effects, t.last)
-	return parts, nil
-}
-
-func readMarkers(ctx context.Context, conn *pgx.Conn, after int64) ([]notify.Marker, error) {
-	rows, _ := conn.Query(ctx, `
-		SELECT seq, kind, schema_name, table_name, relid, detail FROM shapedrop.markers WHERE seq > $1::bigint ORDER BY seq`, after)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m notify.Marker, err error) {
-		err = row.Scan(&m.Seq, &m.Kind, &m.Schema, &m.Table, &m.RelID, &m.Detail)
-		return m, err
-	})
+	return m.Seq, nil
 }

@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/check/internal/live"
-	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -45,7 +43,7 @@ func (r *replayer) runSetup(ctx context.Context) error {
 }
 
 // addPublications creates the real publications that were made by hand, since the
-// history may add tables to them.
+// history may add tables to them. The setup script or the baseline may have done so.
 func (r *replayer) addPublications(ctx context.Context) error {
 	if r.live == nil {
 		return nil
@@ -70,15 +68,14 @@ func (r *replayer) load(ctx context.Context, script *file) error {
 	if script == nil {
 		return nil
 	}
-	err := r.scratch.Load(ctx, script.text)
-	failed, ok := errors.AsType[*scratchdb.ScriptError](err)
-	if !ok || ctx.Err() != nil {
+	failed, err := r.scratch.Load(ctx, script.text)
+	if failed == nil || ctx.Err() != nil {
 		return err
 	}
-	r.failed.Statement = failed.Statement
+	r.failed.Statement = *failed
 	fix := fmt.Sprintf("Mend the script, or check on the Postgres that it is written for: "+
 		"the scratch server is %d, and SHAPEDROP_PG_BINDIR or --scratch-db chooses another.", r.serverVersion)
-	return r.stop(script.at(failed.Statement.Line(), r.failure(ctx, "this script", failed.Err, fix)))
+	return r.stop(script.at(failed.Line(), r.failure(ctx, "this script", err, fix)))
 }
 
 // restoreBaseline loads any baseline, and takes out of it what describes the database
@@ -107,7 +104,8 @@ func (r *replayer) restoreBaseline(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.scratch.Load(ctx, "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"+dropHistory)
+	_, err = r.scratch.Load(ctx, "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"+dropHistory)
+	return err
 }
 
 // readHistory reads the scratch database's. It uses a new session, to get the

@@ -22,11 +22,6 @@ var errStopped = errors.New("the analysis stopped")
 // ourSchema matches the word shapedrop, except in a shapedrop:allow directive.
 var ourSchema = regexp.MustCompile(`(?i)\bshapedrop\b[^:]`)
 
-// usesShapedrop reports whether the files may call our functions.
-func usesShapedrop(files []*migration) bool {
-	return slices.ContainsFunc(files, func(m *migration) bool { return ourSchema.MatchString(m.text) })
-}
-
 // replayer runs the plan on the scratch database.
 type replayer struct {
 	*analysis
@@ -86,12 +81,13 @@ func (r *replayer) stop(why finding.Finding) error {
 	return errStopped
 }
 
+// applyOlder installs shapedrop only if the files may call its functions.
 func (r *replayer) applyOlder(ctx context.Context, files []*migration) error {
-	return r.apply(ctx, files, Replay{Capture: usesShapedrop(files)})
+	return r.apply(ctx, files, Replay{Capture: slices.ContainsFunc(files, func(m *migration) bool { return ourSchema.MatchString(m.text) })})
 }
 
 func (r *replayer) applyPending(ctx context.Context) error {
-	t := &trace{replayer: r, selfMarking: r.setup != nil || r.baseline != nil || usesShapedrop(r.migrations)}
+	t := &trace{replayer: r}
 	r.trace = t
 	err := r.apply(ctx, r.plan.pending, Replay{Capture: true, Starting: t.begin, Hook: migrate.Hook{Changed: t.beforeCapture, After: t.afterFile}})
 	if err == nil {
@@ -112,9 +108,11 @@ func (r *replayer) apply(ctx context.Context, files []*migration, replay Replay)
 			continue
 		}
 		r.running[m.Name], replay.Migrations = m, append(replay.Migrations, m.Migration)
-		for _, variable := range m.Unset {
-			if pending {
-				r.add(m.at(variable.Line, newFinding(finding.VariableWithheld, "%s is not passed to the migration", variable.Name)))
+		if pending {
+			for line, names := range m.Unset {
+				for _, name := range names {
+					r.add(m.at(line, newFinding(finding.VariableWithheld, "%s is not passed to the migration", name)))
+				}
 			}
 		}
 	}
@@ -130,7 +128,7 @@ func (r *replayer) apply(ctx context.Context, files []*migration, replay Replay)
 		if result.Err != nil {
 			return r.stop(r.migrationFailure(ctx, r.running[result.Name], result.Err))
 		}
-		r.analysed[r.running[result.Name]] = pending
+		r.running[result.Name].analysed = pending
 	}
 	if err != nil {
 		// It came between migrations, as when nothing has created the history table's schema.

@@ -42,14 +42,8 @@ type Migration struct {
 	NoTransaction bool
 	// Language is set for a migration that is a program, which check does not run.
 	Language string
-	// Unset lists the variables that it reads, and that Apply has no value for.
-	Unset []Variable
-}
-
-// Variable is a use of a variable in a Migration.
-type Variable struct {
-	Line int
-	Name string
+	// Unset holds, by line, the variables that it reads and that Apply has no value for.
+	Unset map[int][]string
 }
 
 // History is a database's record of the migrations that it has had.

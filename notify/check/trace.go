@@ -35,12 +35,12 @@ type trace struct {
 	// streamed holds the hazards that have stopped a subscriber, even if they end later.
 	streamed []effect
 
-	// seq is the last marker of the files before this one.
+	// seq is the last marker of the files before this one, and parts are of those since.
 	seq       int64
+	parts     []markerPart
 	markersBy attribution
-	// selfMarking is set if SQL of the user's may write markers, and partlyCommitted
-	// if the file has committed something ahead of its last capture.
-	selfMarking, partlyCommitted bool
+	// partlyCommitted is set if the file has committed something ahead of its last capture.
+	partlyCommitted bool
 	// last is the latest statement, and uncommitted those that may have marked
 	// something since the transaction began.
 	last        *statement
@@ -128,21 +128,17 @@ func (t *trace) beforeCapture(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // afterFile runs once a file has committed or failed.
-func (t *trace) afterFile(ctx context.Context, _ *pgx.Conn, captured []notify.Marker, failure error) error {
-	switch {
-	case t.last == nil || errors.Is(failure, errSchemaGone):
+func (t *trace) afterFile(ctx context.Context, _ *pgx.Conn, _ []notify.Marker, failure error) error {
+	if t.last == nil || errors.Is(failure, errSchemaGone) {
 		return nil
-	case failure != nil:
-		// Some of what was last observed may have been rolled back.
+	}
+	// Some of what was last observed may have been rolled back.
+	if failure != nil {
 		if err := t.observeHazards(ctx, t.conn); err != nil {
 			return err
 		}
-	case t.selfMarking || t.partlyCommitted:
-	case len(captured) == 0 || captured[len(captured)-1].Seq == t.seq+int64(len(captured)):
-		// With no gap in their numbers, there is no other marker to read.
-		return t.reportMarkers(ctx, captured)
 	}
-	return t.reportNewMarkers(ctx)
+	return t.reportMarkers(ctx)
 }
 
 // afterAll finds what only up's last, full capture marked, and any hazard that came
@@ -154,39 +150,28 @@ func (t *trace) afterAll(ctx context.Context) error {
 	if err := t.observeHazards(ctx, t.conn); err != nil && !errors.Is(err, errSchemaGone) {
 		return err
 	}
-	return t.reportNewMarkers(ctx)
+	return t.reportMarkers(ctx)
 }
 
-func (t *trace) reportNewMarkers(ctx context.Context) error {
-	markers, err := readMarkers(ctx, t.conn, t.seq)
-	if err != nil {
+// reportMarkers reports a file's markers, and ends the file.
+func (t *trace) reportMarkers(ctx context.Context) (err error) {
+	if t.seq, err = t.recordMarkers(ctx, t.conn); err != nil {
 		return err
 	}
-	return t.reportMarkers(ctx, markers)
-}
-
-// reportMarkers reports a file's markers, which are in order, and ends the file.
-func (t *trace) reportMarkers(ctx context.Context, markers []notify.Marker) error {
-	parts, err := t.recordMarkers(ctx, t.conn, markers)
-	if err != nil {
-		return err
-	}
-	explainer := explainer{conn: t.conn, parts: parts, by: &t.markersBy, last: t.last}
 	var reported []finding.Finding
-	for _, part := range parts {
-		found, err := explainer.explain(ctx, part)
-		if err != nil {
-			return err
-		}
-		for _, f := range found {
-			if !slices.Contains(reported, f) {
-				reported = append(reported, f)
-				t.add(t.withConsumers(f, part.table, t.previous))
+	for _, part := range t.parts {
+		for _, at := range t.causes(part) {
+			found, err := t.explain(ctx, part, at.statement)
+			if err != nil {
+				return err
+			}
+			for _, f := range found {
+				if f = at.locate(f); !slices.Contains(reported, f) {
+					reported = append(reported, f)
+					t.add(t.withConsumers(f, part.table, t.previous))
+				}
 			}
 		}
-	}
-	if len(markers) > 0 {
-		t.seq = markers[len(markers)-1].Seq
 	}
 	// Between two files, the application writes to the tables that it knows.
 	t.keepStreamed(func(table *catalog.Table, _ *statement) bool {

@@ -25,6 +25,18 @@ func Name(parts ...string) string {
 	return strings.Join(quoted, ".")
 }
 
+// Names lists names after their noun: "column a", or "columns a, b".
+func Names(noun string, names []string) string {
+	spelled := make([]string, len(names))
+	for i, name := range names {
+		spelled[i] = Name(name)
+	}
+	if len(names) != 1 {
+		noun += "s"
+	}
+	return noun + " " + strings.Join(spelled, ", ")
+}
+
 // Count is "1 marker" or "2 markers".
 func Count[N int | int64](n N, noun string) string {
 	if n != 1 {

@@ -10,7 +10,7 @@ package format
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/shapedrop/shapedrop/commands/internal/render"
@@ -23,17 +23,9 @@ type Format func(finding.Report) string
 
 // Named returns the format that a flag names.
 func Named(name string) (Format, error) {
-	switch name {
-	case "text":
-		return text, nil
-	case "json":
-		return asJSON, nil
-	case "sarif":
-		return sarif, nil
-	case "github":
-		return github, nil
-	case "markdown":
-		return markdown, nil
+	formats := map[string]Format{"text": text, "json": asJSON, "sarif": sarif, "github": github, "markdown": markdown}
+	if format, ok := formats[name]; ok {
+		return format, nil
 	}
 	return nil, fmt.Errorf("%q is not a format: use text, json, sarif, github or markdown", name)
 }
@@ -88,7 +80,7 @@ func reach(r finding.Reach) string {
 	if r.Bytes != nil {
 		size := byteSize(*r.Bytes)
 		if r.Rows != nil {
-			size += ", about " + display.Count(int(*r.Rows), "row")
+			size += ", about " + display.Count(*r.Rows, "row")
 		}
 		parts = append(parts, size)
 	}
@@ -104,16 +96,16 @@ func byteSize(n int64) string {
 	return fmt.Sprintf("%d %s", n, units[0])
 }
 
+var worstFirst = []finding.Severity{finding.Error, finding.Warning, finding.Note}
+
+func ofSeverity(report finding.Report, severity finding.Severity) []finding.Finding {
+	return slices.DeleteFunc(slices.Clone(report.Findings), func(f finding.Finding) bool { return f.Severity != severity })
+}
+
 func summary(report finding.Report) string {
 	var counts []string
-	for _, severity := range []finding.Severity{finding.Error, finding.Warning, finding.Note} {
-		n := 0
-		for _, f := range report.Findings {
-			if f.Severity == severity {
-				n++
-			}
-		}
-		if n > 0 {
+	for _, severity := range worstFirst {
+		if n := len(ofSeverity(report, severity)); n > 0 {
 			counts = append(counts, display.Count(n, string(severity)))
 		}
 	}
@@ -131,9 +123,7 @@ func summary(report finding.Report) string {
 	return line
 }
 
-func location(file string, line int) string {
-	return file + ":" + strconv.Itoa(line)
-}
+func location(file string, line int) string { return fmt.Sprint(file, ":", line) }
 
 // visible is render.Text for SQL, where a tab can be shown as a space.
 func visible(text string) string { return render.Text(strings.ReplaceAll(text, "\t", " ")) }

@@ -15,11 +15,9 @@ const markdownLimit = 60_000
 func markdown(report finding.Report) string {
 	var items []string
 	// Worst first, so that notes are what the limit cuts.
-	for _, severity := range []finding.Severity{finding.Error, finding.Warning, finding.Note} {
-		for _, f := range report.Findings {
-			if f.Severity == severity {
-				items = append(items, item(f, string(severity), details(f)))
-			}
+	for _, severity := range worstFirst {
+		for _, f := range ofSeverity(report, severity) {
+			items = append(items, item(f, string(severity), details(f)))
 		}
 	}
 	for _, f := range report.Accepted {

@@ -21,17 +21,11 @@ func (f File) substituted() iter.Seq2[int, string] {
 	}
 }
 
-// Reference is a use of a variable.
-type Reference struct {
-	Line int
-	Name string
-}
-
 // Substitute does ENVSUB from vars alone, and turns it off in the result, so that
-// goose hands the file nothing from the environment. It also returns the references
-// that vars has no value for.
-func (f File) Substitute(vars map[string]string) (result File, missing []Reference) {
-	result, env := slices.Clone(f), interpolate.NewMapEnv(vars)
+// goose hands the file nothing from the environment. It also returns the variables
+// that vars has no value for, by line.
+func (f File) Substitute(vars map[string]string) (File, map[int][]string) {
+	result, missing, env := slices.Clone(f), map[int][]string{}, interpolate.NewMapEnv(vars)
 	for i, line := range f.substituted() {
 		if isComment(line) {
 			continue
@@ -39,7 +33,7 @@ func (f File) Substitute(vars map[string]string) (result File, missing []Referen
 		names, _ := interpolate.Variables(line)
 		for _, name := range names {
 			if _, given := vars[name]; !given {
-				missing = append(missing, Reference{i + 1, name})
+				missing[i+1] = append(missing[i+1], name)
 			}
 		}
 		// A line that cannot be expanded stays as it is, for the server to judge.

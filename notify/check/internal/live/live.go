@@ -21,11 +21,9 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// Electric names its publication and its slot after its replication stream id.
-const (
-	ElectricPublication = "electric_publication_"
-	electricSlot        = "electric_slot_"
-)
+// ElectricPublication starts the name of Electric's publication. The rest is its
+// replication stream id, which also ends the name of its slot.
+const ElectricPublication = "electric_publication_"
 
 //go:embed search_path.sql
 var searchPathQuery string
@@ -53,7 +51,7 @@ type Database struct {
 type Slot struct {
 	Name, Plugin string
 	// Publications is nil unless something shows which ones the slot reads.
-	Publications []string `db:"-"`
+	Publications []string
 }
 
 // DecodesEverything reports whether the slot's plugin ignores publications.
@@ -78,32 +76,32 @@ func Read(ctx context.Context, config *pgx.ConnConfig, readHistory func(*pgx.Con
 		if err := conn.QueryRow(ctx, searchPathQuery, historyTable).Scan(&d.SearchPath); err != nil {
 			return fmt.Errorf("read the search_path: %w", err)
 		}
-		return d.read(ctx, conn, historyTable)
+		if _, err := conn.Exec(ctx, pg.FixedSettings); err != nil {
+			return err
+		}
+		if d.Catalog, err = ReadCatalog(ctx, conn, catalog.Columns, historyTable); err != nil {
+			return err
+		}
+		for _, read := range []func(context.Context, *pgx.Conn) error{d.readServer, d.Cluster.read, d.readFilters, d.readSizes} {
+			if err := read(ctx, conn); err != nil {
+				return err
+			}
+		}
+		_, err = optional(ctx, conn, "SELECT json_agg(name) FROM shapedrop.exempt_publications", &d.Exempt)
+		return err
 	})
 }
 
-func (d *Database) read(ctx context.Context, conn *pgx.Conn, historyTable uint32) (err error) {
-	if _, err := conn.Exec(ctx, pg.FixedSettings); err != nil {
-		return err
-	}
-	if d.Version, err = pg.Version(ctx, conn); err != nil {
-		return err
-	}
-	if d.Roles, err = readNames(ctx, conn, "SELECT rolname FROM pg_roles WHERE rolname !~ '^pg_'"); err != nil {
-		return err
-	}
-	if d.Extensions, err = ReadExtensions(ctx, conn); err != nil {
-		return err
-	}
-	if d.Catalog, err = ReadCatalog(ctx, conn, catalog.Columns, historyTable); err != nil {
-		return err
-	}
-	for _, read := range []func(context.Context, *pgx.Conn) error{d.Cluster.read, d.readFilters, d.readSlots, d.readSizes, d.readExempt} {
-		if err := read(ctx, conn); err != nil {
-			return err
-		}
-	}
-	return nil
+func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
+	return conn.QueryRow(ctx, `
+		SELECT current_setting('server_version_num')::int / 10000,
+		       ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'),
+		       ARRAY(SELECT extname::text FROM pg_extension ORDER BY extname),
+		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin, 'Publications', (
+		           SELECT json_agg(pubname) FROM pg_publication
+		           WHERE pubname = $1::text || substring(slot_name::text FROM '^electric_slot_(.*)'))) ORDER BY slot_name)
+		FROM pg_replication_slots WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')`,
+		ElectricPublication).Scan(&d.Version, &d.Roles, &d.Extensions, &d.Slots)
 }
 
 // ReadCatalog reads any database's catalog, and lists only what findings can be about:
@@ -121,16 +119,6 @@ func ReadCatalog(ctx context.Context, conn *pgx.Conn, depth catalog.Depth, histo
 	return c, nil
 }
 
-// ReadExtensions returns the names of the extensions installed in any database.
-func ReadExtensions(ctx context.Context, conn *pgx.Conn) ([]string, error) {
-	return readNames(ctx, conn, "SELECT extname FROM pg_catalog.pg_extension ORDER BY 1")
-}
-
-func readNames(ctx context.Context, conn *pgx.Conn, query string) ([]string, error) {
-	rows, _ := conn.Query(ctx, query)
-	return pgx.CollectRows(rows, pgx.RowTo[string])
-}
-
 func (d *Database) readFilters(ctx context.Context, conn *pgx.Conn) (err error) {
 	var filtered []uint32
 	for _, p := range d.Publications {
@@ -146,39 +134,15 @@ func (d *Database) readFilters(ctx context.Context, conn *pgx.Conn) (err error) 
 	return nil
 }
 
-func (d *Database) readSlots(ctx context.Context, conn *pgx.Conn) (err error) {
-	rows, _ := conn.Query(ctx, `
-		SELECT slot_name, plugin FROM pg_replication_slots
-		WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')
-		ORDER BY slot_name`)
-	d.Slots, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Slot])
-	for i, slot := range d.Slots {
-		if id, ok := strings.CutPrefix(slot.Name, electricSlot); ok && d.Publication(ElectricPublication+id) != nil {
-			d.Slots[i].Publications = []string{ElectricPublication + id}
-		}
-	}
-	return err
-}
-
 // readSizes measures the tables. Measuring waits for a table's lock, so if one is
 // locked it takes the planner's figures.
 func (d *Database) readSizes(ctx context.Context, conn *pgx.Conn) error {
-	read := func(bytes string) error {
-		return conn.QueryRow(ctx, `
-			SELECT json_object_agg(oid, json_build_object('Bytes', `+bytes+`, 'Rows', reltuples::bigint))
-			FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384`).Scan(&d.sizes)
-	}
-	if done, err := optional(ctx, conn, func() error { return read("pg_table_size(oid)") }); done || err != nil {
+	const query = `SELECT json_object_agg(oid, json_build_object('Bytes', %s, 'Rows', reltuples::bigint))
+		FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384`
+	if done, err := optional(ctx, conn, fmt.Sprintf(query, "pg_table_size(oid)"), &d.sizes); done || err != nil {
 		return err
 	}
-	return read("relpages * current_setting('block_size')::bigint")
-}
-
-func (d *Database) readExempt(ctx context.Context, conn *pgx.Conn) error {
-	_, err := optional(ctx, conn, func() error {
-		return conn.QueryRow(ctx, "SELECT json_agg(name) FROM shapedrop.exempt_publications").Scan(&d.Exempt)
-	})
-	return err
+	return conn.QueryRow(ctx, fmt.Sprintf(query, "relpages * current_setting('block_size')::bigint")).Scan(&d.sizes)
 }
 
 // Size returns t's size, or for a partitioned table the sum of its partitions'.

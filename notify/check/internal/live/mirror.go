@@ -65,8 +65,8 @@ func (d *Database) Mirror(ctx context.Context, conn *pgx.Conn, applied Applied) 
 		}
 		scratch.Publications = nil
 	}
-	schemas, err := readNames(ctx, conn, "SELECT nspname FROM pg_namespace")
-	if err != nil {
+	var schemas []string
+	if err := conn.QueryRow(ctx, "SELECT array_agg(nspname::text) FROM pg_namespace").Scan(&schemas); err != nil {
 		return nil, nil, err
 	}
 	for _, p := range d.Publications {

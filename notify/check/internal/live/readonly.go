@@ -28,13 +28,13 @@ func readOnly(ctx context.Context, config *pgx.ConnConfig, read func(*pgx.Conn) 
 	return err
 }
 
-// optional runs a read that can be done without, and reports whether the server
+// optional reads a value that can be done without, and reports whether the server
 // allowed it. A refusal or a lock timeout leaves the transaction usable.
-func optional(ctx context.Context, conn *pgx.Conn, read func() error) (bool, error) {
+func optional(ctx context.Context, conn *pgx.Conn, query string, value any) (bool, error) {
 	if _, err := conn.Exec(ctx, "SAVEPOINT optional"); err != nil {
 		return false, err
 	}
-	err := read()
+	err := conn.QueryRow(ctx, query).Scan(value)
 	if pg.ServerError(err) != nil {
 		_, err = conn.Exec(ctx, "ROLLBACK TO optional")
 		return false, err
@@ -62,9 +62,7 @@ func (c *Cluster) read(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	_, err = optional(ctx, conn, func() error {
-		return conn.QueryRow(ctx, "SELECT system_identifier FROM pg_control_system()").Scan(&c.system)
-	})
+	_, err = optional(ctx, conn, "SELECT system_identifier FROM pg_control_system()", &c.system)
 	return err
 }
 

@@ -21,6 +21,27 @@ func IsServerCommand(s sqltext.Statement) bool {
 			!s.Has("on database|tablespace|parameter to|from|,|.")
 }
 
+// Run calls send to run a statement on conn, unless the database Skips it.
+func (db *DB) Run(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement, send func() error) error {
+	if db.Skips(statement) {
+		return db.keepSearchPath(ctx, conn, statement)
+	}
+	if err := send(); err != nil {
+		return err
+	}
+	// Close drops the roles that were created, under their latest names.
+	if role := createdRole(statement); role != "" {
+		db.created = append(db.created, role)
+	}
+	if i := slices.Index(db.created, statement.After("role|user|group").Name()); i >= 0 && changesRole(statement) && statement.Has("rename to") {
+		db.created[i] = statement.After("rename to").Name()
+	}
+	if changesRole(statement) && statement.Starts("drop role|user|group") {
+		db.existing = slices.DeleteFunc(db.existing, statement.Tokens[2:].Mentions)
+	}
+	return nil
+}
+
 // Skips reports whether the statement must not run in the scratch database.
 func (db *DB) Skips(statement sqltext.Statement) bool {
 	if role := createdRole(statement); role != "" {
@@ -44,10 +65,10 @@ func (db *DB) altersUs(statement sqltext.Statement) bool {
 		(statement.Tokens[2:].Name() == db.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
 }
 
-// KeepSearchPath gives the scratch database any default search_path that a skipped
+// keepSearchPath gives the scratch database any default search_path that a skipped
 // statement sets, without which later sessions would miss their tables. The statement
 // may be for another database, so its path goes ahead of the path so far.
-func (db *DB) KeepSearchPath(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement) error {
+func (db *DB) keepSearchPath(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement) error {
 	schemas := statement.After("set search_path to|=")
 	if len(schemas) == 0 || schemas.Starts("default") || !statement.Starts("alter database", "alter role|user all") && !db.altersUs(statement) {
 		return nil
@@ -75,19 +96,6 @@ func (db *DB) ownsRoles(statement sqltext.Statement) bool {
 		return ours(statement.After("to")) || statement.Has("to") && ours(statement.Tokens[1:statement.Index("to")])
 	}
 	return ours(statement.After("from")) && statement.Starts("revoke")
-}
-
-// Ran notes a statement that succeeded, so that Close can undo it.
-func (db *DB) Ran(statement sqltext.Statement) {
-	if role := createdRole(statement); role != "" {
-		db.created = append(db.created, role)
-	}
-	if i := slices.Index(db.created, statement.After("role|user|group").Name()); i >= 0 && changesRole(statement) && statement.Has("rename to") {
-		db.created[i] = statement.After("rename to").Name()
-	}
-	if changesRole(statement) && statement.Starts("drop role|user|group") {
-		db.existing = slices.DeleteFunc(db.existing, statement.Tokens[2:].Mentions)
-	}
 }
 
 func createdRole(s sqltext.Statement) string {

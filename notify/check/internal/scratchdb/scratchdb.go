@@ -32,7 +32,7 @@ type DB struct {
 	// existing holds the roles that were there before any migration ran, and
 	// created those that migrations made on a borrowed server.
 	existing, created []string
-	// path is the search_path that KeepSearchPath has set, as SQL.
+	// path is the search_path that keepSearchPath has set, as SQL.
 	path string
 }
 

@@ -13,31 +13,22 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-// ScriptError is a statement of a script that failed.
-type ScriptError struct {
-	Statement sqltext.Statement
-	Err       error
-}
-
-func (e *ScriptError) Error() string { return fmt.Sprintf("line %d: %v", e.Statement.Line(), e.Err) }
-func (e *ScriptError) Unwrap() error { return e.Err }
-
-// Load runs a psql script, such as pg_dump writes, in a session of its own.
-func (db *DB) Load(ctx context.Context, script string) error {
+// Load runs a psql script, such as pg_dump writes, in a session of its own. If a
+// statement fails, it returns that too.
+func (db *DB) Load(ctx context.Context, script string) (*sqltext.Statement, error) {
 	conn, err := pgx.ConnectConfig(ctx, db.Config)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer conn.Close(ctx)
-	scanner := sqltext.NewScanner(script)
-	for {
+	for scanner := sqltext.NewScanner(script); ; {
 		scanner.BackslashEscapes = BackslashEscapes(conn)
 		statement, ok := scanner.Statement()
 		if !ok {
-			return nil
+			return nil, nil
 		}
 		if err := db.load(ctx, conn, scanner, statement); err != nil && !ignorable(statement, err) {
-			return &ScriptError{Statement: statement, Err: err}
+			return &statement, err
 		}
 	}
 }
@@ -56,8 +47,6 @@ func (db *DB) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Scanner
 			return fmt.Errorf("the psql command %s is not supported", command)
 		}
 		return nil
-	case db.Skips(statement):
-		return db.KeepSearchPath(ctx, conn, statement)
 	case statement.Starts("create|alter event trigger", "comment on event trigger") && strings.Contains(statement.SQL, "shapedrop"):
 		// They would fire on a schema that is about to be installed afresh.
 		return nil
@@ -72,11 +61,7 @@ func (db *DB) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Scanner
 		_, err := conn.PgConn().CopyFrom(ctx, strings.NewReader(rows), statement.SQL)
 		return err
 	}
-	if err := conn.PgConn().Exec(ctx, statement.SQL).Close(); err != nil {
-		return err
-	}
-	db.Ran(statement)
-	return nil
+	return db.Run(ctx, conn, statement, func() error { return conn.PgConn().Exec(ctx, statement.SQL).Close() })
 }
 
 // ignorable reports whether a statement's failure leaves every table as the
