@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -31,8 +32,10 @@ type node struct {
 
 	// The rest is what this process has seen, and no catalog keeps. Losing it costs a
 	// comparison or a refusal, and never confirms anything.
-	rowResults rowResults
-	history    obstacleHistory
+	history obstacleHistory
+	// rowResults maps a marker's ID to the notify.Result that a repair found for its
+	// rows, so that they are not compared a second time.
+	rowResults sync.Map
 }
 
 func (n *node) upstream() *pgxpool.Pool {
@@ -112,15 +115,7 @@ func (n *node) readSubscriptions(ctx context.Context) ([]catalog.Subscription, e
 	if err := n.locate(ctx); err != nil {
 		return nil, err
 	}
-	all, err := n.link().Subscriptions(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ours := slices.DeleteFunc(all, func(s catalog.Subscription) bool { return !slices.Contains(n.slots, s.Slot) })
-	if len(ours) == 0 {
-		return nil, link.ErrNoSubscription
-	}
-	return ours, nil
+	return n.link().Subscriptions(ctx, n.slots...)
 }
 
 func (n *node) progress(ctx context.Context, format string, args ...any) {

@@ -10,7 +10,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
@@ -40,7 +39,7 @@ type inspection struct {
 	*sourceState
 	// schemaDiff is everything that differs, whether or not a repair may change it.
 	schemaDiff
-	journal *journal.Journal
+	journal *journal
 	// behind is why the node has not passed the markers' commits, if it has not.
 	behind error
 	// obstacles would keep the next changes from reaching the copies.
@@ -60,7 +59,7 @@ func (n *node) inspect(ctx context.Context, extra []notify.Marker) (in *inspecti
 		isOwed[marker.ID] = true
 	}
 	markers := append(slices.DeleteFunc(slices.Clone(extra), func(m notify.Marker) bool { return isOwed[m.ID] }), in.markers...)
-	if in.journal, err = journal.Read(ctx, n.db, in.subscriptions); err != nil {
+	if in.journal, err = n.readJournal(ctx, in.subscriptions); err != nil {
 		return nil, err
 	}
 	in.schemaDiff, err = n.diff(ctx, in.sourceState, n.db, in.journal, markers, plan.Input{Drop: true})
@@ -173,7 +172,8 @@ func (in *inspection) judge(ctx context.Context, marker notify.Marker, rows *row
 
 // judgeRows judges the rows of a marker's copies, once they have the right shape.
 func (in *inspection) judgeRows(ctx context.Context, marker notify.Marker, rows *rowComparer) (notify.Result, error) {
-	fromRepair, found := in.rowResults.get(marker)
+	stored, _ := in.rowResults.Load(marker.ID)
+	fromRepair, found := stored.(notify.Result)
 	names := in.copiesOf(marker, in.schemaDiff)
 	switch {
 	case fromRepair.Evidence != "":
@@ -183,16 +183,12 @@ func (in *inspection) judgeRows(ctx context.Context, marker notify.Marker, rows 
 	case in.needsNoComparison(marker, in.schemaDiff):
 		return notify.Result{Evidence: evidencePassed}, nil
 	}
-	for _, name := range names {
-		result, err := rows.compare(ctx, name, marker.Kind)
-		if result.differs && found {
-			// The repair's note also says why it could not make them equal.
-			return fromRepair, nil
-		} else if err != nil || result.Evidence == "" {
-			return result.Result, err
-		}
+	c, err := rows.compareAll(ctx, marker.Kind, names...)
+	if c.differs && found {
+		// The repair's note also says why it could not make them equal.
+		return fromRepair, nil
 	}
-	return notify.Result{Evidence: evidenceCompared}, nil
+	return c.Result, err
 }
 
 // schemaFix says what would give the copies of a marker's tables the right shape, or

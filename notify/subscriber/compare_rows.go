@@ -9,7 +9,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
@@ -23,6 +22,8 @@ type rowComparer struct {
 	*resync.Comparer
 	node *node
 	done map[pg.Name]comparison
+	// repairer, if set, resyncs the copies that differ.
+	repairer *repairer
 }
 
 // A comparison is the outcome for one copy. counts and err are what resync found,
@@ -40,6 +41,23 @@ func (n *node) rowComparer() *rowComparer {
 		Publisher: n.upstream().Config().ConnConfig, Subscriber: n.db.Config().ConnConfig,
 		Options: resync.Options{Timeout: n.group.options.Timeout, MaxPause: n.group.options.MaxPause},
 	}}
+}
+
+// compareAll returns the comparison of the first copy to fail. If none does, the
+// evidence says whether any had to be repaired.
+func (rows *rowComparer) compareAll(ctx context.Context, kind notify.Kind, names ...pg.Name) (all comparison, _ error) {
+	for _, name := range names {
+		c, err := rows.compare(ctx, name, kind)
+		if c.differs && rows.repairer != nil {
+			c, err = rows.makeEqual(ctx, name, kind, c)
+		}
+		if err != nil || c.Evidence == "" {
+			return c, err
+		} else if all.Evidence != evidenceRepaired {
+			all = c
+		}
+	}
+	return all, nil
 }
 
 // compare compares one copy after a change of some kind. A failure that concerns only
@@ -162,12 +180,9 @@ func (n *node) followedTables(ctx context.Context, local *catalog.Catalog) (map[
 	return followed, n.notes().Put(ctx, followedNote, followed)
 }
 
-// A compareFunc is rowComparer.compare, or one that also resyncs a copy that differs.
-type compareFunc func(context.Context, pg.Name, notify.Kind) (comparison, error)
-
 // compareNewTables compares each copy that is new to the subscription, once its initial
 // copy is over, and adds those that are equal to followedNote.
-func (rows *rowComparer) compareNewTables(ctx context.Context, s *sourceState, local *catalog.Catalog, compare compareFunc) (failure error) {
+func (rows *rowComparer) compareNewTables(ctx context.Context, s *sourceState, local *catalog.Catalog) (failure error) {
 	n := rows.node
 	before, err := n.followedTables(ctx, local)
 	if err != nil {
@@ -181,7 +196,7 @@ func (rows *rowComparer) compareNewTables(ctx context.Context, s *sourceState, l
 			now[t.OID] = true
 		case t.Copying || !streamed(s.upstream, t.Name) || failure != nil:
 		default:
-			if failure = compareUnmarked(ctx, s.upstream.Named(t.Name), compare); failure == nil {
+			if failure = rows.compareUnmarked(ctx, s.upstream.Named(t.Name)); failure == nil {
 				now[t.OID] = true
 			} else {
 				failure = fmt.Errorf("%s is new to the subscription, and %w%s", t.Name, failure, orAccept)
@@ -196,30 +211,13 @@ func (rows *rowComparer) compareNewTables(ctx context.Context, s *sourceState, l
 
 // compareUnmarked fails unless the copy of a table that has no marker is equal. One that
 // is not sent every kind of change only has to have every row.
-func compareUnmarked(ctx context.Context, up *catalog.Table, compare compareFunc) error {
+func (rows *rowComparer) compareUnmarked(ctx context.Context, up *catalog.Table) error {
 	// No change is known to have removed rows, as with a change of columns.
-	c, err := compare(ctx, up.Name, notify.Columns)
+	c, err := rows.compareAll(ctx, notify.Columns, up.Name)
 	if err != nil || c.Evidence != "" || up.Partial && c.err == nil && c.counts.Inserted == 0 {
 		return err
 	}
 	return errors.New(c.Note)
-}
-
-// rowResults holds what a repair found of each marker's rows, so that they are not
-// compared a second time. It maps a marker's ID to a notify.Result.
-type rowResults struct{ sync.Map }
-
-func (r *rowResults) get(marker notify.Marker) (notify.Result, bool) {
-	stored, _ := r.Load(marker.ID)
-	result, found := stored.(notify.Result)
-	return result, found
-}
-
-// forget keeps a marker that stays owed from being confirmed, much later, by what was seen now.
-func (r *rowResults) forget(markers []notify.Marker) {
-	for _, marker := range markers {
-		r.Delete(marker.ID)
-	}
 }
 
 // resyncCommand returns the command that makes a copy equal, for a person to paste.

@@ -25,7 +25,8 @@
 // Repairing it:
 //
 //	repair.go                  the order of a repair's steps
-//	repair_lock.go             its lock and its transactions; disabling and enabling subscriptions
+//	repair_lock.go             its lock; disabling and enabling subscriptions
+//	repair_journal.go          its progress, which each of its transactions stores on the subscriber
 //	repair_schema.go           the one transaction that alters the subscriber
 //	repair_rows.go             copying rows again, and subscribing new tables
 //	resync.go                  copying one table's rows again, on request
@@ -40,7 +41,7 @@
 // Under internal, plan works out the DDL for a copy, and resync compares and copies its
 // rows. reach finds what would stop the next change. link observes a subscription's
 // worker and slot. backlog gets the worker past rows that were written before a table
-// changed. journal stores a repair's progress on the subscriber.
+// changed.
 //
 // Throughout, the source is the database that is migrated. A forwarder is a subscriber
 // that publishes in turn. Upstream is what a subscriber reads from, which is the source

@@ -131,20 +131,21 @@ func (n *node) refuseOwnInstall(ctx context.Context) error {
 }
 
 // getsAllTables reports whether every hop down to n publishes all tables.
-func (n *node) getsAllTables(ctx context.Context) (all bool, err error) {
-	subscriptions, err := n.readSubscriptions(ctx)
-	if err != nil {
-		return false, err
-	}
-	if n.parent != nil {
-		if all, err = n.parent.getsAllTables(ctx); err != nil || !all {
+func (n *node) getsAllTables(ctx context.Context) (bool, error) {
+	for hop := n; hop != nil; hop = hop.parent {
+		subscriptions, err := hop.readSubscriptions(ctx)
+		if err != nil {
+			return false, err
+		}
+		sendsAll := func(p *catalog.Publication) bool {
+			return p.AllTables && slices.Contains(publications(subscriptions), p.Name)
+		}
+		upstream, err := catalog.Read(ctx, hop.upstream(), catalog.Publications)
+		if err != nil || !slices.ContainsFunc(upstream.Publications, sendsAll) {
 			return false, err
 		}
 	}
-	upstream, err := catalog.Read(ctx, n.upstream(), catalog.Publications)
-	return err == nil && slices.ContainsFunc(upstream.Publications, func(p *catalog.Publication) bool {
-		return p.AllTables && slices.Contains(publications(subscriptions), p.Name)
-	}), err
+	return true, nil
 }
 
 // Unnamed returns the publisher's slots that may feed a subscriber which is not

@@ -117,23 +117,19 @@ func (m *migration) read(ctx context.Context, options Options) error {
 		return err
 	}
 	for _, l := range locked {
-		m.add(l, options)
+		m.locks[l.OID] = l.Modes
+		// A table that came and went may have had rows, and a TRUNCATE shows only as new storage.
+		oldFilenode, existed := m.oldFilenodes[l.OID]
+		cameAndWent, newStorage := l.Dropped && !existed, !l.Dropped && existed && l.Filenode != oldFilenode
+		m.transientTable = m.transientTable || cameAndWent
+		if l.Loggable && l.Schema != ourSchema && !options.isVersionTable(l.Name) {
+			m.wroteRows = m.wroteRows || m.written(l.OID) || m.altered(l.OID) && (l.Inserted || cameAndWent || newStorage)
+		}
 	}
 	if len(ids) == 0 {
 		return nil
 	}
 	return m.committed.QueryRow(ctx, `SELECT ARRAY(SELECT id::text FROM shapedrop.markers WHERE id = ANY ($1::uuid[]))`, ids).Scan(&m.committedEarly)
-}
-
-func (m *migration) add(l lockedRelation, options Options) {
-	m.locks[l.OID] = l.Modes
-	// A table that came and went may have had rows, and a TRUNCATE shows only as new storage.
-	oldFilenode, existed := m.oldFilenodes[l.OID]
-	cameAndWent, newStorage := l.Dropped && !existed, !l.Dropped && existed && l.Filenode != oldFilenode
-	m.transientTable = m.transientTable || cameAndWent
-	if l.Loggable && l.Schema != ourSchema && !options.isVersionTable(l.Name) {
-		m.wroteRows = m.wroteRows || m.written(l.OID) || m.altered(l.OID) && (l.Inserted || cameAndWent || newStorage)
-	}
 }
 
 func (m *migration) written(oid uint32) bool {

@@ -13,7 +13,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 )
 
@@ -134,7 +133,7 @@ func (c *commitRepair) affects(ctx context.Context, n *node, m *migration) (*sou
 	} else if err != nil {
 		return nil, err
 	}
-	j, err := journal.Read(ctx, n.db, s.subscriptions)
+	j, err := n.readJournal(ctx, s.subscriptions)
 	if err != nil {
 		return nil, err
 	}

@@ -247,24 +247,3 @@ func (r *repairer) finish(ctx context.Context, s *sourceState) error {
 	}
 	return r.transact(ctx, func(pgx.Tx) error { r.journal.Unfinished = false; return nil })
 }
-
-// eraseJournals erases the journals of a chain once none of its nodes owes anything.
-// Until then they keep a repair from acting twice on an owed marker.
-func (n *node) eraseJournals(ctx context.Context) error {
-	top := n.lockChain(ctx)
-	defer top.unlock(ctx)
-	for _, r := range top.chain() {
-		_, recent, err := r.readOwed(ctx, n.group.publisher)
-		if err != nil || len(recent) > 0 {
-			return err
-		}
-	}
-	for _, r := range top.chain() {
-		if r.err == nil && r.journal.Stored && !r.journal.Unfinished {
-			if err := r.journal.Erase(ctx, r.db); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -92,7 +91,7 @@ func TestTheJournalKeepsItsKeys(t *testing.T) {
 	const stored = `{"unfinished": true, "paused": [1], "stale": [2],
 		"padding": {"sinks": [3], "columns": [{"table": 4, "column": "a"}], "widened": [{"table": 4, "column": "b", "type": "int", "keep": true}]},
 		"known": {"5": {"names": [{"schema": "s", "table": "t"}], "columns": {"1": ["a"]}, "labels": {"6": ["l"]}, "seen": ["id"]}}}`
-	j := journal.Journal{Stored: true}
+	j := journal{Stored: true}
 	require.NoError(t, json.Unmarshal([]byte(stored), &j))
 	written, err := json.Marshal(j)
 	require.NoError(t, err)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
@@ -21,8 +20,6 @@ const (
 	repairLock int64 = 0x7368_6472_7270_7201
 	// cleanupTimeout limits enabling the subscriptions after a failure or a cancellation.
 	cleanupTimeout = 15 * time.Second
-	// slotReleaseTimeout limits the wait for a walsender to notice that its worker has exited.
-	slotReleaseTimeout = 15 * time.Second
 )
 
 // A repairer holds the lock to repair one node. below are those of the nodes that it feeds.
@@ -32,7 +29,7 @@ type repairer struct {
 
 	lock          *pg.Lock
 	subscriptions []catalog.Subscription
-	journal       *journal.Journal
+	journal       *journal
 	// passed is a position that the node is known to have passed upstream.
 	passed pg.LSN
 	// These are set when the node is stopped at a migration's commit. See the methods
@@ -69,7 +66,7 @@ func (r *repairer) open(ctx context.Context) (err error) {
 	if r.subscriptions, err = r.readSubscriptions(ctx); err != nil {
 		return err
 	}
-	r.journal, err = journal.Read(ctx, r.db, r.subscriptions)
+	r.journal, err = r.readJournal(ctx, r.subscriptions)
 	return err
 }
 
@@ -111,35 +108,6 @@ func (r *repairer) unlock(ctx context.Context) {
 	}
 }
 
-// transact runs f in a transaction on the subscriber, and commits r.journal as f leaves
-// it. f works on a new copy of the stored journal, which is discarded if it fails.
-func (r *repairer) transact(ctx context.Context, f func(tx pgx.Tx) error) error {
-	stored, err := journal.Read(ctx, r.db, r.subscriptions)
-	if err != nil {
-		return err
-	}
-	before := r.journal
-	r.journal = stored
-	err = pgx.BeginTxFunc(ctx, r.db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		settings := pg.FixedSettings + "; SET LOCAL statement_timeout = 0; " + pg.SetTimeout("lock_timeout", r.group.options.Timeout)
-		if _, err := tx.Exec(ctx, settings); err != nil {
-			return err
-		}
-		if err := f(tx); err != nil {
-			return err
-		}
-		// If the lock has been lost, another repair may be at work.
-		if err := r.lock.Check(); err != nil {
-			return fmt.Errorf("%s: %w", lockLost, err)
-		}
-		return r.journal.Write(ctx, tx)
-	})
-	if err != nil {
-		r.journal = before
-	}
-	return err
-}
-
 // pause disables the subscriptions, and returns once nothing is being applied.
 func (r *repairer) pause(ctx context.Context) error {
 	for _, s := range r.subscriptions {
@@ -163,13 +131,8 @@ func (r *repairer) pause(ctx context.Context) error {
 		return err
 	}
 	r.group.reached("paused")
-	waiting, cancel := context.WithTimeout(ctx, r.group.options.Timeout)
-	defer cancel()
 	for _, s := range r.subscriptions {
-		if err := r.link().Disable(waiting, s); err != nil {
-			return err
-		}
-		if err := r.link().AwaitIdle(ctx, s, min(r.group.options.Timeout, slotReleaseTimeout)); err != nil {
+		if err := r.link().AwaitStop(ctx, s, r.group.options.Timeout); err != nil {
 			return err
 		}
 	}
@@ -177,7 +140,7 @@ func (r *repairer) pause(ctx context.Context) error {
 }
 
 // mayDisable returns why a repair must not disable s, if there is a reason.
-func (n *node) mayDisable(ctx context.Context, s catalog.Subscription, j *journal.Journal) error {
+func (n *node) mayDisable(ctx context.Context, s catalog.Subscription, j *journal) error {
 	switch {
 	case !s.Owned:
 		return fmt.Errorf("a repair has to disable subscription %s for a moment: connect to the subscriber as its owner", s.Ident())
@@ -202,8 +165,8 @@ func (n *node) mayDisable(ctx context.Context, s catalog.Subscription, j *journa
 func (r *repairer) resume(ctx context.Context, tx pgx.Tx) error {
 	for _, s := range r.subscriptions {
 		if slices.Contains(r.journal.Paused, s.OID) {
-			if err := (link.Link{Subscriber: tx}).Enable(ctx, s); err != nil {
-				return err
+			if _, err := tx.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" ENABLE"); err != nil {
+				return fmt.Errorf("enable subscription %s: %w", s.Ident(), err)
 			}
 		}
 	}

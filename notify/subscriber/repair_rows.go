@@ -64,62 +64,45 @@ func (r *repairer) copyRows(ctx context.Context, name pg.Name) error {
 func (r *repairer) repairRows(ctx context.Context, s *sourceState, d schemaDiff, filled []pg.Name) error {
 	rows := r.rowComparer()
 	defer rows.Close(ctx)
-	makeEqual := func(ctx context.Context, name pg.Name, kind notify.Kind) (comparison, error) {
-		return r.makeEqual(ctx, rows, name, kind)
-	}
+	rows.repairer = r
 	for _, marker := range s.recent {
-		if _, found := r.rowResults.get(marker); found || s.needsNoComparison(marker, d) {
+		if _, found := r.rowResults.Load(marker.ID); found || s.needsNoComparison(marker, d) {
 			continue
 		}
 		names := s.copiesOf(marker, d)
 		if len(names) == 0 || slices.ContainsFunc(names, func(name pg.Name) bool { return d.local.Named(name).Copying }) {
 			continue
 		}
-		// The marker's result is that of its first copy to fail, else repaired if any was.
-		result := notify.Result{Evidence: evidenceCompared}
-		for _, name := range names {
-			c, err := makeEqual(ctx, name, marker.Kind)
-			if err != nil {
-				return err
-			} else if c.Evidence != evidenceCompared {
-				result = c.Result
-			}
-			if result.Evidence == "" {
-				break
-			}
-		}
-		if result.Evidence != "" || result.Stuck {
-			r.rowResults.Store(marker.ID, result)
+		if c, err := rows.compareAll(ctx, marker.Kind, names...); err != nil {
+			return err
+		} else if c.Evidence != "" || c.Stuck {
+			r.rowResults.Store(marker.ID, c.Result)
 		}
 	}
 	for _, name := range filled {
 		if _, done := rows.done[name]; !done {
-			if err := compareUnmarked(ctx, s.upstream.Named(name), makeEqual); err != nil {
+			if err := rows.compareUnmarked(ctx, s.upstream.Named(name)); err != nil {
 				return err
 			}
 		}
 	}
-	return rows.compareNewTables(ctx, s, d.local, makeEqual)
+	return rows.compareNewTables(ctx, s, d.local)
 }
 
-// makeEqual compares one copy, and resyncs it if it differs. It then compares it again,
-// because a trigger on the subscriber can undo a resync.
-func (r *repairer) makeEqual(ctx context.Context, rows *rowComparer, name pg.Name, kind notify.Kind) (comparison, error) {
-	c, err := rows.compare(ctx, name, kind)
-	if !c.differs {
-		return c, err
-	}
+// makeEqual resyncs a copy that c shows to differ. It then compares it again, because a
+// trigger on the subscriber can undo a resync.
+func (rows *rowComparer) makeEqual(ctx context.Context, name pg.Name, kind notify.Kind, c comparison) (_ comparison, err error) {
 	// The migration does not explain the extra rows, so they may be the subscriber's own.
 	if removesNoRows(kind) && c.counts.Deleted > c.counts.Inserted {
 		if c.counts.KeepsExtra != "" {
 			c.Note += "; --repair could not, since that deletes rows, and " + c.counts.KeepsExtra
 			return c, nil
-		} else if !r.group.options.AllowDrop {
+		} else if !rows.node.group.options.AllowDrop {
 			c.Note += " (or pass --repair --allow-drop), which deletes the extra ones"
 			return c, nil
 		}
 	}
-	if err := r.copyRows(ctx, name); ctx.Err() != nil || transient(err) {
+	if err := rows.repairer.copyRows(ctx, name); ctx.Err() != nil || transient(err) {
 		return c, err
 	} else if err != nil {
 		c.Note += "; --repair could not: " + err.Error()
@@ -176,15 +159,22 @@ func (n *node) awaitInitialCopies(ctx context.Context, subscriptions []catalog.S
 	var workers string
 	deadline, told := time.Now().Add(n.group.options.Timeout), false
 	return pg.Poll(ctx, 50*time.Millisecond, func() (bool, error) {
-		waiting, err := n.firstUnready(ctx, subscriptions)
-		if err != nil || waiting == nil {
-			return true, err
+		var unready []catalog.Subscribed
+		for _, s := range subscriptions {
+			tables, err := s.Tables(ctx, n.db)
+			if err != nil {
+				return false, err
+			}
+			unready = append(unready, slices.DeleteFunc(tables, func(t catalog.Subscribed) bool { return t.Ready })...)
+		}
+		if len(unready) == 0 {
+			return true, nil
 		}
 		if !told {
-			n.progress(ctx, "waiting for the initial copy of %s", waiting)
+			n.progress(ctx, "waiting for the initial copy of %s", unready[0].Name)
 		}
 		before := workers
-		err = n.db.QueryRow(ctx, `SELECT coalesce(string_agg(pid::text, ',' ORDER BY pid), '')
+		err := n.db.QueryRow(ctx, `SELECT coalesce(string_agg(pid::text, ',' ORDER BY pid), '')
 			FROM pg_catalog.pg_stat_subscription WHERE relid IS NOT NULL AND subid IN (
 				SELECT srsubid FROM pg_catalog.pg_subscription_rel WHERE srsubstate = 'd')`).Scan(&workers)
 		if told = true; err != nil {
@@ -193,24 +183,10 @@ func (n *node) awaitInitialCopies(ctx context.Context, subscriptions []catalog.S
 		if workers != "" && workers == before {
 			deadline = time.Now().Add(n.group.options.Timeout)
 		} else if time.Now().After(deadline) {
-			return false, fmt.Errorf("the initial copy of %s does not finish: the subscriber's log says why", waiting)
+			return false, fmt.Errorf("the initial copy of %s does not finish: the subscriber's log says why", unready[0].Name)
 		}
 		// The worker only moves a table on to ready when the stream moves.
 		_, err = n.link().Fence(ctx)
 		return false, err
 	})
-}
-
-// firstUnready returns a table whose initial copy is not over, or nil.
-func (n *node) firstUnready(ctx context.Context, subscriptions []catalog.Subscription) (*pg.Name, error) {
-	for _, s := range subscriptions {
-		tables, err := s.Tables(ctx, n.db)
-		if err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(tables, func(t catalog.Subscribed) bool { return !t.Ready }); i >= 0 {
-			return &tables[i].Name, nil
-		}
-	}
-	return nil, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -105,28 +104,6 @@ func (r *repairer) removeObstacles(ctx context.Context, tx pgx.Tx, s *sourceStat
 		if len(done) == before {
 			return obstacles, local, nil
 		}
-	}
-}
-
-// record enters a plan in the journal. local is the subscriber after its steps.
-func (r *repairer) record(ctx context.Context, tx pgx.Tx, d schemaDiff, local *catalog.Catalog) error {
-	r.journal.Unfinished = true
-	maps.Copy(r.journal.Known, d.Known)
-	for _, name := range slices.Concat(d.StaleTables(), r.remadeConstraints) {
-		r.markStale(local.Named(name))
-	}
-	// While we hold the lock, a trigger that an interrupted resync left discards changes too.
-	guarded, err := resync.Guarded(ctx, tx)
-	for _, oid := range guarded {
-		r.markStale(local.Table(oid))
-	}
-	return err
-}
-
-// markStale adds a subscribed table to those whose rows have to be copied again.
-func (r *repairer) markStale(table *catalog.Table) {
-	if table != nil && table.Streamed && !slices.Contains(r.journal.Stale, table.OID) {
-		r.journal.Stale = append(r.journal.Stale, table.OID)
 	}
 }
 

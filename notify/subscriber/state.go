@@ -11,7 +11,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/owed"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/journal"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 	"github.com/shapedrop/shapedrop/sql"
@@ -160,7 +159,7 @@ type schemaDiff struct {
 }
 
 // diffToRepair plans only what a repair may do. db leads to the subscriber.
-func (n *node) diffToRepair(ctx context.Context, s *sourceState, db sql.DB, j *journal.Journal) (schemaDiff, error) {
+func (n *node) diffToRepair(ctx context.Context, s *sourceState, db sql.DB, j *journal) (schemaDiff, error) {
 	in := plan.Input{NeverCreate: map[uint32]bool{}, Drop: n.group.options.AllowDrop, Swap: true}
 	for _, marker := range s.old {
 		in.NeverCreate[marker.RelID] = true
@@ -168,7 +167,7 @@ func (n *node) diffToRepair(ctx context.Context, s *sourceState, db sql.DB, j *j
 	return n.diff(ctx, s, db, j, s.recent, in)
 }
 
-func (n *node) diff(ctx context.Context, s *sourceState, db sql.DB, j *journal.Journal, markers []notify.Marker, in plan.Input,
+func (n *node) diff(ctx context.Context, s *sourceState, db sql.DB, j *journal, markers []notify.Marker, in plan.Input,
 ) (d schemaDiff, err error) {
 	in.Source, in.Upstream, in.Publications = s.source.Catalog, s.upstream.Catalog, s.publications
 	if in.Histories, err = plan.NewHistories(markers, j.Known); err != nil {

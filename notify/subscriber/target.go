@@ -39,7 +39,10 @@ func (n *node) Prepare(ctx context.Context) error {
 
 // Purge implements notify.Target. A repair may take as long as copying its tables.
 func (n *node) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
-	defer n.rowResults.forget(markers)
+	// A marker that stays owed must not be confirmed, much later, by what is seen now.
+	for _, marker := range markers {
+		defer n.rowResults.Delete(marker.ID)
+	}
 	failure := n.repair(ctx)
 	if failure != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("the repair was cut short: run shapedrop confirm --repair, with a longer --confirm-timeout "+
@@ -82,7 +85,7 @@ func (n *node) Settle(ctx context.Context) error {
 	}
 	rows := n.rowComparer()
 	defer rows.Close(ctx)
-	if err := rows.compareNewTables(ctx, in.sourceState, in.local, rows.compare); err != nil {
+	if err := rows.compareNewTables(ctx, in.sourceState, in.local); err != nil {
 		return err
 	}
 	if !n.group.options.Repair || !in.journal.Stored && n.parent == nil {

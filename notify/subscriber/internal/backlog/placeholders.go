@@ -95,15 +95,7 @@ func fits(sent catalog.Part, local *catalog.Column, up *catalog.Table) bool {
 
 // AddTable creates a table with no columns, for AddColumns to fill in.
 func (p *Placeholders) AddTable(ctx context.Context, tx pgx.Tx, name pg.Name) (*catalog.Table, error) {
-	var missing bool
-	if err := tx.QueryRow(ctx, `SELECT to_regnamespace($1::text) IS NULL`, pg.Ident(name.Schema)).Scan(&missing); err != nil {
-		return nil, err
-	}
-	statement := fmt.Sprintf("CREATE TABLE %s ()", name)
-	if missing {
-		statement = "CREATE SCHEMA " + pg.Ident(name.Schema) + "; " + statement
-	}
-	return p.create(ctx, tx, name, statement)
+	return p.create(ctx, tx, name, fmt.Sprintf("CREATE SCHEMA IF NOT EXISTS %s; CREATE TABLE %s ()", pg.Ident(name.Schema), name))
 }
 
 // AddDefaultPartitions lets a partitioned table take the rows of partitions that it no longer

@@ -91,12 +91,13 @@ func TestFenceAndTrouble(t *testing.T) {
 	require.NoError(t, err)
 	troubled("the subscriber's log")
 
-	owner := link.Link{Publisher: u.Pool, Subscriber: f.SubscriptionOwner().Pool}
-	require.NoError(t, owner.Disable(ctx, s))
+	owner := f.SubscriptionOwner()
+	owner.Exec("ALTER SUBSCRIPTION " + s.Ident() + " DISABLE")
+	require.NoError(t, l.AwaitStop(ctx, s, time.Minute))
 	troubled("it is disabled")
 
 	f.Exec(`DELETE FROM t WHERE id = 0`)
-	require.NoError(t, owner.Enable(ctx, s))
+	owner.Exec("ALTER SUBSCRIPTION " + s.Ident() + " ENABLE")
 	require.NoError(t, l.CatchUp(ctx, time.Minute, s))
 	require.Equal(t, u.Checksum("t"), f.Checksum("t"))
 }

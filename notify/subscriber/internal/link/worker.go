@@ -18,9 +18,8 @@ type Status struct {
 	// Passed is a position on the publisher. Every transaction that committed
 	// before it is applied. It is 0 while no worker runs.
 	Passed pg.LSN
-	// ApplyErrors and SyncErrors count the failures of the worker and of initial
-	// copies since the statistics were reset. Postgres 14 does not count them.
-	ApplyErrors, SyncErrors int64
+	// ApplyErrors counts its failures since the statistics were reset, from Postgres 15.
+	ApplyErrors int64
 	// BlockedBy are the subscriber's processes whose locks the worker waits for.
 	BlockedBy []int32
 }
@@ -55,9 +54,8 @@ func (l Link) Status(ctx context.Context, s catalog.Subscription) (Status, error
 		SELECT pg_blocking_pids($1::int), to_regclass('pg_catalog.pg_stat_subscription_stats') IS NOT NULL`,
 		status.PID).Scan(&status.BlockedBy, &counted)
 	if err == nil && counted {
-		err = l.Subscriber.QueryRow(ctx, `
-			SELECT apply_error_count, sync_error_count FROM pg_catalog.pg_stat_subscription_stats
-			WHERE subid = $1::oid`, s.OID).Scan(&status.ApplyErrors, &status.SyncErrors)
+		err = l.Subscriber.QueryRow(ctx, `SELECT apply_error_count FROM pg_catalog.pg_stat_subscription_stats WHERE subid = $1::oid`,
+			s.OID).Scan(&status.ApplyErrors)
 	}
 	if err != nil {
 		return status, fmt.Errorf("look at the worker of subscription %s: %w", s.Ident(), err)
@@ -82,30 +80,6 @@ func (status Status) Trouble(s catalog.Subscription) string {
 	default:
 		return "its worker is not running: the subscriber's log says why"
 	}
-}
-
-// Disable disables s and waits until its worker has exited, so that nothing is
-// applied afterwards. The role must own the subscription.
-func (l Link) Disable(ctx context.Context, s catalog.Subscription) error {
-	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" DISABLE"); err != nil {
-		return fmt.Errorf("disable subscription %s: %w", s.Ident(), err)
-	}
-	err := pg.Poll(ctx, longestPoll, func() (bool, error) {
-		status, err := l.worker(ctx, s)
-		return status.PID == 0, err
-	})
-	if err != nil {
-		return fmt.Errorf("wait for the worker of subscription %s to exit: %w", s.Ident(), err)
-	}
-	return nil
-}
-
-// Enable enables s. Its worker starts a little later.
-func (l Link) Enable(ctx context.Context, s catalog.Subscription) error {
-	if _, err := l.Subscriber.Exec(ctx, "ALTER SUBSCRIPTION "+s.Ident()+" ENABLE"); err != nil {
-		return fmt.Errorf("enable subscription %s: %w", s.Ident(), err)
-	}
-	return nil
 }
 
 // RetryInterval returns the subscriber's wal_retrieve_retry_interval, which is how
