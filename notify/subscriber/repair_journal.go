@@ -83,7 +83,7 @@ func (r *repairer) transact(ctx context.Context, f func(tx pgx.Tx) error) error 
 		}
 		// If the lock has been lost, another repair may be at work.
 		if err := r.lock.Check(); err != nil {
-			return fmt.Errorf("%s: %w", lockLost, err)
+			return fmt.Errorf("%w: %w", errLockLost, err)
 		}
 		encoded, err := json.Marshal(r.journal)
 		if err == nil {

@@ -75,13 +75,13 @@ func (r *repairer) open(ctx context.Context) (err error) {
 func (r *repairer) lockResync(ctx context.Context) error {
 	return r.lock.Use(func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, pg.SetTimeout("lock_timeout", r.group.options.Timeout)); err != nil {
-			return fmt.Errorf("%s: %w", lockLost, err)
+			return fmt.Errorf("%w: %w", errLockLost, err)
 		}
 		return resync.Hold(ctx, tx)
 	})
 }
 
-const lockLost = "the connection that held the repair's lock was lost"
+var errLockLost = errors.New("the connection that held the repair's lock was lost")
 
 // chain returns r and the repairers below it, each ahead of those that it feeds.
 func (r *repairer) chain() []*repairer {

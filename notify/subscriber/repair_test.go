@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify"
@@ -391,4 +392,29 @@ func TestARepairThatHasToWaitNamesTheLocksHolder(t *testing.T) {
 	require.True(t, transient(err), err)
 	require.ErrorContains(t, err, "wait for another repair")
 	require.ErrorContains(t, err, fmt.Sprint(holder.PgConn().PID()))
+}
+
+func TestARepairThatLostItsLockCommitsNothingAndIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	ctx, n := t.Context(), r.group(repairing).nodes[0]
+	frozen := n.lockChain(ctx)
+	require.NoError(t, frozen.err)
+	defer frozen.lock.Release()
+	require.NoError(t, frozen.pause(ctx))
+	// The server does this to a process that misses its heartbeats.
+	require.NoError(t, frozen.lock.Use(func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `SET LOCAL idle_in_transaction_session_timeout = 1`)
+		testutil.Eventually(t, "the lock to end", func() bool { return r.F.Value(`SELECT pg_try_advisory_xact_lock($1)`, repairLock) == "t" })
+		return err
+	}))
+
+	for _, err := range []error{frozen.transact(ctx, func(tx pgx.Tx) error { return frozen.resume(ctx, tx) }), frozen.lockResync(ctx)} {
+		require.ErrorContains(t, err, "lock was lost")
+		require.True(t, transient(err), err)
+	}
+	frozen.unlock(ctx)
+	require.ErrorContains(t, frozen.err, "left disabled until the next repair")
+	r.requireSettled(repairing)
+	r.requireAgreement()
 }

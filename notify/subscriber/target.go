@@ -139,6 +139,9 @@ func transient(err error) bool {
 	if _, behind := errors.AsType[*link.BehindError](err); behind {
 		return !halted(err)
 	}
+	if errors.Is(err, errLockLost) {
+		return true
+	}
 	if pg.ServerError(err) != nil {
 		return pg.HasCode(err, pg.LockNotAvailable) ||
 			pg.HasClass(err, pg.ClassConnectionException, pg.ClassTransactionRollback, pg.ClassInsufficientResources, pg.ClassOperatorIntervention)
