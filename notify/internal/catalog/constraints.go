@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	_ "embed"
-	"encoding/json"
 	"fmt"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -57,13 +56,7 @@ var constraintsQuery string
 // expression waits for its table's lock, which is why Read leaves them out.
 func Constraints(ctx context.Context, db sql.DB, tables []uint32) (map[uint32][]Constraint, error) {
 	var all []Constraint
-	err := pg.WithRollback(ctx, db, func(db sql.DB) error {
-		var encoded []byte
-		if err := db.QueryRow(ctx, constraintsQuery, tables).Scan(&encoded); err != nil {
-			return err
-		}
-		return json.Unmarshal(encoded, &all)
-	})
+	err := pg.WithRollback(ctx, db, func(db sql.DB) error { return db.QueryRow(ctx, constraintsQuery, tables).Scan(&all) })
 	if err != nil {
 		return nil, fmt.Errorf("read the constraints: %w", err)
 	}

@@ -107,10 +107,7 @@ func ReadPublisher(ctx context.Context, publisher sql.DB, subscriptions []Subscr
 	for _, t := range c.Tables {
 		if carriers := t.Carriers(); !t.Streamed && len(carriers) > 0 {
 			t.withholdUnless(func(name string) bool {
-				return slices.ContainsFunc(carriers, func(carrier *Table) bool {
-					column := carrier.Column(name)
-					return column != nil && !column.Withheld
-				})
+				return slices.ContainsFunc(carriers, func(carrier *Table) bool { return carrier.Sends(name) })
 			})
 		}
 	}
@@ -147,6 +144,9 @@ func ReadSubscriber(ctx context.Context, subscriber sql.DB, subscriptions []Subs
 func (t *Table) Sent() []Column {
 	return slices.DeleteFunc(slices.Clone(t.Columns), func(c Column) bool { return c.Withheld })
 }
+
+// Sends reports whether t has a column of that name, and the stream carries it.
+func (t *Table) Sends(name string) bool { return t.Column(name) != nil && !t.Column(name).Withheld }
 
 // Carriers returns the streamed tables under whose names the rows of t travel:
 // itself, the partitioned table above it, or the partitions below it.

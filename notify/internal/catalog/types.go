@@ -1,6 +1,10 @@
 package catalog
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+)
 
 // Kind is pg_type.typtype, with arrays told apart from other base types.
 type Kind string
@@ -41,6 +45,9 @@ type Part struct {
 	TypeOID uint32 `json:"type_oid"`
 	Typmod  int32  `json:"typmod"`
 }
+
+// Definition returns the SQL that declares a column or a field.
+func (p Part) Definition() string { return pg.Ident(p.Name) + " " + p.Type }
 
 // Label is one value of an enum. Its OID survives a rename.
 type Label struct {

@@ -1,10 +1,12 @@
 package plan
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
@@ -111,8 +113,8 @@ func (p *planner) dropColumns(c *tableCopy, aliases []*alias[string]) map[string
 		if !a.gone || !a.found {
 			continue
 		}
-		local, up := c.local.Column(a.local), c.up.Column(a.local)
-		switch inUse := up != nil && !up.Withheld; {
+		local := c.local.Column(a.local)
+		switch inUse := c.up.Sends(a.local); {
 		case !p.Drop && (inUse || arriving[a.local]):
 			p.needsDrop(c.relID, "column "+pg.Ident(a.local)+" of "+c.up.String())
 		case inUse && !arriving[a.local]:
@@ -153,7 +155,7 @@ func (p *planner) addColumn(c *tableCopy, column catalog.Column) {
 		return
 	}
 	// An inheriting table may get it from its parent first.
-	step := p.step(c.relID, "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s %s", c.up.Name, pg.Ident(column.Name), column.Type)
+	step := p.step(c.relID, "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s", c.up.Name, column.Definition())
 	// A label cannot be used in the transaction that adds it.
 	labelled := p.Upstream.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == catalog.Enum }) != nil
 	// A default would also fill the table's children, and each of those has a missing value of
@@ -169,8 +171,11 @@ func (p *planner) addColumn(c *tableCopy, column catalog.Column) {
 func (p *planner) retypeColumn(c *tableCopy, local *catalog.Column, column catalog.Column, same bool) {
 	p.useType(column.Part, nil)
 	p.Retyped = include(p.Retyped, c.up.Name)
-	r := &retype{table: c.up.Name, column: column.Name, to: column.Type, keep: same && c.up.MayDiffer()}
-	p.alterColumn(c, local, "ALTER COLUMN %s TYPE %s USING %s::%s", pg.Ident(r.column), r.to, pg.Ident(r.column), r.to).retype = r
+	keep := same && c.up.MayDiffer()
+	step := p.alterColumn(c, local, "ALTER COLUMN %[2]s TYPE %[3]s USING %[2]s::%[3]s", pg.Ident(column.Name), column.Type)
+	step.retype = func(ctx context.Context, tx pgx.Tx, casts *Casts) error {
+		return casts.Retype(ctx, tx, c.up.Name, column.Name, column.Type, keep)
+	}
 }
 
 // onlyLength reports whether two types differ in no more than a length or precision.

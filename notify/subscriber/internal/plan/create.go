@@ -1,11 +1,11 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // create adds the tables and partitions that the subscriber lacks. No marker
@@ -88,27 +88,16 @@ func (p *planner) keepsOnlyPartitions(parent *catalog.Table) bool {
 	return slices.ContainsFunc(parent.Tree(), func(t *catalog.Table) bool { return p.copies[t.Name] != nil })
 }
 
-// parentCopies returns the tables that up inherits from, and that the subscriber
-// has or is given too. A query of one of those reads the rows of up as well.
-func (p *planner) parentCopies(up *catalog.Table) []*catalog.Table {
-	return slices.DeleteFunc(p.Upstream.Parents(up), func(parent *catalog.Table) bool {
-		return parent.Partitioned || !parent.Streamed
-	})
-}
-
-func sends(t *catalog.Table, column string) bool {
-	return t.Column(column) != nil && !t.Column(column).Withheld
-}
-
 func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 	p.schema(up.Schema)
-	parents := p.parentCopies(up)
+	// The copy inherits from each parent that has a copy, so that a query of that one reads its rows too.
+	parents := slices.DeleteFunc(p.Upstream.Parents(up), func(t *catalog.Table) bool { return t.Partitioned || !t.Streamed })
 	var parts []string
 	for _, column := range up.Sent() {
 		p.useType(column.Part, nil)
 		// The parent's copy may give an inherited column another type.
-		if !attach && !slices.ContainsFunc(parents, func(t *catalog.Table) bool { return sends(t, column.Name) }) {
-			part := pg.Ident(column.Name) + " " + column.Type
+		if !attach && !slices.ContainsFunc(parents, func(t *catalog.Table) bool { return t.Sends(column.Name) }) {
+			part := column.Definition()
 			if column.NotNull {
 				part += " NOT NULL"
 			}
@@ -119,13 +108,10 @@ func (p *planner) createTable(relID uint32, up *catalog.Table, attach bool) {
 		parts = append(parts, primaryKey(up))
 	}
 	definition := "(" + strings.Join(parts, ", ") + ")"
-	if attach {
-		if len(parts) == 0 {
-			definition = up.Bound
-		} else {
-			definition += " " + up.Bound
-		}
-		definition = "PARTITION OF " + up.Parent.String() + " " + definition
+	if attach && len(parts) == 0 {
+		definition = fmt.Sprintf("PARTITION OF %s %s", up.Parent.Name, up.Bound)
+	} else if attach {
+		definition = fmt.Sprintf("PARTITION OF %s %s %s", up.Parent.Name, definition, up.Bound)
 	}
 	if len(parents) > 0 {
 		var names []string

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -20,9 +21,7 @@ func (p *planner) dropKey(c *tableCopy, renamed map[string]string) (addKey func(
 	now := func(names []string) []string {
 		names = slices.Clone(names)
 		for i, name := range names {
-			if to, ok := renamed[name]; ok {
-				names[i] = to
-			}
+			names[i] = cmp.Or(renamed[name], name)
 		}
 		return names
 	}

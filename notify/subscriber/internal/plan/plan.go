@@ -3,25 +3,26 @@
 // between two catalogs, so a plan that has been carried out, by anyone, comes out empty the
 // next time.
 //
-//	plan.go     Make, what it takes and what it returns
+//	plan.go     making a plan, running it and printing it
 //	history.go  the names that each marked table, column and label has had
 //	renames.go  which of those names the subscriber has, and the order of renames
 //	tables.go   dropping, detaching and renaming tables
 //	columns.go  adding, dropping, renaming and retyping columns
 //	keys.go     primary keys and replica identities
 //	create.go   new tables and partitions
-//	types.go    new types, and the attributes of composite types
-//	labels.go   the labels of enums
-//	run.go      running a plan, or printing it
+//	types.go    new types, the attributes of composite types, and the labels of enums
 //	casts.go    changing a column's type without the publisher's USING expression
 package plan
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -55,7 +56,8 @@ type Step struct {
 	// secret is run as the end of SQL, and never shown: it may hold a column's default.
 	secret string
 	drop   *pg.Name
-	retype *retype
+	// retype, if set, is run in place of SQL.
+	retype func(context.Context, pgx.Tx, *Casts) error
 }
 
 // Finding is a disagreement that no step removes, with what a person can do about it.
@@ -154,6 +156,41 @@ func (p *Plan) StaleTables() []pg.Name {
 		}
 	}
 	return names
+}
+
+// Run carries out the steps on the subscriber.
+func (p *Plan) Run(ctx context.Context, tx pgx.Tx, casts *Casts) error {
+	for i := 0; i < len(p.Steps); i++ {
+		step := p.Steps[i]
+		// Tables that refer to each other can only be dropped together.
+		for step.drop != nil && i+1 < len(p.Steps) && p.Steps[i+1].drop != nil {
+			i++
+			step.secret += ", " + p.Steps[i].drop.String()
+		}
+		var err error
+		if step.retype != nil {
+			err = step.retype(ctx, tx, casts)
+		} else {
+			_, err = tx.Exec(ctx, step.SQL+step.secret)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", step.SQL, err)
+		}
+	}
+	return nil
+}
+
+// Script joins steps into SQL for a person to run.
+func Script(steps []Step) string {
+	const most = 20
+	var statements []string
+	for _, step := range steps[:min(len(steps), most)] {
+		statements = append(statements, step.SQL+";")
+	}
+	if len(steps) > most {
+		statements = append(statements, fmt.Sprintf("-- and %d more", len(steps)-most))
+	}
+	return strings.Join(statements, " ")
 }
 
 func (p *planner) step(relID uint32, format string, args ...any) *Step {

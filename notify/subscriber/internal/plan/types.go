@@ -58,29 +58,26 @@ func (p *planner) types() {
 // does not create a range, a base type or an extension's type, which need functions, so a step
 // that uses one fails with its name.
 func (p *planner) createType(up *catalog.Type) {
+	if !up.Standalone || up.Kind != catalog.Enum && up.Kind != catalog.Composite && up.Kind != catalog.Domain {
+		return
+	}
 	var items []string
 	for _, label := range up.Labels {
 		items = append(items, pg.Literal(label.Name))
 	}
 	for _, part := range up.Parts {
-		items = append(items, field(part))
+		items = append(items, part.Definition())
 	}
-	var statement string
+	p.schema(up.Schema)
 	switch up.Kind {
 	case catalog.Enum:
-		statement = "CREATE TYPE " + up.Name + " AS ENUM (" + strings.Join(items, ", ") + ")"
+		p.step(0, "CREATE TYPE %s AS ENUM (%s)", up.Name, strings.Join(items, ", "))
 	case catalog.Composite:
-		statement = "CREATE TYPE " + up.Name + " AS (" + strings.Join(items, ", ") + ")"
-	case catalog.Domain:
-		statement = "CREATE DOMAIN " + up.Name + " AS " + up.Parts[0].Type
-	}
-	if statement != "" && up.Standalone {
-		p.schema(up.Schema)
-		p.step(0, "%s", statement)
+		p.step(0, "CREATE TYPE %s AS (%s)", up.Name, strings.Join(items, ", "))
+	default:
+		p.step(0, "CREATE DOMAIN %s AS %s", up.Name, up.Parts[0].Type)
 	}
 }
-
-func field(part catalog.Part) string { return pg.Ident(part.Name) + " " + part.Type }
 
 // alterFields follows a marked change to a composite type. The stream sends its attributes by
 // position, and a new one always comes last.
@@ -119,9 +116,63 @@ func (p *planner) alterFields(up, local *catalog.Type) {
 		}
 	}
 	for _, now := range up.Parts[kept:] {
-		p.step(users[0], "ALTER TYPE %s ADD ATTRIBUTE %s", local.Name, field(now))
+		p.step(users[0], "ALTER TYPE %s ADD ATTRIBUTE %s", local.Name, now.Definition())
 	}
 	for _, relID := range users {
 		p.Incompatible = append(p.Incompatible, p.Known[relID].Names...)
+	}
+}
+
+// renameLabels plans the renames of an enum's labels, and returns the labels that local then
+// has.
+func (p *planner) renameLabels(up, local *catalog.Type) map[string]bool {
+	present := map[string]bool{}
+	for _, label := range local.Labels {
+		present[label.Name] = true
+	}
+	source := p.Source.TypeNamed(up.Name)
+	if source == nil {
+		return present
+	}
+	var aliases []*alias[string]
+	var users []uint32
+	relIDs := slices.Sorted(maps.Keys(p.Histories))
+	for _, label := range source.Labels {
+		a := &alias[string]{now: label.Name}
+		for _, relID := range relIDs {
+			if past := p.Histories[relID].Labels[label.OID]; past != nil && p.Known[relID] != nil {
+				a.past, users = append(a.past, past...), include(users, relID)
+				known := p.Known[relID]
+				if known.Labels == nil {
+					known.Labels = map[uint32][]string{}
+				}
+				known.Labels[label.OID] = []string{label.Name}
+			}
+		}
+		aliases = append(aliases, a)
+	}
+	matchNames(aliases, func(name string) bool { return present[name] }, p.Swap)
+	renames(aliases, func(string) string { return spareName }, func(_ *alias[string], from, to string) {
+		delete(present, from)
+		present[to] = true
+		p.step(users[0], "ALTER TYPE %s RENAME VALUE %s TO %s", local.Name, pg.Literal(from), pg.Literal(to))
+		for _, relID := range users {
+			p.Incompatible = append(p.Incompatible, p.Known[relID].Names...)
+		}
+	})
+	return present
+}
+
+// addLabels plans the labels that are not present, in the publisher's order.
+func (p *planner) addLabels(up, local *catalog.Type, present map[string]bool) {
+	for i, label := range up.Labels {
+		if present[label.Name] {
+			continue
+		}
+		position := ""
+		if next := slices.IndexFunc(up.Labels[i:], func(l catalog.Label) bool { return present[l.Name] }); next >= 0 {
+			position = " BEFORE " + pg.Literal(up.Labels[i+next].Name)
+		}
+		p.step(0, "ALTER TYPE %s ADD VALUE %s%s", local.Name, pg.Literal(label.Name), position)
 	}
 }

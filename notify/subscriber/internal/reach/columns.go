@@ -20,7 +20,7 @@ func (c *checker) columns(ctx context.Context, p pair) {
 		}
 	}
 	for _, local := range p.local.Columns {
-		if up := p.up.Column(local.Name); (up == nil || up.Withheld) && !local.Defaulted && local.NotNull {
+		if !p.up.Sends(local.Name) && !local.Defaulted && local.NotNull {
 			c.add(p.up, Obstacle{
 				Key: columnKey("unfilled", p.local, local.Name), Cause: Shape,
 				What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", pg.Ident(local.Name), p.up.Name),
@@ -41,7 +41,7 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) {
 	where := fmt.Sprintf("column %s of %s", pg.Ident(sent.Name), p.up.Name)
 	if local == nil {
 		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, What: "the subscriber lacks " + where,
-			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s %s;", alter, pg.Ident(sent.Name), sent.Type)})
+			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s;", alter, sent.Definition())})
 		return
 	}
 	if local.Generated && !sent.Withheld {

@@ -11,12 +11,14 @@ import (
 
 // constraints finds those of a copy that can refuse a row which the source allows.
 func (c *checker) constraints(ctx context.Context) error {
+	var checks []constraintCheck
 	var copies, sources []uint32
-	for _, p := range c.copies() {
-		for _, t := range withPartitions(p.local) {
-			copies = append(copies, t.OID)
-			if source := c.sourceOf(p, t); source != nil {
-				sources = append(sources, source.OID)
+	for _, p := range c.copies {
+		for _, t := range p.local.Tree() {
+			// Partitions are part of the copy. A child that only inherits from it is not.
+			if source := c.sourceOf(p, t); source != nil && (t == p.local || t.Partition) {
+				checks = append(checks, constraintCheck{checker: c, pair: p, table: t, source: source})
+				copies, sources = append(copies, t.OID), append(sources, source.OID)
 			}
 		}
 	}
@@ -28,28 +30,16 @@ func (c *checker) constraints(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, p := range c.copies() {
-		for _, t := range withPartitions(p.local) {
-			source := c.sourceOf(p, t)
-			for _, constraint := range local[t.OID] {
-				// An inherited constraint is checked once, on the parent.
-				if source == nil || constraint.Inherited && t != p.local {
-					continue
-				}
-				k := constraintCheck{checker: c, pair: p, table: t, source: source, Constraint: constraint}
-				k.ensured = slices.DeleteFunc(slices.Clone(ensured[source.OID]), func(up catalog.Constraint) bool { return up.Kind != k.Kind })
+	for _, k := range checks {
+		for _, k.Constraint = range local[k.table.OID] {
+			// An inherited constraint is checked once, on the parent.
+			if !k.Inherited || k.table == k.local {
+				k.ensured = slices.DeleteFunc(slices.Clone(ensured[k.source.OID]), func(up catalog.Constraint) bool { return up.Kind != k.Kind })
 				k.check(ctx)
 			}
 		}
 	}
 	return nil
-}
-
-func withPartitions(t *catalog.Table) []*catalog.Table {
-	if !t.Partitioned {
-		return []*catalog.Table{t}
-	}
-	return t.Tree()
 }
 
 // sourceOf returns the table whose rows land in t, which is p.local or a partition

@@ -118,8 +118,7 @@ func (c *checker) lookup(p pair, sender, copied *catalog.Table) {
 		c.add(p.up, o)
 	}
 	for _, name := range needed {
-		column := p.up.Column(name)
-		if column == nil || column.Withheld {
+		if !p.up.Sends(name) {
 			o.Fix = "give the copy a primary key or a replica identity of published columns"
 		} else if slices.Contains(loggedColumns(sender), name) {
 			continue
@@ -134,10 +133,9 @@ func (c *checker) lookup(p pair, sender, copied *catalog.Table) {
 func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 	for _, column := range copied.Columns {
 		o := Obstacle{Key: columnKey("whole row", p.local, column.Name)}
-		up := p.up.Column(column.Name)
 		switch {
 		case column.Generated:
-		case up == nil || up.Withheld:
+		case !p.up.Sends(column.Name):
 			// The worker looks for a NULL in it.
 			o.What = fmt.Sprintf("the copy of %s has no key, and column %s is not sent, so updates and deletes are lost for "+
 				"any row that has a value in it", p.up.Name, pg.Ident(column.Name))

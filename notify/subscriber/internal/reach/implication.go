@@ -49,23 +49,20 @@ func (c *checker) provesOfValue(ctx context.Context, e End, base string, ensured
 func (c *checker) simplify(ctx context.Context, t *catalog.Table, constraints []catalog.Constraint) []catalog.Constraint {
 	constraints = slices.Clone(constraints)
 	var expressions []*string
+	var list []string
 	for i := range constraints {
 		k := &constraints[i]
 		if k.Keys = slices.Clone(k.Keys); k.Definition != "" {
-			expressions = append(expressions, &k.Definition)
+			expressions, list = append(expressions, &k.Definition), append(list, k.Definition)
 		}
 		for n := range k.Keys {
-			expressions = append(expressions, &k.Keys[n])
+			expressions, list = append(expressions, &k.Keys[n]), append(list, k.Keys[n])
 		}
-	}
-	var list []string
-	for _, expression := range expressions {
-		list = append(list, *expression)
 	}
 	// The columns come from a function, so that this needs no privilege on the table.
 	var columns []string
 	for _, column := range t.Columns {
-		columns = append(columns, pg.Ident(column.Name)+" "+column.Type)
+		columns = append(columns, column.Definition())
 	}
 	p := c.explain(ctx, c.Source, fmt.Sprintf("SELECT %s FROM jsonb_to_record('{}') t (%s)", strings.Join(list, ", "), strings.Join(columns, ", ")))
 	if len(p.Output) != len(expressions) {

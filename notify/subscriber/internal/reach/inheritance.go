@@ -60,7 +60,7 @@ func (c *checker) publishedParents(end End, t *catalog.Table) []pg.Name {
 
 // partitions finds the publisher's rows that no partition of a copy may take.
 func (c *checker) partitions(ctx context.Context) error {
-	for _, p := range c.copies() {
+	for _, p := range c.copies {
 		source := c.Source.Named(p.up.Name)
 		if source == nil || takesAll(p.local) || c.enumPartitions(p, source) {
 			continue
@@ -124,7 +124,8 @@ func (c *checker) enumPartitions(p pair, source *catalog.Table) bool {
 	at := slices.IndexFunc(source.Columns, func(column catalog.Column) bool {
 		return p.local.PartitionKey == "LIST ("+column.Name+")" || p.local.PartitionKey == "LIST ("+pg.Ident(column.Name)+")"
 	})
-	if at < 0 || source.PartitionKey == p.local.PartitionKey || slices.ContainsFunc(p.local.Children, func(t *catalog.Table) bool { return !takesAll(t) }) {
+	if at < 0 || source.PartitionKey == p.local.PartitionKey ||
+		slices.ContainsFunc(p.local.Children, func(t *catalog.Table) bool { return !takesAll(t) }) {
 		return false
 	}
 	base, _ := c.Source.Unwrap(source.Columns[at].Part)

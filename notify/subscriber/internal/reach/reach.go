@@ -106,8 +106,9 @@ type pair struct{ up, local *catalog.Table }
 type checker struct {
 	Ends
 	Report
-	pairs []pair
-	found map[string]bool
+	// copies are the pairs that have a copy.
+	pairs, copies []pair
+	found         map[string]bool
 	// err is the first failure of explain.
 	err error
 }
@@ -129,10 +130,11 @@ func Check(ctx context.Context, ends Ends, skip func(pg.Name) bool) (Report, err
 		c.publisherIdentity(p.up)
 		c.inheritance(p)
 		if p.local != nil {
+			c.copies = append(c.copies, p)
 			c.subscriberIdentity(p)
 		}
 	}
-	for _, p := range c.copies() {
+	for _, p := range c.copies {
 		c.columns(ctx, p)
 	}
 	for _, check := range []func(context.Context) error{c.constraints, c.partitions, c.readers, c.workers} {
@@ -162,11 +164,6 @@ func (ends Ends) busy(ctx context.Context) (map[pg.Name]bool, error) {
 		}
 	}
 	return busy, nil
-}
-
-// copies returns the pairs that have a copy.
-func (c *checker) copies() []pair {
-	return slices.DeleteFunc(slices.Clone(c.pairs), func(p pair) bool { return p.local == nil })
 }
 
 // add reports an obstacle, once for each table. Its Fix defaults to running its RepairSQL.

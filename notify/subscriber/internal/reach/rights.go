@@ -111,9 +111,8 @@ func (c *checker) workers(ctx context.Context) error {
 	if version >= 16 {
 		switches, may = "NOT s.subrunasowner", "SET"
 	}
-	copies := c.copies()
 	var tables, subscriptions []uint32
-	for _, p := range copies {
+	for _, p := range c.copies {
 		tables, subscriptions = append(tables, p.local.OID), append(subscriptions, p.up.Via.OID)
 	}
 	rows, _ := c.Local.DB.Query(ctx, `
@@ -132,11 +131,12 @@ func (c *checker) workers(ctx context.Context) error {
 		becomes, inserts, changes, stops bool
 	)
 	_, err = pgx.ForEachRow(rows, []any{&at, &role, &owner, &becomes, &inserts, &changes, &stops}, func() error {
-		p := copies[at]
+		p := c.copies[at]
 		o := Obstacle{Key: key("worker", p.local.OID, ""), Cause: Rights}
 		switch {
 		case !becomes:
-			o.What = fmt.Sprintf("role %s owns subscription %s, and cannot act as the owner of the copy of %s", pg.Ident(owner), p.up.Via.Ident(), p.up.Name)
+			o.What = fmt.Sprintf("role %s owns subscription %s, and cannot act as the owner of the copy of %s",
+				pg.Ident(owner), p.up.Via.Ident(), p.up.Name)
 			o.Fix = fmt.Sprintf("on the subscriber, run: GRANT %s TO %s;", pg.Ident(role), pg.Ident(owner))
 		case !inserts || p.up.Keyed && !changes:
 			o.What = fmt.Sprintf("role %s applies the changes to %s, and may not write to the copy", pg.Ident(role), p.up.Name)
