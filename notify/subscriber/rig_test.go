@@ -42,6 +42,8 @@ type rig struct {
 	t       *testing.T
 	U, F, D *testutil.DB
 	chain   []*testutil.DB
+	// pools is the group whose connections up and confirm use.
+	pools *Group
 }
 
 // newPair runs ddl on U and F and seed on U, and subscribes F to tables.
@@ -108,6 +110,21 @@ func (r *rig) group(options Options) *Group {
 	return g
 }
 
+// warmGroup returns a group that knows nothing, as in a new process, but that reuses
+// the rig's connections. A new backend costs more than most of these steps do.
+func (r *rig) warmGroup(options Options) *Group {
+	if r.pools == nil {
+		r.pools = r.group(looking)
+	}
+	g := r.group(options)
+	g.Close()
+	g.publisher = r.pools.publisher
+	for i, n := range g.nodes {
+		n.db = r.pools.nodes[i].db
+	}
+	return g
+}
+
 func groupOf(urls []string, options Options) (*Group, error) {
 	var endpoints []Endpoint
 	for i, url := range urls {
@@ -123,9 +140,7 @@ func groupOf(urls []string, options Options) (*Group, error) {
 
 // up runs a migration with the group's hook.
 func (r *rig) up(options Options, migration string) error {
-	g := r.group(options)
-	defer g.Close()
-	return runHooked(r.t.Context(), g, migration)
+	return runHooked(r.t.Context(), r.warmGroup(options), migration)
 }
 
 func runHooked(ctx context.Context, g *Group, migration string) error {
@@ -134,7 +149,7 @@ func runHooked(ctx context.Context, g *Group, migration string) error {
 
 func runFile(ctx context.Context, g *Group, file string) error {
 	m, err := migrate.Open(ctx, g.publisher.Config().ConnConfig, migrate.Options{
-		FS: fstest.MapFS{"1_test.sql": {Data: []byte(file)}}, NoVersioning: true, Hooks: []migrate.Hook{g.Hook()},
+		FS: fstest.MapFS{"1_test.sql": {Data: []byte(file)}}, NoVersioning: true, Pool: g.publisher, Hooks: []migrate.Hook{g.Hook()},
 	})
 	if err != nil {
 		return err
@@ -159,9 +174,7 @@ func (o outcome) String() string { return strings.Join(o.unconfirmed, "\n") }
 
 // confirm has the targets confirm side by side, until each is done or stuck.
 func (r *rig) confirm(options Options) outcome {
-	g := r.group(options)
-	defer g.Close()
-	return r.confirmWith(g)
+	return r.confirmWith(r.warmGroup(options))
 }
 
 func (r *rig) confirmWith(g *Group) (o outcome) {

@@ -16,6 +16,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
@@ -81,7 +84,14 @@ func (c *Catalog) read(ctx context.Context, db sql.DB, depth Depth, only []uint3
 	}
 	query := fmt.Sprintf(`SELECT * FROM (%s) t FULL JOIN (SELECT json_build_object('publications', (%s), 'types', %s) OFFSET 0) rest ON false`,
 		tablesQuery, publicationsQuery, types)
-	rows, _ := db.Query(ctx, query, only, depth >= Tables, depth >= Keys, depth >= Columns, depth == Definitions)
+	// On a small schema most of the cost is planning. With no parameters, one plan serves.
+	wanted, mode := "ARRAY"+strings.ReplaceAll(fmt.Sprint(only), " ", ","), pgx.QueryExecModeExec
+	if only == nil {
+		wanted, mode = "NULL", pg.KeepPlan(ctx, db)
+	}
+	from := func(least Depth) string { return fmt.Sprint(depth >= least) }
+	query = strings.NewReplacer("$1", wanted, "$2", from(Tables), "$3", from(Keys), "$4", from(Columns), "$5", from(Definitions)).Replace(query)
+	rows, _ := db.Query(ctx, query, mode)
 	defer rows.Close()
 	for rows.Next() {
 		if raw := rows.RawValues(); raw[0] == nil {

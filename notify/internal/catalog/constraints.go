@@ -56,7 +56,9 @@ var constraintsQuery string
 // expression waits for its table's lock, which is why Read leaves them out.
 func Constraints(ctx context.Context, db sql.DB, tables []uint32) (map[uint32][]Constraint, error) {
 	var all []Constraint
-	err := pg.WithRollback(ctx, db, func(db sql.DB) error { return db.QueryRow(ctx, constraintsQuery, tables).Scan(&all) })
+	err := pg.WithRollback(ctx, db, func(db sql.DB) error {
+		return db.QueryRow(ctx, constraintsQuery, pg.KeepPlan(ctx, db), tables).Scan(&all)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("read the constraints: %w", err)
 	}

@@ -37,6 +37,25 @@ func own(config *pgx.ConnConfig) *pgx.ConnConfig {
 	return config
 }
 
+// KeepPlan returns the mode for a query that is slow to plan and is run often. It
+// has the query prepared, unless a pooler is in the way or db is not a transaction of
+// our own: a migration may deallocate the statements of its connection.
+func KeepPlan(ctx context.Context, db sql.DB) pgx.QueryExecMode {
+	const key = "shapedrop.direct"
+	if tx, ours := db.(pgx.Tx); ours {
+		conn := tx.Conn().PgConn()
+		if conn.CustomData()[key] == nil {
+			// A pooler makes up the process id that it gives a client.
+			var pid uint32
+			conn.CustomData()[key] = tx.QueryRow(ctx, "SELECT pg_catalog.pg_backend_pid()").Scan(&pid) == nil && pid == conn.PID()
+		}
+		if conn.CustomData()[key] == true {
+			return pgx.QueryExecModeCacheStatement
+		}
+	}
+	return pgx.QueryExecModeExec
+}
+
 // Conn is a *pgx.Conn, or a type that embeds one.
 type Conn interface{ PgConn() *pgconn.PgConn }
 
