@@ -73,8 +73,9 @@ func (c *publicationCheck) before(ctx context.Context) error {
 // transaction, a file's own COMMIT, and a conflict that a later statement puts right.
 func (c *publicationCheck) statement(ctx context.Context, conn *pgx.Conn, statement migrate.Statement, run func() error) (err error) {
 	alters := sqltext.Contains(statement.SQL, "alter|drop publication")
-	c.mayRename = c.mayRename || alters && slices.ContainsFunc(sqltext.NewScanner(statement.SQL).All(), func(s sqltext.Statement) bool {
-		return sqltext.Contains(s.SQL, "publication") && sqltext.Contains(s.SQL, "rename")
+	// Splitting at every semicolon also parts the statements of a DO block.
+	c.mayRename = c.mayRename || alters && slices.ContainsFunc(strings.Split(statement.SQL, ";"), func(sql string) bool {
+		return sqltext.Contains(sql, "publication") && sqltext.Contains(sql, "rename")
 	})
 	switch {
 	case alters && !pg.InTransaction(conn):

@@ -424,3 +424,14 @@ func TestAConstraintIsDroppedAllDownAChain(t *testing.T) {
 	r.requireAgreement()
 	r.requireNeverStuck()
 }
+
+func TestRenamingSomethingElseIsNoRenamedPublication(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	r := newPair(t, items, seedItems, "TABLE items")
+	require.NoError(t, r.up(looking, `DO $$ BEGIN
+		ALTER INDEX items_pkey RENAME TO items_key;
+		ALTER PUBLICATION pub SET (publish_via_partition_root);
+		UPDATE items SET v = 0;
+	END $$`))
+}

@@ -109,8 +109,8 @@ func (r *repairer) record(ctx context.Context, tx pgx.Tx, d schemaDiff, local *c
 		r.markStale(local.Named(name))
 	}
 	// While we hold the lock, a trigger that an interrupted resync left discards changes too.
-	guarded, err := resync.Guarded(ctx, tx)
-	for _, oid := range guarded {
+	discarding, err := resync.DiscardingTables(ctx, tx)
+	for _, oid := range discarding {
 		r.markStale(local.Table(oid))
 	}
 	return err

@@ -77,7 +77,7 @@ func (r *repairer) lockResync(ctx context.Context) error {
 		if _, err := tx.Exec(ctx, pg.SetTimeout("lock_timeout", r.group.options.Timeout)); err != nil {
 			return fmt.Errorf("%w: %w", errLockLost, err)
 		}
-		return resync.Hold(ctx, tx)
+		return resync.AllowDiscards(ctx, tx)
 	})
 }
 

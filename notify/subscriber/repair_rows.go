@@ -49,7 +49,7 @@ func (r *repairer) copyRows(ctx context.Context, name pg.Name) error {
 		return err
 	}
 	r.progress(ctx, "copying the rows of %s", name)
-	options := resync.Held()
+	options := resync.DiscardsAllowed()
 	options.Timeout, options.MaxPause = r.group.options.Timeout, r.group.options.MaxPause
 	counts, err := resync.Run(ctx, r.upstream().Config().ConnConfig, r.db.Config().ConnConfig, name.Schema, name.Table, options)
 	for _, warning := range counts.Warnings {

@@ -200,7 +200,7 @@ func (r *repairer) discardStaleChanges(ctx context.Context, tx pgx.Tx, s *source
 		if up.Partial {
 			continue
 		}
-		if err := resync.Guard(ctx, tx, table.Schema, table.Table, oid); err != nil {
+		if err := resync.AddDiscardTrigger(ctx, tx, table.Schema, table.Table, oid); err != nil {
 			return fmt.Errorf("set the changes to %s aside until it is copied: %w", table.Name, err)
 		}
 	}

@@ -11,34 +11,26 @@ import (
 )
 
 // Casts changes the types of columns by trying one cast after another, and remembers which
-// failed.
-//
-// A transaction in which a cast failed must not commit. Logical decoding does not forget the
-// catalog rows of DDL that was rolled back to a savepoint, and if a vacuum lets later DDL
-// reuse their space, no slot gets past that transaction.
+// failed. A transaction in which one failed must not commit: see pg.ErrStartOver.
 type Casts struct {
 	failed map[attempt]error
 }
 
 type attempt struct{ from, statement string }
 
-var errCastFailed = errors.New("a cast was tried in vain")
-
 // WithCasts runs work in a transaction that transact opens. If a cast failed, it rolls that
 // back and runs work again, which then skips the casts that are known to fail.
 func WithCasts(transact func(func(pgx.Tx) error) error, work func(pgx.Tx, *Casts) error) error {
-	for casts := new(Casts); ; {
+	casts := new(Casts)
+	return pg.StartOver(func() error {
 		known := len(casts.failed)
-		err := transact(func(tx pgx.Tx) error {
+		return transact(func(tx pgx.Tx) error {
 			if err := work(tx, casts); err != nil || len(casts.failed) == known {
 				return err
 			}
-			return errCastFailed
+			return pg.ErrStartOver
 		})
-		if !errors.Is(err, errCastFailed) {
-			return err
-		}
-	}
+	})
 }
 
 // Retype changes a column's type. The publisher's USING expression is not known

@@ -45,22 +45,22 @@ const (
 	discardLock int64 = resyncLock + 1
 )
 
-// Hold makes discard triggers discard until tx ends. It is for a caller that resyncs
-// several tables: it calls Hold, then Guard for each table, then Run with Held.
-func Hold(ctx context.Context, tx pgx.Tx) error {
+// AllowDiscards makes discard triggers discard until tx ends. It is for a caller that resyncs
+// several tables: it calls AllowDiscards, then AddDiscardTrigger for each table, then Run with DiscardsAllowed.
+func AllowDiscards(ctx context.Context, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, advisoryLock(discardLock)); err != nil {
 		return fmt.Errorf("wait for a resync of this subscriber to finish: %w", err)
 	}
 	return nil
 }
 
-// Held returns the options for a Run by a caller that has called Hold.
-func Held() Options { return Options{discardLockHeld: true} }
+// DiscardsAllowed returns the options for a Run by a caller that has called AllowDiscards.
+func DiscardsAllowed() Options { return Options{discardLockHeld: true} }
 
 func advisoryLock(key int64) string { return fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", key) }
 
-// Guarded returns the subscriber's tables that have an enabled discard trigger.
-func Guarded(ctx context.Context, tx pgx.Tx) ([]uint32, error) {
+// DiscardingTables returns the subscriber's tables that have an enabled discard trigger.
+func DiscardingTables(ctx context.Context, tx pgx.Tx) ([]uint32, error) {
 	rows, _ := tx.Query(ctx, `SELECT tgrelid FROM pg_catalog.pg_trigger
 		WHERE tgname = $1::text AND tgparentid = 0 AND tgenabled <> 'D' ORDER BY 1`, triggerName)
 	return pgx.CollectRows(rows, pgx.RowTo[uint32])
@@ -102,7 +102,7 @@ func (j *job) adoptLeftovers(ctx context.Context) error {
 	}
 	j.needsCleanup = len(ours) > 0
 	for _, trigger := range others {
-		// A caller of Hold added these triggers itself, and will resync their tables next.
+		// A caller of AllowDiscards added these triggers itself, and will resync their tables next.
 		if trigger.Enabled && !j.discardLockHeld {
 			j.warn("an earlier resync of %s did not finish, and the worker may stop there: resync it too", trigger.Table)
 		}
@@ -117,7 +117,7 @@ func (j *job) addTriggers(ctx context.Context) error {
 	j.needsCleanup = true
 	err := j.subscriber.transact(ctx, j.Timeout, func(ctx context.Context) error {
 		for _, t := range j.plan.tables {
-			if err := Guard(ctx, j.subscriber, t.Schema, t.Name.Table, t.onSubscriber.oid); err != nil {
+			if err := AddDiscardTrigger(ctx, j.subscriber, t.Schema, t.Name.Table, t.onSubscriber.oid); err != nil {
 				return j.subscriber.wrap(err)
 			}
 		}
@@ -130,8 +130,8 @@ func (j *job) addTriggers(ctx context.Context) error {
 	return err
 }
 
-// Guard gives a subscriber's table an enabled discard trigger, until a Run of it succeeds.
-func Guard(ctx context.Context, tx sql.DB, schema, table string, oid uint32) error {
+// AddDiscardTrigger gives a subscriber's table an enabled discard trigger, until a Run of it succeeds.
+func AddDiscardTrigger(ctx context.Context, tx sql.DB, schema, table string, oid uint32) error {
 	var exists bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = $1::oid AND tgname = $2::text)`,
 		oid, triggerName).Scan(&exists)

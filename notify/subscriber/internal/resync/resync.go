@@ -56,7 +56,7 @@ type Options struct {
 	// writers are paused.
 	Progress func(Progress)
 
-	// discardLockHeld means that the caller has called Hold.
+	// discardLockHeld means that the caller has called AllowDiscards.
 	discardLockHeld bool
 }
 
