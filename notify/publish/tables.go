@@ -2,7 +2,6 @@ package publish
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"slices"
 
