@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -58,6 +59,9 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 			return line, fmt.Errorf("there is no flag --%s: see shapedrop COMMAND --help", name)
 		case !known:
 			return line, errors.New("one of the flags is not known: see shapedrop COMMAND --help")
+		// The flag package would quote the value, which may be a secret.
+		case isBuiltIn(name) && inline && !isBool(value):
+			return line, fmt.Errorf("--%s takes no value", name)
 		case takesValue && !inline && len(args) == 0:
 			return line, fmt.Errorf("--%s needs a value", name)
 		case takesValue && !inline:
@@ -95,6 +99,13 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 	return line, nil
 }
 
+func isBuiltIn(name string) bool { return name == "h" || name == "help" || name == "version" }
+
+func isBool(value string) bool {
+	_, err := strconv.ParseBool(value)
+	return err == nil
+}
+
 func isHelp(flag string) bool {
 	return flag == "--h" || flag == "--help"
 }
@@ -127,14 +138,14 @@ func splitGoose(app *cli.App, words []string, getenv func(string) string) (db, r
 
 // lookUp says whether any command has a flag of that name, and whether it takes a value.
 func lookUp(app *cli.App, name string) (takesValue, known bool) {
-	if name == "h" || name == "help" || name == "version" {
+	if isBuiltIn(name) {
 		return false, true
 	}
 	for _, command := range app.Commands {
 		for _, flag := range command.Flags {
 			if slices.Contains(flag.Names(), name) {
-				_, isBool := flag.(*cli.BoolFlag)
-				return !isBool, true
+				_, isSwitch := flag.(*cli.BoolFlag)
+				return !isSwitch, true
 			}
 		}
 	}
