@@ -9,7 +9,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/commands/internal/child"
-	"github.com/shapedrop/shapedrop/notify"
 )
 
 func execCommand() *cli.Command {
@@ -27,13 +26,14 @@ func execCommand() *cli.Command {
 }
 
 func runExec(ctx context.Context, s *session) error {
-	r, name := s.NewRun(), s.flags.Args().First()
-	_, err := exec.LookPath(name)
-	if err != nil {
-		err = usagef("%v: check the command that follows --", err)
-	} else {
+	r := s.NewRun()
+	command, err := s.newCommand(ctx)
+	if err == nil {
 		err = r.Around(ctx, func() error {
-			err := s.runCommand(ctx)
+			code, err := child.Run(command)
+			if err == nil && code != 0 {
+				err = &exitError{code, fmt.Errorf("%s exited with code %d", command.Args[0], code)}
+			}
 			// A signal that stopped the command was meant for it. The next one stops us.
 			if ctx.Err() != nil {
 				ctx = context.WithoutCancel(ctx)
@@ -42,26 +42,19 @@ func runExec(ctx context.Context, s *session) error {
 		})
 	}
 	report, err := r.Confirm(ctx, err)
-	if report.CatalogUnchanged {
-		notify.Progress(ctx, fmt.Sprintf("saw no change in the catalog of database %q: "+
-			"if %s should have made one, check that it uses the same database as --db", s.config.Database, name))
-	}
 	return s.report(ctx, report, err)
 }
 
-func (s *session) runCommand(ctx context.Context) error {
+// newCommand returns the command that follows --, ready to start.
+func (s *session) newCommand(ctx context.Context) (*exec.Cmd, error) {
 	command := exec.Command(s.flags.Args().First(), s.flags.Args().Tail()...) //nolint:noctx // it is stopped by signals alone
+	if _, err := exec.LookPath(command.Path); err != nil {
+		return nil, usagef("%v: check the command that follows --", err)
+	}
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if s.flags.Bool("json") {
 		command.Stdout = os.Stderr
 	}
-	// Finding the variables can take seconds, in which a signal is still ours.
-	if command.Env = s.commandEnv(ctx, s.flags.App.Metadata["env"].(envFile)); ctx.Err() != nil {
-		return ctx.Err()
-	}
-	code, err := child.Run(command)
-	if err == nil && code != 0 {
-		err = &exitError{code, fmt.Errorf("%s exited with code %d", command.Args[0], code)}
-	}
-	return err
+	command.Env = s.commandEnv(ctx, s.flags.App.Metadata["env"].(envFile))
+	return command, ctx.Err()
 }

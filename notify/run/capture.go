@@ -67,7 +67,7 @@ func (r *Run) Mark(ctx context.Context, reason string, tables ...string) error {
 func (r *Run) Around(ctx context.Context, work func() error) error {
 	err := r.db.EnsureInstalled(ctx)
 	if err == nil {
-		// What changed before is not work's doing.
+		// Mark earlier changes first, so that only work's own get the source "exec".
 		_, err = r.capture(ctx, "reconcile")
 	}
 	if err == nil {
@@ -87,8 +87,11 @@ func (r *Run) Around(ctx context.Context, work func() error) error {
 		ctx = context.WithoutCancel(ctx)
 	}
 	// An error here costs only the hint: the capture reports what is wrong.
-	after, _ := r.db.catalogVersion(ctx)
-	r.report.CatalogUnchanged = after == before
+	if after, _ := r.db.catalogVersion(ctx); after == before {
+		r.report.CatalogUnchanged = true
+		notify.Progress(ctx, fmt.Sprintf("saw no change in the catalog of database %q: "+
+			"if the command should have made one, check that it uses the same database as --db", r.db.config.Database))
+	}
 	_, err = r.capture(ctx, "exec")
 	return errors.Join(failure, err)
 }
