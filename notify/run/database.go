@@ -36,7 +36,7 @@ type Options struct {
 	Slot       stream.Options
 	// Install is how shapedrop is installed, where it is not yet.
 	Install sql.InstallOptions
-	// Publish, if not nil, names the publications that each migration keeps up.
+	// Publish, if not nil, names the publications that each migration adds its new tables to.
 	Publish *publish.Options
 }
 
@@ -81,17 +81,11 @@ func (d *Database) addTargets() (err error) {
 }
 
 func (d *Database) addHooks() error {
-	// Upkeep comes first, so that the targets' hooks see what it publishes.
+	// This hook comes first, so that the targets' hooks see the tables that it publishes.
 	if options := d.options.Publish; options != nil {
 		hook, err := publish.Hook(*options)
 		if err != nil {
 			return err
-		}
-		_, owned := d.owned()
-		for _, name := range []string{options.Publication, options.InsertOnly} {
-			if slices.Contains(owned, name) {
-				return fmt.Errorf("publication %s is a target's, which keeps it up itself: name one of your own", pg.Ident(name))
-			}
 		}
 		d.hooks = append(d.hooks, hook)
 	}

@@ -48,8 +48,9 @@ func (d *Database) install(ctx context.Context) (changed bool, err error) {
 	return changed, err
 }
 
-// InstallOptions returns Options.Install as the targets change it. Where one is a
-// Mirrorer, a FOR ALL TABLES publication is refused only if it may have other readers.
+// InstallOptions returns the options that shapedrop is installed with. An install is
+// normally refused under a FOR ALL TABLES publication. If a target is a Mirrorer, it
+// is refused only when the publication may have a reader that is no target.
 func (d *Database) InstallOptions() sql.InstallOptions {
 	options := d.options.Install
 	if len(offering[Mirrorer](d)) > 0 {

@@ -17,15 +17,16 @@ import (
 type Verb func(*migrate.Migrator, context.Context) ([]migrate.Result, error)
 
 // Migrate installs shapedrop if need be, and runs verb so that each migration
-// commits with its markers. The Run sets the options Install, Pool, Starting and
-// Marked itself, and adds the hooks of upkeep and of the targets.
+// commits with its markers. It overwrites the options Install, Pool, Starting and
+// Marked, and adds a hook for Options.Publish and for each Participant.
 func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) ([]migrate.Result, error) {
 	options.Install, options.Pool, options.Starting, options.Marked = r.db.InstallOptions(), r.db.Pool, r.prepare, r.list
 	options.Hooks = slices.Concat([]migrate.Hook{{Statement: r.db.reportIfSlow}}, options.Hooks, r.db.hooks)
 	config := r.db.config.Copy()
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		// Only our own: a migration's may quote what ENVSUB put in it. The event trigger
-		// of schema version 1, which only a superuser can replace, has just its hint to know it by.
+		// Only shapedrop's notices are shown, since a migration's may quote a secret that
+		// ENVSUB put in. They have SQLSTATE 01SD1. An event trigger from schema version 1
+		// stays until a superuser replaces it, and its notice is known only by the hint.
 		if notice.Code == "01SD1" || notice.Hint == "Run shapedrop reconcile." {
 			notify.Progress(ctx, notice.Message)
 		}
@@ -38,6 +39,7 @@ func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) (
 	if err := r.db.EnsureInstalled(ctx); err != nil {
 		return nil, err
 	}
+	r.db.warnOfSharedPublications(ctx)
 	r.begun = true
 	r.report.Migrations, err = verb(migrator, ctx)
 	return r.report.Migrations, err

@@ -35,7 +35,8 @@ type Run struct {
 	// begun says that the run got as far as work that can write a marker.
 	begun bool
 
-	// The report lists the markers past the seq after, and the earlier ones in also.
+	// The report lists every marker whose seq is greater than after. also holds the seqs
+	// of older markers that this run offered to a target, which it lists too.
 	mu    sync.Mutex
 	after int64
 	also  map[int64]bool
@@ -46,7 +47,7 @@ type Report struct {
 	Migrations []migrate.Result
 	// Targets says where each target stands, in order.
 	Targets []notify.Outcome
-	// Omitted is the result of Database.Omitted.
+	// Omitted holds the targets that owe a purge and were not given to this run.
 	Omitted []notify.Debt
 	// Truncated says that Markers leaves out some from before the run.
 	Truncated bool
@@ -71,7 +72,7 @@ func (r Report) Markers(ctx context.Context, visit func(notify.Entry) error) err
 	if r.markers == nil {
 		return nil
 	}
-	// The report is owed also after an interrupt.
+	// An interrupted run still prints its report, so this outlives ctx.
 	ctx, cancel := pg.Detached(ctx, pg.StallTimeout)
 	defer cancel()
 	return r.ledger.History(ctx, *r.markers, visit)
@@ -142,9 +143,13 @@ func (r *Run) Confirm(ctx context.Context, failure error) (Report, error) {
 			r.report.markers = &notify.Filter{After: r.after, Also: slices.Collect(maps.Keys(r.also))}
 		}
 	}
-	// A run that stopped with no connection could not reach the ledger, or never tried.
+	// With no open connection, either the database is out of reach or the run failed
+	// before it needed one. Connecting now would only delay the error.
 	if r.begun || r.db.Pool.Stat().IdleConns() > 0 {
-		r.report.Omitted = r.db.Omitted(context.WithoutCancel(ctx))
+		_ = pg.Promptly(context.WithoutCancel(ctx), r.db.Pool, func(ctx context.Context) error {
+			r.report.Omitted = r.db.Omitted(ctx)
+			return ctx.Err()
+		})
 	}
 	if failure == nil && len(r.report.Targets) > 0 && !r.report.Confirmed() {
 		failure = ErrUnconfirmed

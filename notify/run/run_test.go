@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -119,16 +120,34 @@ func TestASlotThatNoTargetOwnsStopsAnInstallUnderAllTables(t *testing.T) {
 	require.Empty(t, target.calls)
 }
 
-func TestUpkeepLeavesATargetsPublicationAlone(t *testing.T) {
+func TestUpkeepOfATargetsPublicationIsWarnedOf(t *testing.T) {
 	t.Parallel()
-	config, err := pgx.ParseConfig("host=never.invalid")
+	db, options := testutil.NewDB(t), new(cache).options()
+	db.Exec("CREATE PUBLICATION its_pub")
+	options.Publish = &publish.Options{Publication: "its_pub"}
+	var said []string
+	ctx := notify.WithProgress(t.Context(), func(message string) { said = append(said, message) })
+
+	r := open(t, db, options).NewRun()
+	up(ctx, t, r, items+";")
+	_, err := r.Confirm(ctx, nil)
+
 	require.NoError(t, err)
-	options := new(cache).options()
-	options.Publish = &publish.Options{InsertOnly: "its_pub"}
+	require.Contains(t, strings.Join(said, "\n"), `publication "its_pub" belongs to a target`)
+}
 
-	_, err = run.Open(config, options)
+func TestWorkThatChangedNothingIsRemarkedOnBeforeThePurges(t *testing.T) {
+	t.Parallel()
+	var last string
+	ctx := notify.WithProgress(t.Context(), func(message string) { last = message })
+	r := open(t, testutil.NewDB(t), run.Options{}).NewRun()
 
-	require.ErrorContains(t, err, `publication "its_pub" is a target's`)
+	require.NoError(t, r.Around(ctx, func() error { return nil }))
+
+	require.Contains(t, last, "saw no change in the catalog")
+	report, err := r.Confirm(ctx, nil)
+	require.NoError(t, err)
+	require.True(t, report.CatalogUnchanged)
 }
 
 func TestConfirmAloneFirstMarksWhatChangedUnseen(t *testing.T) {

@@ -58,6 +58,18 @@ func (d *Database) owned() (slots, publications []string) {
 	return slots, publications
 }
 
+// warnOfSharedPublications names each publication in Options.Publish that a target
+// owns. That is right only where the target was told to leave its tables alone.
+func (d *Database) warnOfSharedPublications(ctx context.Context) {
+	_, owned := d.owned()
+	for _, name := range owned {
+		if p := d.options.Publish; p != nil && (name == p.Publication || name == p.InsertOnly) {
+			notify.Progress(ctx, fmt.Sprintf("publication %s belongs to a target, which may take out the tables that shapedrop adds: "+
+				"unless the target is set not to, publish to one of your own", pg.Ident(name)))
+		}
+	}
+}
+
 // Omitted returns the targets that the ledger says owe something, and that d was
 // not given. That is more often an unset variable than a choice.
 func (d *Database) Omitted(ctx context.Context) []notify.Debt {
@@ -66,14 +78,11 @@ func (d *Database) Omitted(ctx context.Context) []notify.Debt {
 		others bool
 		debts  []notify.Debt
 	)
-	err := pg.Promptly(ctx, d.Pool, func(ctx context.Context) error {
-		// Counting debts reads every marker, which most runs can be spared.
-		err := d.Pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.targets WHERE name <> ALL ($1::text[]))`, given).Scan(&others)
-		if others {
-			debts, err = d.Ledger.Debts(ctx)
-		}
-		return err
-	})
+	// Counting debts reads every marker, which most runs can be spared.
+	err := d.Pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM shapedrop.targets WHERE name <> ALL ($1::text[]))`, given).Scan(&others)
+	if others {
+		debts, err = d.Ledger.Debts(ctx)
+	}
 	// Where shapedrop is not installed, nothing is owed.
 	if err != nil && !pg.HasCode(err, pg.UndefinedTable) {
 		notify.Progress(ctx, fmt.Sprintf("could not look for targets that were left out: %v: see shapedrop markers --owed", err))
