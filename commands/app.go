@@ -2,8 +2,10 @@
 // reads flags, calls a library and prints. up.go shows the whole path.
 //
 //	app.go, flags.go, help.go  the commands and their flags
-//	env.go, inputs.go          the file of variables; values that are refused unread
-//	session.go, connect.go     opening the database, with package run
+//	env.go                     loading .env
+//	inputs.go                  refusing values that an error would leak a secret from
+//	session.go                 opening the database, with package run
+//	conninfo.go                connection strings, and what to do when one fails
 //	targets.go                 the kinds of target, each of which has a file of its name
 //	report.go, exit.go         how a run ended, and the exit code
 package commands

@@ -21,7 +21,8 @@ type replica struct {
 	rows rows
 }
 
-// follow opens a temporary slot, and then copies the table. The caller must close conn.
+// follow opens a temporary slot, and then copies the table. The copy is not read in the
+// slot's snapshot, which is safe because nothing writes in between. The caller must close conn.
 func follow(ctx context.Context, url string) (r *replica, err error) {
 	r = &replica{slot: "cache_" + strings.ToLower(rand.Text())}
 	if r.conn, err = pgx.Connect(ctx, url); err != nil {

@@ -28,8 +28,8 @@ type steps struct {
 	cache *cache
 }
 
-// createShop makes a database, and returns the way in of its owner, who is no
-// superuser.
+// createShop makes a database, and returns a URL that connects as its owner, who
+// is no superuser.
 func createShop(ctx context.Context, server *scratch.Server) (string, error) {
 	admin, err := pgx.Connect(ctx, server.URL("postgres"))
 	if err != nil {

@@ -20,7 +20,7 @@ const checkTimeout = 30 * time.Second
 // Options says what to check besides the database.
 type Options struct {
 	Targets []notify.Target
-	// Slot is the way in for the replication connection.
+	// Slot is where the replication connection is made.
 	Slot *pgx.ConnConfig
 	// AllTables says that the install may go ahead under FOR ALL TABLES.
 	AllTables bool

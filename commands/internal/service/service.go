@@ -1,4 +1,4 @@
-// Package service is tail as a long-running process: one acting copy among
+// Package service is tail as a long-running process: one acting instance among
 // several, with logs, a health check and metrics.
 package service
 
@@ -35,7 +35,8 @@ type Config struct {
 	Direct  *pgx.ConnConfig
 	Slot    stream.Options
 	Targets []notify.Target
-	// Install runs once, at the start. Later it could collide with a restore.
+	// Install runs once, at the start. Run again on a reconnect, it could create the
+	// schema while a restore is about to.
 	Install func(context.Context) error
 	// Listen is the address of the health check and metrics, or empty for none.
 	Listen         string
@@ -79,8 +80,8 @@ func Run(ctx context.Context, config Config) error {
 	return nil
 }
 
-// lockKey is the same for copies with the same targets. A tail with others must
-// not be kept waiting; where they overlap, the Confirmer makes them take turns.
+// lockKey is the same for instances with the same targets. One with other targets must
+// not be kept waiting. Where their targets overlap, the Confirmer makes them take turns.
 func (s *service) lockKey() int64 {
 	var names []string
 	for _, target := range s.Targets {
@@ -92,7 +93,7 @@ func (s *service) lockKey() int64 {
 	return int64(key.Sum64() >> 1)
 }
 
-// act does the work, for as long as this copy holds the lock.
+// act does the work, for as long as this instance holds the lock.
 func (s *service) act(ctx context.Context) error {
 	s.Log.Info("acting")
 	s.monitor.acting.Store(true)
