@@ -45,8 +45,9 @@ const (
 	discardLock int64 = resyncLock + 1
 )
 
-// AllowDiscards makes discard triggers discard until tx ends. It is for a caller that resyncs
-// several tables: it calls AllowDiscards, then AddDiscardTrigger for each table, then Run with DiscardsAllowed.
+// AllowDiscards makes discard triggers discard until tx ends. A caller that resyncs
+// several tables calls it first, then AddDiscardTrigger for each table, and then Run
+// with DiscardsAllowed.
 func AllowDiscards(ctx context.Context, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, advisoryLock(discardLock)); err != nil {
 		return fmt.Errorf("wait for a resync of this subscriber to finish: %w", err)
