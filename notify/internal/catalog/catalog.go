@@ -87,7 +87,7 @@ func (c *Catalog) read(ctx context.Context, db sql.DB, depth Depth, only []uint3
 	// On a small schema most of the cost is planning. With no parameters, one plan serves.
 	wanted, mode := "ARRAY"+strings.ReplaceAll(fmt.Sprint(only), " ", ","), pgx.QueryExecModeExec
 	if only == nil {
-		wanted, mode = "NULL", pg.KeepPlan(ctx, db)
+		wanted, mode = "NULL", pg.KeepPlan(db)
 	}
 	from := func(least Depth) string { return fmt.Sprint(depth >= least) }
 	query = strings.NewReplacer("$1", wanted, "$2", from(Tables), "$3", from(Keys), "$4", from(Columns), "$5", from(Definitions)).Replace(query)

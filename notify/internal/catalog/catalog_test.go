@@ -7,10 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -214,4 +216,32 @@ func TestANameNeedNotBeUTF8(t *testing.T) {
 	c, err := catalog.Read(t.Context(), conn, catalog.Definitions)
 	require.NoError(t, err)
 	require.True(t, slices.ContainsFunc(c.Tables, func(t *catalog.Table) bool { return t.Table == "caf\xe9" }))
+}
+
+// A migration may deallocate the statements of its connection.
+func TestOnlyOurOwnPoolKeepsAStatementPrepared(t *testing.T) {
+	t.Parallel()
+	db, ctx := testutil.NewDB(t), t.Context()
+	config := db.Pool.Config().ConnConfig
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	conn, err := pgx.ConnectConfig(ctx, config)
+	require.NoError(t, err)
+	defer conn.Close(ctx)
+	pool, err := pg.NewPool(config, 1)
+	require.NoError(t, err)
+	defer pool.Close()
+	preparedByReading := func(db sql.DB) (n int) {
+		_, err := catalog.Read(ctx, db, catalog.Columns)
+		require.NoError(t, err)
+		_, err = catalog.Constraints(ctx, db, []uint32{1})
+		require.NoError(t, err)
+		require.NoError(t, db.QueryRow(ctx, `SELECT count(*) FROM pg_prepared_statements`).Scan(&n))
+		return n
+	}
+
+	require.Equal(t, 2, preparedByReading(pool))
+	require.Zero(t, preparedByReading(conn))
+	tx, err := conn.Begin(ctx)
+	require.NoError(t, err)
+	require.Zero(t, preparedByReading(tx))
 }

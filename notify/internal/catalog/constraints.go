@@ -57,7 +57,7 @@ var constraintsQuery string
 func Constraints(ctx context.Context, db sql.DB, tables []uint32) (map[uint32][]Constraint, error) {
 	var all []Constraint
 	err := pg.WithRollback(ctx, db, func(db sql.DB) error {
-		return db.QueryRow(ctx, constraintsQuery, pg.KeepPlan(ctx, db), tables).Scan(&all)
+		return db.QueryRow(ctx, constraintsQuery, pg.KeepPlan(db), tables).Scan(&all)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the constraints: %w", err)

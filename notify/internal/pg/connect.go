@@ -26,6 +26,13 @@ func NewPool(config *pgx.ConnConfig, size int) (*pgxpool.Pool, error) {
 		return nil, errors.New("the connection's settings are not valid")
 	}
 	pool.ConnConfig, pool.MaxConns = own(config), int32(size)
+	pool.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		// A pooler makes up the process id that it gives a client.
+		var pid uint32
+		err := conn.QueryRow(ctx, "SELECT pg_catalog.pg_backend_pid()").Scan(&pid)
+		conn.PgConn().CustomData()[keepsPlans] = pid == conn.PgConn().PID()
+		return err
+	}
 	return pgxpool.NewWithConfig(context.Background(), pool)
 }
 
@@ -37,21 +44,15 @@ func own(config *pgx.ConnConfig) *pgx.ConnConfig {
 	return config
 }
 
-// KeepPlan returns the mode for a query that is slow to plan and is run often. It
-// has the query prepared, unless a pooler is in the way or db is not a transaction of
-// our own: a migration may deallocate the statements of its connection.
-func KeepPlan(ctx context.Context, db sql.DB) pgx.QueryExecMode {
-	const key = "shapedrop.direct"
-	if tx, ours := db.(pgx.Tx); ours {
-		conn := tx.Conn().PgConn()
-		if conn.CustomData()[key] == nil {
-			// A pooler makes up the process id that it gives a client.
-			var pid uint32
-			conn.CustomData()[key] = tx.QueryRow(ctx, "SELECT pg_catalog.pg_backend_pid()").Scan(&pid) == nil && pid == conn.PID()
-		}
-		if conn.CustomData()[key] == true {
-			return pgx.QueryExecModeCacheStatement
-		}
+// keepsPlans is the key under which NewPool notes that a connection is a direct one.
+const keepsPlans = "shapedrop.keeps_plans"
+
+// KeepPlan returns the mode for a query that is slow to plan and is run often. It has
+// the query prepared only in a transaction on a direct connection from NewPool. Any
+// other may be a migration's, which can deallocate its statements.
+func KeepPlan(db sql.DB) pgx.QueryExecMode {
+	if tx, ok := db.(pgx.Tx); ok && tx.Conn().PgConn().CustomData()[keepsPlans] == true {
+		return pgx.QueryExecModeCacheStatement
 	}
 	return pgx.QueryExecModeExec
 }
