@@ -177,3 +177,19 @@ func TestPgBouncerSessionState(t *testing.T) {
 	require.Contains(t, got.output, "1_dump.sql:3 changes its session, through a pooler")
 	require.Len(t, receiver.Purged(), 1)
 }
+
+func TestPgBouncerBeforeAPublisherWithASubscriber(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	publisher, subscriber := testutil.NewPair(t)
+	const table = "CREATE TABLE a (id int PRIMARY KEY, v int);"
+	publisher.Exec(table + "INSERT INTO a VALUES (1, 2); CREATE PUBLICATION main FOR TABLE a")
+	subscriber.Exec(table)
+	subscriber.Subscribe(publisher, "main", "")
+	dir := testutil.Dir(t, map[string]string{"1_a.sql": "-- +goose Up\nALTER TABLE a ALTER v TYPE bigint USING v * 100;"})
+
+	got := runIn(t, dir, nil, "shapedrop", "up", "--db", pgbouncer(t, publisher), "--subscriber", subscriber.Admin.URL, "--repair")
+
+	require.Zero(t, got.code, got.output)
+	require.Equal(t, "200|bigint", subscriber.Value("SELECT v, pg_typeof(v)::text FROM a"))
+}
