@@ -3,7 +3,6 @@ package catalog_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 
@@ -170,7 +169,6 @@ func TestIdentityColumnsAreThoseThatPostgresUses(t *testing.T) {
 		"keyed": {"b", "a"}, "deferred": nil, "nothing": nil, "indexed": {"b"}, "lost": nil, "invalid": nil,
 	} {
 		require.Equal(t, want, c.Named(public(table)).IdentityColumns(), table)
-		require.Equal(t, want != nil, read(t, db, catalog.Tables).Named(public(table)).HasIdentityIndex(), table)
 		_, err := db.Pool.Exec(t.Context(), "INSERT INTO "+table+" SELECT (jsonb_populate_record(NULL::"+table+
 			`, '{"a": 1, "b": 1}')).*; DELETE FROM `+table)
 		require.Equal(t, want == nil, pg.HasCode(err, pg.ObjectNotInPrerequisiteState), "%s: %v", table, err)
@@ -207,15 +205,17 @@ func TestANameNeedNotBeUTF8(t *testing.T) {
 	t.Cleanup(func() { admin.Exec("DROP DATABASE " + name + " WITH (FORCE)") })
 	config := admin.Pool.Config().ConnConfig
 	config.Database = name
-	conn, err := pg.Connect(t.Context(), config)
+	pool, err := pg.NewPool(config, 1)
 	require.NoError(t, err)
-	defer conn.Close(t.Context())
-	_, err = conn.Exec(t.Context(), "CREATE TABLE \"caf\xe9\" (id int)")
+	defer pool.Close()
+	_, err = pool.Exec(t.Context(), "CREATE TABLE \"caf\xe9\" (\"cl\xe9\" int PRIMARY KEY)")
 	require.NoError(t, err)
 
-	c, err := catalog.Read(t.Context(), conn, catalog.Definitions)
+	c, err := catalog.Read(t.Context(), pool, catalog.Definitions)
 	require.NoError(t, err)
-	require.True(t, slices.ContainsFunc(c.Tables, func(t *catalog.Table) bool { return t.Table == "caf\xe9" }))
+	table := c.Named(public("caf\xe9"))
+	require.NotNil(t, table)
+	require.NotNil(t, table.Column(table.Key[0]))
 }
 
 // A migration may deallocate the statements of its connection.

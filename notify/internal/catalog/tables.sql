@@ -17,8 +17,9 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
        c.relpersistence = 'u',
        pg_has_role(session_user, c.relowner, 'MEMBER'),
        c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass AND deptype = 'e'),
-       pk.names, coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
-       c.relreplident::text, ri.names, coalesce(ri.relname::text, ''),
+       -- As JSON, like the columns, so that a name that is not UTF-8 reads the same in both.
+       to_json(pk.names), coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
+       c.relreplident::text, to_json(ri.names), coalesce(ri.relname::text, ''),
        ri.indexrelid IS NOT NULL AND EXISTS (
            SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = ri.indexrelid AND contype IN ('p', 'u')),
        c.relkind = 'p', c.relispartition,
