@@ -166,6 +166,14 @@ func TestUpkeep(t *testing.T) {
 			want:       []string{"main:p1 main:p3"},
 		},
 		{
+			name: "a key that is built partition by partition counts from the start",
+			migrations: []string{`
+				CREATE TABLE p (id int NOT NULL) PARTITION BY LIST (id);
+				CREATE TABLE p1 PARTITION OF p (PRIMARY KEY (id)) DEFAULT;
+				ALTER TABLE ONLY p ADD PRIMARY KEY (id);`, `ALTER INDEX p_pkey ATTACH PARTITION p1_pkey;`},
+			want: []string{"main:p", "main:p"},
+		},
+		{
 			name: "partitions of a table that was left out", given: partitioned,
 			migrations: []string{"CREATE TABLE p3 PARTITION OF p DEFAULT;\nALTER TABLE p DETACH PARTITION p2;"}, want: []string{""},
 		},
@@ -191,6 +199,12 @@ func TestUpkeep(t *testing.T) {
 			want: []string{"log:t (id,v) (id > 5)", "main:t (id,v) (id > 5)", "", "main:u (id,v) (id > 5)",
 				"main:u (id,v) (id > 5)", "", "main:u (id,v) (id > 5)"},
 			then: `SELECT 1 / (obj_description(oid, 'pg_publication') = 'ours')::int FROM pg_publication WHERE pubname = 'main'`,
+		},
+		{
+			name: "a filter means the same under the file's own settings", version: 15,
+			given:      `CREATE TABLE t (id text PRIMARY KEY); ALTER PUBLICATION main ADD TABLE t WHERE (id <> 'corp\nancy' AND id <> ALL ('{NULL}'))`,
+			migrations: []string{"SET standard_conforming_strings = off;\nSET array_nulls = off;\nALTER TABLE t DROP CONSTRAINT t_pkey;"},
+			want:       []string{`log:t ((id <> 'corp\nancy'::text) AND (id <> ALL ('{NULL}'::text[])))`},
 		},
 		{
 			name: "a detached partition keeps its root's filter", version: 15,

@@ -57,26 +57,27 @@ func (u *upkeep) checkPublications(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// asOwner runs f in the open transaction, setting aside for that long a SET ROLE
-// of the migration's that may not alter the publications.
+// asOwner runs f in the open transaction, and for that long sets aside what the migration
+// has set that would get in the way: a role that may not alter the publications, and
+// the settings by which a row filter would be read otherwise than it was spelled.
 func (u *upkeep) asOwner(ctx context.Context, conn *pgx.Conn, f func() error) error {
-	var role string
-	var able bool
-	err := conn.QueryRow(ctx, `SELECT current_setting('role'), bool_and(pg_has_role(o, 'USAGE')) FROM unnest($1::oid[]) o`,
-		u.owners).Scan(&role, &able)
+	const set = `SELECT set_config(key, value, true) FROM json_each_text($1::text::json)`
+	var theirs, ours string
+	err := conn.QueryRow(ctx, `
+		SELECT json_object_agg(name, current_setting(name))::text, json_object_agg(name, value)::text
+		FROM (VALUES ('standard_conforming_strings', 'on'), ('array_nulls', 'on'), ('xmloption', 'content')
+		      UNION SELECT 'role', 'none' FROM unnest($1::oid[]) o WHERE NOT pg_has_role(o, 'USAGE')) s (name, value)`,
+		u.owners).Scan(&theirs, &ours)
 	if err != nil {
 		return err
 	}
-	if able {
-		return f()
-	}
-	if _, err := conn.Exec(ctx, "SET LOCAL ROLE NONE"); err != nil {
+	if _, err := conn.Exec(ctx, set, ours); err != nil {
 		return err
 	}
 	if err := f(); err != nil {
 		return err
 	}
-	_, err = conn.Exec(ctx, `SELECT set_config('role', $1::text, true)`, role)
+	_, err = conn.Exec(ctx, set, theirs)
 	return err
 }
 

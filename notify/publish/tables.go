@@ -22,8 +22,11 @@ type table struct {
 	listings []listing
 }
 
-// keyed reports whether t has a key by which Postgres can publish an update.
-func (t *table) keyed() bool { return t.HasIdentityIndex() || t.Identity == "f" && t.KeyName != "" }
+// keyed reports whether t has a key by which Postgres can publish an update. A
+// partitioned table's key counts before it is valid, since its partitions go by their own.
+func (t *table) keyed() bool {
+	return t.IdentityIndexName != "" || t.KeyName != "" && (t.Identity == "f" || t.Identity == "d" && !t.KeyDeferrable)
+}
 
 // listing is a table's entry in a publication.
 type listing struct {

@@ -92,11 +92,6 @@ func (t *Table) ColumnNames(numbers []int) (names []string) {
 	return names
 }
 
-// HasIdentityIndex reports whether IdentityColumns would have any. It works at every Depth.
-func (t *Table) HasIdentityIndex() bool {
-	return t.IdentityIndexName != "" || t.Identity == "d" && t.KeyName != "" && !t.KeyDeferrable && !t.KeyInvalid
-}
-
 // IdentityColumns returns the columns by which a publisher identifies the row of an
 // update or a delete. There are none under REPLICA IDENTITY FULL or NOTHING.
 func (t *Table) IdentityColumns() []string {
