@@ -9,6 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // goose talks to the database through this driver. A Store would see only a
@@ -76,7 +78,7 @@ func (c *conn) described(ctx context.Context, args []driver.NamedValue) []driver
 // IsValid has a connection closed as soon as it is given back with a transaction
 // open, whose locks would otherwise be held while the targets purge.
 func (c *conn) IsValid() bool {
-	return !c.Conn.Conn().IsClosed() && c.Conn.Conn().PgConn().TxStatus() == 'I'
+	return !c.Conn.Conn().IsClosed() && !pg.InTransaction(c.Conn.Conn())
 }
 
 func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
