@@ -1,11 +1,11 @@
-package main
+package testutil_test
 
 import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -80,23 +80,23 @@ func violation(pkg, importPath string) string {
 
 func TestImportsFollowTheLayers(t *testing.T) {
 	checked := 0
-	require.NoError(t, filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
+	require.NoError(t, fs.WalkDir(os.DirFS(".."), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
 		case entry.IsDir() && name != "." && (entry.Name()[0] == '.' || entry.Name() == "testdata" || entry.Name() == "node_modules"):
-			return filepath.SkipDir
+			return fs.SkipDir
 		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
 			return nil
 		}
 		// Parsing, unlike go list, also sees the files of other platforms.
-		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ImportsOnly)
+		file, err := parser.ParseFile(token.NewFileSet(), "../"+name, nil, parser.ImportsOnly)
 		if err != nil {
 			return err
 		}
 		for _, spec := range file.Imports {
 			importPath, _ := strconv.Unquote(spec.Path.Value)
-			if rule := violation(path.Dir(filepath.ToSlash(name)), importPath); rule != "" {
+			if rule := violation(path.Dir(name), importPath); rule != "" {
 				t.Errorf("%s imports %s, but %s", name, importPath, rule)
 			}
 			checked++
