@@ -17,10 +17,10 @@ import (
 func electricFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag("electric", "purge the Electric at `[NAME=]URL`; its secret is in ELECTRIC_SECRET"),
-		listFlag("electric-stream-id", "Electric's ELECTRIC_REPLICATION_STREAM_ID, as `[NAME=]ID`, if not \"default\""),
+		listFlag("electric-stream-id", "Electric's ELECTRIC_REPLICATION_STREAM_ID, as `[NAME=]ID`, where a database has several"),
 		listFlag("electric-slot", "Electric's `[NAME=]SLOT`, if its stream id does not give it"),
 		listFlag("electric-publication", "Electric's `[NAME=]PUBLICATION`, if its stream id does not give it"),
-		listFlag("electric-vouch", "the `NAME` of a slot or standby that the decoy's TRUNCATE cannot harm"),
+		listFlag("electric-vouch", "the `NAME`, or PREFIX*, of a publication, slot or standby whose readers a decoy cannot harm"),
 		boolFlag("electric-no-decoy", "never send a decoy; wait for Electric's own reconciler"),
 		intFlag("electric-canaries", electric.DefaultCanaries, "the most tables that get a canary before a migration"),
 		listFlag("shape", "an Electric shape that must be dead too, as `TABLE?QUERY`, such as items?where=done"),

@@ -26,7 +26,7 @@ func (s *session) report(ctx context.Context, report run.Report, failure error) 
 func warnOfOmitted(ctx context.Context, debts []notify.Debt) {
 	for _, debt := range debts {
 		notify.Progress(ctx, fmt.Sprintf("%s owes %s, and was not given as a target: pass it to shapedrop confirm, "+
-			"or if it is gone for good run shapedrop markers --forget '%s'",
-			debt.Target, display.Count(debt.Owed, "purge"), strings.ReplaceAll(debt.Target, "'", `'\''`)))
+			"or if it is gone for good run shapedrop markers --forget %s",
+			debt.Target, display.Count(debt.Owed, "purge"), display.Shell(debt.Target)))
 	}
 }

@@ -76,6 +76,8 @@ func refuseDependents(ctx context.Context, tx pgx.Tx) error {
 		FROM pg_depend d, pg_identify_object(d.classid, d.objid, 0) member
 		WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = 'shapedrop'::regnamespace AND d.deptype = 'n'
 		  AND coalesce(substring(member.identity FROM '^shapedrop\.(\w+)(?:\(|$)'), '') <> ALL ($1::text[])
+		  -- A killed run can leave one of these.
+		  AND NOT starts_with(member.identity, 'shapedrop.scratch_')
 		  -- An identity column's sequence.
 		  AND NOT EXISTS (SELECT FROM pg_depend i WHERE (i.classid, i.objid, i.objsubid, i.deptype) = (d.classid, d.objid, 0, 'i'))
 		UNION

@@ -44,7 +44,7 @@ func layer(pkg string) int {
 		return 7
 	case within(pkg, "notify/internal/pg"):
 		return 2
-	case within(pkg, "notify/internal/owed"):
+	case within(pkg, "notify/internal/owed"), within(pkg, "notify/display"):
 		return 3
 	case within(pkg, "notify/internal"):
 		return 5
@@ -71,7 +71,7 @@ func violation(pkg, importPath string) string {
 	case layer(pkg) == 0 || layer(imported) == 0:
 		return "every package is under commands, notify or sql"
 	case layer(pkg) < layer(imported):
-		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/internal/owed, notify/internal/pg, sql"
+		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/display and notify/internal/owed, notify/internal/pg, sql"
 	case targetOf(imported) != "" && targetOf(imported) != targetOf(pkg) && within(pkg, "notify"):
 		return "only commands imports a target (list what is no target in libraries)"
 	}

@@ -37,6 +37,16 @@ func Names(noun string, names []string) string {
 	return noun + " " + strings.Join(spelled, ", ")
 }
 
+var plainWord = regexp.MustCompile(`^[\w./:=@-]+$`)
+
+// Shell quotes text as one word of a command, unless it needs no quotes.
+func Shell(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
 // Count is "1 marker" or "2 markers".
 func Count[N int | int64](n N, noun string) string {
 	if n != 1 {

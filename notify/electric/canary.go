@@ -3,13 +3,13 @@ package electric
 import (
 	"context"
 	"errors"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
@@ -60,11 +60,12 @@ func (w watchedShapes) shapes() []*shape {
 	return append([]*shape{w.Canary}, w.Named...)
 }
 
-// watchCanary watches a shape that holds no rows and logs nothing. It selects only
-// the key, which every shape has to, so a change of columns that removes it removes
-// them all. In a table with no key, Electric takes every column as the key.
-func (t *Target) watchCanary(ctx context.Context, table member, key []string) (*shape, error) {
-	definition := url.Values{"table": {table.String()}, "where": {"false"}, "log": {"changes_only"}}
+// canaryOn defines a shape that holds no rows and logs nothing. It selects only the
+// key, which every shape has to, so a change of columns that removes it removes them
+// all. In a table with no key, Electric takes every column as the key.
+func canaryOn(table pg.Name, key []string) string {
+	definition := noRows(table)
+	definition.Set("log", "changes_only")
 	if len(key) > 0 {
 		quoted := make([]string, len(key))
 		for i, column := range key {
@@ -73,11 +74,18 @@ func (t *Target) watchCanary(ctx context.Context, table member, key []string) (*
 		// Not pg.Idents, which puts a space after each comma.
 		definition.Set("columns", strings.Join(quoted, ","))
 	}
-	return t.watch(ctx, table, definition.Encode(), false)
+	return definition.Encode()
 }
 
-// watch finds or creates a shape on a table that acceptsShapes, and holds a poll on it.
-func (t *Target) watch(ctx context.Context, table member, definition string, skipRows bool) (*shape, error) {
+// noShape holds the errors that say that a definition has no shape, and is not going to.
+var noShape = []error{api.ErrInvalid, api.ErrRefetch, api.ErrTable}
+
+func hasNoShape(err error) bool {
+	return slices.ContainsFunc(noShape, func(refusal error) bool { return errors.Is(err, refusal) })
+}
+
+// watch finds or creates a shape on the table with relID, and holds a poll on it.
+func (t *Target) watch(ctx context.Context, table pg.Name, relID uint32, definition string, skipRows bool) (*shape, error) {
 	if t.pollsHeld() >= 2*t.options.Canaries+len(t.shapes) {
 		return nil, errors.New("as many canaries are being watched as are allowed")
 	}
@@ -85,16 +93,33 @@ func (t *Target) watch(ctx context.Context, table member, definition string, ski
 	if err != nil {
 		return nil, err
 	}
-	s := &shape{Definition: definition, Handle: at.Handle, RelID: table.OID, Taken: time.Now(), Membership: table.membership, State: alive}
-	t.startPoll(ctx, table.Name, *s, at)
+	s := &shape{Definition: definition, Handle: at.Handle, RelID: relID, Taken: time.Now(), State: alive}
+	t.startPoll(ctx, table, *s, at)
 	return s, nil
+}
+
+// takeCanary takes a canary on whatever Electric has under the purge's name. Its cache may
+// have the table as it is or as it was, and failing both keys, every column will do.
+func (t *Target) takeCanary(ctx context.Context, p *tablePurge) (canary *shape, err error) {
+	relID, keys := p.relID, [][]string{keyBefore(p.markers[0]), nil}
+	if p.current.Table != nil {
+		key := electricdb.Key(p.current.Table)
+		// The first request may only clear the cache of an earlier table of that name.
+		relID, keys = p.current.OID, append([][]string{key, key}, keys...)
+	}
+	for _, key := range keys {
+		if canary, err = t.watch(ctx, p.name, relID, canaryOn(p.name, key), false); !errors.Is(err, api.ErrInvalid) && !errors.Is(err, api.ErrRefetch) {
+			break
+		}
+	}
+	return canary, err
 }
 
 // chooseShapes chooses the shapes whose death will be each purge's evidence. What
 // Prepare stored is only a candidate: a canary can die before the change, of a
 // TRUNCATE or of expiry, and its death then says nothing of the shapes made since.
 func (t *Target) chooseShapes(ctx context.Context, purges []*tablePurge) {
-	// A decoy's witness has to be alive now, even if an earlier call chose it.
+	// The witness of a decoy or a nudge has to be alive now, even if an earlier call chose it.
 	purges = filter(purges, func(p *tablePurge) bool { return !p.Chosen || p.refused == nil })
 	t.askAbout(ctx, purges, func(ctx context.Context, p *tablePurge, canDelete func() bool) error {
 		err := t.chooseCanary(ctx, p, canDelete)
@@ -113,22 +138,23 @@ func (t *Target) chooseShapes(ctx context.Context, purges []*tablePurge) {
 func (t *Target) chooseCanary(ctx context.Context, p *tablePurge, canDelete func() bool) (err error) {
 	canary := p.Canary
 	var polled poll
-	if canary != nil {
+	if canary != nil && !p.nudging && canary.RelID != p.current.OID {
+		canary = nil // It is on an earlier table of that name, and a nudge would kill it.
+	} else if canary != nil {
 		polled = t.applyPoll(canary)
 	}
+	// Asking for a name that no table has can publish nothing. It finds a canary only while
+	// Electric still has shapes on the table that is gone.
+	takes := p.current.Table == nil || !p.nudging && (p.current.acceptsShapes() || p.doubted() && electricdb.Inspectable(p.current.Table))
 	switch diedAfterChange := polled.state == dead && polled.lastSeq >= p.LastSeq; {
-	case diedAfterChange && (p.refused != nil || !p.current.acceptsShapes()):
+	case diedAfterChange && (p.refused != nil || p.nudging):
 		// It stays the witness. A new canary is better only if a decoy is to come:
 		// without one, it would wait for a purge that is over.
 		return nil //nolint:nilerr // p.refused is a state here, not a failure.
 	case canary.is(alive):
 		// Its poll is still held.
-	case p.current.acceptsShapes():
-		canary, err = t.watchCanary(ctx, p.current, p.current.Key)
-		if key := keyBefore(p.markers[0]); errors.Is(err, api.ErrInvalid) && !slices.Equal(key, p.current.Key) {
-			// Electric's cache may still have the table as it was.
-			canary, err = t.watchCanary(ctx, p.current, key)
-		}
+	case takes:
+		canary, err = t.takeCanary(ctx, p)
 	case canary.inDoubt():
 		err = t.askState(ctx, p, canary, canDelete)
 	}
@@ -137,12 +163,13 @@ func (t *Target) chooseCanary(ctx context.Context, p *tablePurge, canDelete func
 	} else if polled.lost {
 		p.Lost = true
 	}
-	if err != nil && !errors.Is(err, api.ErrInvalid) {
+	// What keeps Electric from serving a published table may pass.
+	if err != nil && (!hasNoShape(err) || !p.nudging && errors.Is(err, api.ErrTable)) {
 		return err
 	}
 	if p.Canary = nil; canary.is(alive) {
 		// If the migration unpublished the table this is 0, and its absence will prove nothing.
-		p.Canary, canary.Membership = canary, p.marked.membership
+		p.Canary, canary.Membership = canary, p.current.membership
 	}
 	return nil
 }
@@ -156,7 +183,7 @@ func keyBefore(m notify.Marker) []string {
 
 // chooseNamed finds the handles of the named shapes that no poll accounts for.
 func (t *Target) chooseNamed(ctx context.Context, p *tablePurge) error {
-	if !p.current.acceptsShapes() {
+	if p.nudging || !p.current.acceptsShapes() {
 		return nil
 	}
 	for _, named := range t.shapesOn(p.name) {
@@ -167,7 +194,7 @@ func (t *Target) chooseNamed(ctx context.Context, p *tablePurge) error {
 			}
 		}
 		// The change may be what made a definition invalid, so that is no failure.
-		if s, err := t.watch(ctx, p.current, named.definition, true); err == nil {
+		if s, err := t.watch(ctx, p.name, p.current.OID, named.definition, true); err == nil {
 			p.Named = append(slices.DeleteFunc(p.Named, same), s)
 		} else if !errors.Is(err, api.ErrInvalid) {
 			return err

@@ -1,7 +1,6 @@
 package electric
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,47 +10,54 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// resendAfter is how long one process waits to repeat a decoy that did nothing.
-const resendAfter = time.Minute
+const (
+	// sendBudget is how long decoys go on being started under one hold, and roundsBudget
+	// how long one call to Purge goes on starting holds.
+	sendBudget   = time.Second
+	roundsBudget = 5 * time.Second
+	// A table that is in use is tried this often in one call, with a pause in
+	// between for the queries that queued behind the try.
+	lockTries = 3
+	lockPause = 200 * time.Millisecond
+)
 
-// refuseDecoys sets refused on the purges that may have no decoy. It applies the guard
-// ahead of time, so that a refusal takes no lock.
-func (t *Target) refuseDecoys(ctx context.Context, purges []*tablePurge) (err error) {
-	if len(purges) == 0 {
-		return nil
-	}
-	always, err := t.instanceRefusal(ctx)
-	if err != nil {
+// decoyTables purges the tables that need a decoy, as many as there is time for.
+func (t *Target) decoyTables(ctx context.Context, purges []*tablePurge) error {
+	purges, survey, err := t.route(ctx, filter(purges, func(p *tablePurge) bool { return p.failure == nil }))
+	if purges = filter(purges, func(p *tablePurge) bool { return !p.nudging }); err != nil || len(purges) == 0 {
 		return err
 	}
-	bySchema := map[string][]*decoy.Refusal{}
+	t.chooseShapes(ctx, purges)
 	for _, p := range purges {
-		refusals, checked := bySchema[p.name.Schema]
-		if !checked && always == nil {
-			if refusals, err = t.decoys.Refusals(ctx, p.name.Schema); err != nil {
-				return err
-			}
-			bySchema[p.name.Schema] = refusals
-		}
-		if p.refused = cmp.Or(always, cmp.Or(refusals...)); p.refused == nil && !p.holder.Permitted {
-			p.refused = decoy.MissingRight("this role does not own the table, or may not CREATE beside it")
+		// Electric forgets a table only as it removes a shape. With none to remove, it would
+		// read the decoy by the table's old columns, and crash if its old key is not there.
+		if p.Chosen && p.refused == nil && p.Canary == nil && slices.ContainsFunc(p.markers, noticedByElectric) {
+			p.refused = &electricdb.Refusal{What: "the table's columns have changed, and Electric gives it no canary", Fix: "see why in Electric's log"}
 		}
 	}
-	return nil
+	pending := filter(purges, func(p *tablePurge) bool { return p.Chosen && p.refused == nil })
+	// Tables that earlier calls found in use go last, or enough of them would use up
+	// the time of every call.
+	slices.SortStableFunc(pending, func(a, b *tablePurge) int { return a.FailedSends - b.FailedSends })
+	for deadline := time.Now().Add(roundsBudget); len(pending) > 0 && time.Now().Before(deadline) && ctx.Err() == nil; {
+		t.keepPublished(ctx, survey, pending, func() { pending = t.sendDecoys(ctx, survey, pending) })
+	}
+	t.doWithoutDecoys(ctx, filter(purges, func(p *tablePurge) bool { return p.Chosen && p.refused != nil }))
+	return t.awaitEvidence(ctx, purges, evidenceBudget)
 }
 
 // instanceRefusal returns a reason to send no decoy on any table: the user's option, or
 // the version of an Electric that reads this one's publication.
-func (t *Target) instanceRefusal(ctx context.Context) (*decoy.Refusal, error) {
+func (t *Target) instanceRefusal(ctx context.Context) (*electricdb.Refusal, error) {
 	if t.options.NoDecoy {
-		return &decoy.Refusal{What: "the decoy is turned off", Fix: "leave out --electric-no-decoy"}, nil
+		return &electricdb.Refusal{What: "the decoy is turned off", Fix: "leave out --electric-no-decoy"}, nil
 	}
 	for _, instance := range t.instances {
-		if instance.publication != t.publication || instance != t && instance.slot == t.slot {
+		if other := instance.stream(); other.Publication != t.stream().Publication || instance != t && other.Name == t.stream().Name {
 			continue
 		}
 		if instance != t {
@@ -60,7 +66,7 @@ func (t *Target) instanceRefusal(ctx context.Context) (*decoy.Refusal, error) {
 			}
 		}
 		if version := instance.api.Version(); !version.SurvivesDecoy() {
-			return &decoy.Refusal{
+			return &electricdb.Refusal{
 				What: fmt.Sprintf("%s runs %s, and before 1.7.3 the decoy stalls Electric", instance.name, version),
 				Fix:  "upgrade Electric",
 			}, nil
@@ -69,81 +75,35 @@ func (t *Target) instanceRefusal(ctx context.Context) (*decoy.Refusal, error) {
 	return nil, nil
 }
 
-// sendDecoys sends the purges' decoys, as many as there is time for.
-func (t *Target) sendDecoys(ctx context.Context, purges []*tablePurge) error {
-	// Tables that earlier calls found in use go last, or enough of them would use up
-	// the time of every call.
-	slices.SortStableFunc(purges, func(a, b *tablePurge) int { return a.FailedSends - b.FailedSends })
-	var holders []decoy.Holder
-	byName := map[pg.Name][]*tablePurge{}
-	for _, p := range purges {
-		if byName[p.name] == nil {
-			holders = append(holders, p.holder)
+// sendDecoys sends decoys for sendBudget, and returns the purges that it did not get to.
+// Each has a transaction of its own, so that no table is locked while another is waited for.
+func (t *Target) sendDecoys(ctx context.Context, survey *electricdb.Survey, purges []*tablePurge) []*tablePurge {
+	for deadline := time.Now().Add(sendBudget); len(purges) > 0 && time.Now().Before(deadline); purges = purges[1:] {
+		p := purges[0]
+		decoy := survey.Plan(p.current.Table, p.markers)
+		err := t.sendDecoy(ctx, decoy, p)
+		for try := 1; try < lockTries && errors.Is(err, electricdb.ErrBusy) && pg.Sleep(ctx, lockPause) == nil; try++ {
+			err = t.sendDecoy(ctx, decoy, p)
 		}
-		byName[p.name] = append(byName[p.name], p)
-	}
-	now := time.Now()
-	outcomes := t.decoys.Send(ctx, holders, func(tx pgx.Tx, names []pg.Name) error {
-		// The notes commit with the decoy, so they are true whenever this process is killed.
-		notes := map[string]any{}
-		for _, name := range names {
-			for _, p := range byName[name] {
-				sent := p.progress
-				sent.Sent, sent.Sender = now, t.runID
-				notes[p.key()] = sent
-			}
-		}
-		return t.putNotes(ctx, tx, notes)
-	})
-	for _, p := range purges {
-		err, tried := outcomes[p.name]
-		switch refused, isRefusal := errors.AsType[*decoy.Refusal](err); {
-		case !tried:
-		case err == nil:
-			p.Sent, p.Sender = now, t.runID
-		case isRefusal:
-			p.refused = refused
-		default:
+		if p.refused, _ = errors.AsType[*electricdb.Refusal](err); err != nil && p.refused == nil {
 			p.failure = fmt.Errorf("the decoy is not sent yet: %w", err)
 			p.FailedSends++
 		}
 	}
-	return ctx.Err()
+	return purges
 }
 
-// setBarriers gives each decoy that lacks one a position for the slot to pass.
-func (t *Target) setBarriers(ctx context.Context, purges []*tablePurge) error {
-	if purges = filter(purges, func(p *tablePurge) bool { return p.sent() && p.Barrier == 0 }); len(purges) == 0 {
-		return nil
+func (t *Target) sendDecoy(ctx context.Context, decoy electricdb.Decoy, p *tablePurge) error {
+	// The note commits with the decoy, so it is true whenever this process is killed.
+	sent := p.progress
+	err := decoy.Send(ctx, t.db, func(tx pgx.Tx, committing pg.LSN) error {
+		sent.attempt = attempt{Sent: time.Now(), Sender: t.runID, Committing: committing}
+		return t.putNotes(ctx, tx, map[string]any{p.key(): sent})
+	})
+	if err == nil {
+		p.attempt = sent.attempt
 	}
-	_, insert, err := t.positions(ctx)
-	if err != nil {
-		return err
-	}
-	for _, p := range purges {
-		p.Barrier = insert
-	}
-	if refused, err := t.instanceRefusal(ctx); err == nil && refused == nil {
-		t.decoys.Fence(ctx)
-	}
-	return nil
-}
-
-// recheckDecoys judges the decoys of earlier calls. One that the slot passed to no
-// effect is made unsent again, if a second could be judged any better.
-func (t *Target) recheckDecoys(ctx context.Context, purges []*tablePurge) error {
-	if err := t.awaitEvidence(ctx, purges, 0); err != nil {
-		return err
-	}
-	for _, p := range purges {
-		old := p.Sender != t.runID || time.Since(p.Sent) > resendAfter
-		provable := p.anyAlive() || p.stillKnown || p.current.acceptsShapes()
-		if p.open() && p.asked && p.failure == nil && old && provable {
-			p.Chosen, p.Sent, p.Barrier, p.Started = false, time.Time{}, 0, time.Now()
-			p.asked, p.stillKnown = false, false
-		}
-	}
-	return nil
+	return err
 }
 
 // doWithoutDecoys says why there is no decoy, and deletes the named shapes if Electric

@@ -1,26 +1,32 @@
 // Package electric purges every shape that an Electric sync service holds on a
 // changed table, and proves that it did.
 //
-// Electric can neither list shapes nor purge a table on request, so the purge goes
-// through its replication stream, as a decoy: a table that has the real one's name
-// for one transaction. The proof is the death of a canary: a shape of our own that
-// only a purge of the whole table removes.
+// Electric can neither list shapes nor purge a table on request, so there are two other
+// ways in. A table that keeps its name gets a decoy, through the replication stream. For
+// one that has lost it, or that Electric does not publish, a nudge has Electric check its
+// publication at once. The proof of either is the death of a canary: a shape of our own
+// that only a purge of the whole table removes.
 //
 //	electric.go      the target and its options
+//	stream.go        which slot and publication are this Electric's, and how far it has read
+//	examine.go       checking the set-up
 //	prepare.go       before a migration: putting a canary on each published table
 //	history.go       which tables Electric has published since then
 //	purge.go         after a migration: the steps of a purge, in order
-//	progress.go      how far each table's purge has got, kept in the target's notes
+//	table_purge.go   one table's purge, and what has become of the table
+//	notes.go         storing how far each has got, for a later process
 //	canary.go        choosing the canary, and the other shapes that have to die
 //	named_shapes.go  parsing the shapes that the user names
-//	decoy.go         whether a table gets a decoy, and what is done if not
+//	nudge.go         the nudge
+//	decoy.go         the decoy, and what is done where there may be none
+//	keep.go          keeping a table published while its shapes are removed
 //	poll.go          the live request that sees a shape die
 //	observe.go       finding out whether each shape is alive, where no poll can tell
 //	evidence.go      judging the evidence: confirmed, waiting or stuck
-//	catalog.go       Electric's slot and publication, as Postgres shows them
-//	examine.go       checking the set-up
+//	verify.go        comparing named shapes with their tables, with internal/compare
 //	internal/api     the client of Electric's HTTP API
-//	internal/decoy   the decoy's SQL, and the guard that protects other readers from it
+//
+// The SQL of all this is in notify/internal/electricdb.
 package electric
 
 import (
@@ -29,7 +35,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -38,7 +43,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
-	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -46,8 +51,8 @@ import (
 const (
 	// Witnessed means that a canary, alive once the change had committed, is dead.
 	Witnessed = "witnessed"
-	// Consumed means that Electric's slot has passed the decoy, and no canary
-	// is seen alive.
+	// Consumed means that Electric has read the decoy or answered the nudge, and no
+	// canary is seen alive.
 	Consumed = "consumed"
 	// Unused means that the table was unpublished around the change, so it had
 	// no shapes.
@@ -56,11 +61,6 @@ const (
 
 // DefaultCanaries is the default for Options.Canaries.
 const DefaultCanaries = 500
-
-const (
-	slotPrefix        = "electric_slot_"
-	publicationPrefix = "electric_publication_"
-)
 
 // Instance is one Electric.
 type Instance struct {
@@ -71,7 +71,8 @@ type Instance struct {
 	URL string
 	// Secret is its ELECTRIC_SECRET, if it has one.
 	Secret string
-	// StreamID is its ELECTRIC_REPLICATION_STREAM_ID, by default "default".
+	// StreamID is its ELECTRIC_REPLICATION_STREAM_ID. It is needed only where a
+	// database has several Electrics, and this one's is not "default".
 	StreamID string
 	// Slot and Publication override the names that StreamID gives.
 	Slot, Publication string
@@ -83,10 +84,10 @@ type Options struct {
 	// as SQL spells it, then optionally "?" and the rest of the definition as in
 	// a request: items?where=done&columns=id,title.
 	Shapes []string
-	// Vouched names slots, and standbys by application_name, whose readers take
-	// no harm from a TRUNCATE under a real table's name.
+	// Vouched names publications, slots, and standbys by application_name, whose readers
+	// take no harm from a decoy. A name that ends in * stands for all that begin so.
 	Vouched []string
-	// NoDecoy never sends the decoy, and relies on Electric's own reconciler.
+	// NoDecoy never sends the decoy, and relies on Electric's own checks.
 	NoDecoy bool
 	// RequireWitness does not accept Consumed.
 	RequireWitness bool
@@ -97,12 +98,14 @@ type Options struct {
 
 // Target is one Electric, as a notify.Target. Close it when done.
 type Target struct {
-	db                      *pgxpool.Pool
-	api                     *api.Client
-	decoys                  decoy.Sender
-	name, slot, publication string
-	options                 Options
-	shapes                  []namedShape
+	db      *pgxpool.Pool
+	api     *api.Client
+	name    string
+	options Options
+	shapes  []namedShape
+	// given is what the user has said of its slot and publication, and found what they last proved to be.
+	given electricdb.Names
+	found atomic.Pointer[electricdb.Stream]
 	// instances is every Electric that was named, this one included.
 	instances []*Target
 	// runID tells this process's decoys from those of an earlier one.
@@ -118,10 +121,9 @@ type Target struct {
 	polls       sync.Map // of poll, by handle
 
 	// The rest belongs to Purge, which is never called twice at once.
-	purgedBefore bool
-	reported     map[decoy.Refusal]bool
-	// actsOnDecoys says that a decoy has been seen to kill a canary of this Electric.
-	actsOnDecoys bool
+	// tidy says that no finished note and no bait is left from before.
+	tidy     bool
+	reported map[electricdb.Refusal]bool
 }
 
 var (
@@ -131,7 +133,7 @@ var (
 )
 
 // New returns a Target for each instance, and contacts nothing. Name all of a
-// database's instances in one call: a slot that is none of theirs stops the decoy.
+// database's instances in one call, so that none takes another's slot for its own.
 func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, error) {
 	if options.Canaries < 0 {
 		return nil, errors.New("the number of canaries cannot be negative")
@@ -143,37 +145,34 @@ func New(db *pgxpool.Pool, instances []Instance, options Options) ([]*Target, er
 	}
 	targets := make([]*Target, len(instances))
 	names := map[string]bool{}
-	var slots []string
 	for i, instance := range instances {
 		client, name, err := api.New(instance.URL, instance.Name, instance.Secret)
 		if err != nil {
 			return nil, fmt.Errorf("an Electric URL %w", err)
 		}
-		id := strings.ToLower(cmp.Or(instance.StreamID, "default"))
 		t := &Target{
 			db:          db,
 			api:         client,
 			name:        name,
-			slot:        cmp.Or(instance.Slot, slotPrefix+id),
-			publication: cmp.Or(instance.Publication, publicationPrefix+id),
+			given:       electricdb.Names{ID: instance.StreamID, Slot: instance.Slot, Publication: instance.Publication},
 			options:     options,
 			shapes:      shapes,
 			instances:   targets,
 			runID:       rand.Text(),
 			pollQueries: make(chan struct{}, 2),
-			reported:    map[decoy.Refusal]bool{},
+			reported:    map[electricdb.Refusal]bool{},
 		}
 		if names[name] {
 			return nil, fmt.Errorf("two Electric instances are called %s: give each a name of its own", name)
 		}
-		if t.publication == "shapedrop" {
+		if instance.Publication == "shapedrop" {
 			return nil, errors.New(`publication "shapedrop" carries the markers: name Electric's own`)
 		}
-		names[name], targets[i], slots = true, t, append(slots, t.slot)
+		t.found.Store(new(t.given.Assumed()))
+		names[name], targets[i] = true, t
 	}
 	for _, t := range targets {
 		t.life, t.end = context.WithCancel(context.Background())
-		t.decoys = decoy.Sender{DB: db, Publication: t.publication, Slots: slots, Vouched: options.Vouched}
 	}
 	return targets, nil
 }
@@ -183,7 +182,7 @@ func (t *Target) Name() string { return t.name }
 
 // Owned returns the slot and the publication that this Electric keeps for itself.
 func (t *Target) Owned() (slots, publications []string) {
-	return []string{t.slot}, []string{t.publication}
+	return []string{t.stream().Name}, []string{t.stream().Publication}
 }
 
 // Hook returns a hook that calls Glance for each migration that has changed a table.

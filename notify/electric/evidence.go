@@ -1,45 +1,48 @@
 package electric
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
 // Every Result is decided in this file. The first row that applies wins.
 //
-//	decoy        what is known                                    result
-//	any          the secret, slot or publication is wrong         stuck
-//	any          not published since before the change            Unused
-//	any          a request or the decoy failed                    wait
-//	to come, or not yet passed by the slot                        wait
-//	passed       the canary is dead, and every named shape gone   Witnessed
-//	passed       a watched shape is alive                         wait, and later resend
-//	passed       one once outlived a decoy                        stuck
-//	passed       a failed poll lost sight of the canary           stuck
-//	passed       the table is gone, but Electric still knows it   wait, and later resend
-//	passed       anything else                                    Consumed; stuck under RequireWitness
-//	refused      Electric's own checks have killed the canary     Witnessed
-//	refused      they never notice such a change                  stuck
-//	refused      there is no live canary on the marked table      stuck
-//	refused      they have had reconcilerWait to notice           stuck
-//	refused      anything else                                    wait
+//	decoy or nudge  what is known                                    result
+//	any             a second instance is waiting for the slot        wait
+//	any             the secret, slot or publication is wrong         stuck
+//	any             not published since before the change            Unused
+//	any             a request, the decoy or the nudge failed         wait
+//	to come, or not yet delivered                                    wait
+//	delivered       the canary is dead, and every named shape gone   Witnessed
+//	delivered       a watched shape is alive                         wait, and later send again
+//	delivered       one was alive too long, or was lost sight of     stuck
+//	delivered       the slot is not yet certain to have passed it    wait
+//	delivered       anything else                                    Consumed; stuck under RequireWitness
+//	refused         Electric's own checks have killed the canary     Witnessed
+//	refused         they never notice such a change                  stuck
+//	refused         there is no live canary on the marked table      stuck
+//	refused         they have had reconcilerWait to notice           stuck
+//	refused         anything else                                    wait
 
 const (
+	// removalWait is how long Electric is given to remove a shape, which it does only
+	// after it has acknowledged the decoy or answered the nudge.
+	removalWait = 5 * time.Second
 	// reconcilerWait is three periods of Electric's own checks.
 	reconcilerWait = 3 * time.Minute
 	// A canary that went unseen for longer than maxUnwatched may have died of expiry,
 	// since Electric expires idle shapes first.
 	maxUnwatched = 15 * time.Minute
-
-	resetAdvice = "restart Electric on empty storage, which purges every table, and run confirm " +
-		"once a client is back (if that still cannot tell: shapedrop markers TABLE --waive TARGET)"
 )
 
 // findUnused records which tables nobody could have cached. Only this process has the
-// history that tells, so this comes before any request to Electric, which may be down.
+// history that tells, so it is done even if Electric is down.
 func (t *Target) findUnused(ctx context.Context, purges []*tablePurge) {
 	purges = filter(purges, func(p *tablePurge) bool { return p.stored == "" })
 	h := t.history.Load()
@@ -56,71 +59,101 @@ func (t *Target) findUnused(ctx context.Context, purges []*tablePurge) {
 	}
 }
 
-// judgeSetUp applies the first two rows. A table counts as Unused only once Electric is
+// weakest returns the result of a marker that waits for those purges, and applies the first row.
+func weakest(purges []*tablePurge, slot slotState) notify.Result {
+	order := []string{"", Consumed, Witnessed, Unused}
+	p := slices.MinFunc(purges, func(a, b *tablePurge) int {
+		return cmp.Compare(slices.Index(order, a.Evidence), slices.Index(order, b.Evidence))
+	})
+	switch waiting := waitingInstance(slot.Name); {
+	case p.open():
+		return p.result
+	case slot.Awaited:
+		return notify.Result{Note: waiting.What + ": " + waiting.Fix}
+	}
+	return notify.Result{Evidence: p.Evidence, Note: p.Note}
+}
+
+// judgeSetUp applies the next two rows. A table counts as Unused only once Electric is
 // seen to be running on the publication that it was absent from.
 func (p *tablePurge) judgeSetUp(slot slotState) {
 	if slot.problem != nil {
 		p.result = notify.Result{Note: slot.problem.What + ": " + slot.problem.Fix, Stuck: true}
-	} else if p.UnusedIn == slot.publicationOID {
+	} else if p.UnusedIn == slot.PublicationOID {
 		p.Evidence, p.Note = Unused, "Electric did not publish it before or after the change"
 	}
 }
 
-// judge applies the other rows. due says that the slot has passed the purge's decoy,
-// or that it is to have none.
-func (t *Target) judge(p *tablePurge, due bool) {
+// due reports whether Electric has been delivered all that it is going to be.
+func (p *tablePurge) due() bool {
+	return !p.Delivered.IsZero() || !p.sent() && p.Chosen && p.refused != nil
+}
+
+// overdue reports whether the shapes should be gone by now.
+func (p *tablePurge) overdue() bool {
+	return !p.Delivered.IsZero() && time.Since(p.Delivered) > removalWait
+}
+
+// judge applies the other rows. confirmed is the position of Electric's slot.
+func (t *Target) judge(p *tablePurge, confirmed pg.LSN) {
 	if p.Canary.is(alive) {
 		p.SeenAlive = time.Now()
 	}
+	// The way out that is always left.
+	waive := "if that still cannot tell: shapedrop markers " + display.Shell(display.Name(p.name.Schema, p.name.Table)) + " --waive " + display.Shell(t.name)
+	reset := "restart Electric on empty storage, which purges every table, and run confirm once a client is back (" + waive + ")"
 	switch {
 	case p.failure != nil:
 		p.result = notify.Result{Note: p.failure.Error()}
-	case !due && p.sent():
-		p.result = notify.Result{Note: "waiting for slot " + t.slot + " to pass the decoy"}
-	case !due:
-		p.result = notify.Result{Note: "waiting its turn for a decoy"}
+	case !p.due() && p.sent():
+		p.result = notify.Result{Note: "waiting for slot " + t.stream().Name + " to pass the decoy"}
+	case !p.due():
+		p.result = notify.Result{Note: "waiting its turn to be purged"}
 	case p.sent():
-		p.result = p.judgeAfterDecoy(t.options.RequireWitness)
-		t.actsOnDecoys = t.actsOnDecoys || p.result.Evidence == Witnessed
+		p.result = p.judgeDelivered(confirmed, t.options.RequireWitness, reset)
 	default:
-		p.result = p.judgeWithoutDecoy()
+		p.result = p.judgeWithoutDecoy(reset)
 	}
 	if p.result.Evidence != "" {
 		p.Evidence, p.Note = p.result.Evidence, p.result.Note
 	}
 }
 
-func (p *tablePurge) judgeAfterDecoy(requireWitness bool) notify.Result {
-	const passed = "Electric's slot has passed the decoy, "
-	switch {
-	case p.allDead():
-		return notify.Result{Evidence: Witnessed, Note: "the decoy was sent and the canary is dead"}
-	case p.anyAlive():
-		p.Survived = true
-		return notify.Result{Note: passed + "but a shape on the table is still alive"}
-	case p.Survived:
-		return notify.Result{Stuck: true, Note: "a shape outlived the decoy and has not been seen to die: " + resetAdvice}
-	case p.Lost && (p.Canary == nil || p.Canary.is(unknown)):
-		return notify.Result{Stuck: true, Note: passed + "but a failed poll lost sight of the canary: " +
-			"run confirm once a client has subscribed to the table again (or: shapedrop markers TABLE --waive TARGET)"}
-	case p.stillKnown:
-		return notify.Result{Note: passed + "but it still knows the table: waiting for its reconciler"}
-	case requireWitness:
-		return notify.Result{Stuck: true, Note: passed + "but no canary witnessed it: to settle for that, run confirm without --require witnessed"}
+func (p *tablePurge) judgeDelivered(confirmed pg.LSN, requireWitness bool, reset string) notify.Result {
+	done := "Electric has read the decoy, "
+	if p.Nudged {
+		done = "Electric has checked its publication, "
 	}
-	return notify.Result{Evidence: Consumed, Note: passed + "and no canary could be watched"}
+	switch {
+	case p.allDead() && p.warning != "":
+		return notify.Result{Evidence: Witnessed, Note: done + "and the canary is dead; but " + p.warning}
+	case p.allDead():
+		return notify.Result{Evidence: Witnessed, Note: done + "and the canary is dead"}
+	case p.anyAlive():
+		// Once another table has the name, a later process could not ask after the shape.
+		p.Survived = p.Survived || p.overdue() || p.current.Table != nil && !p.keptName()
+		return notify.Result{Note: done + "but a shape on the table is still alive"}
+	case p.Survived:
+		return notify.Result{Stuck: true, Note: done + "but a shape was alive afterwards, and has not been seen to die: " + reset}
+	case p.Lost && (p.Canary == nil || p.Canary.is(unknown)):
+		return notify.Result{Stuck: true, Note: done + "but a failed poll lost sight of the canary: " + reset}
+	case !p.Nudged && confirmed < p.Barrier:
+		return notify.Result{Note: "waiting for Electric's slot to pass the decoy"}
+	case requireWitness:
+		return notify.Result{Stuck: true, Note: done + "but no canary witnessed it: to settle for that, run confirm without --require witnessed"}
+	}
+	return notify.Result{Evidence: Consumed, Note: done + "and no canary could be watched"}
 }
 
-func (p *tablePurge) judgeWithoutDecoy() notify.Result {
+func (p *tablePurge) judgeWithoutDecoy(reset string) notify.Result {
 	noticed := slices.ContainsFunc(p.markers, noticedByElectric)
 	// Electric's own checks go by OID, so only a canary on the marked table will do.
 	witness := p.Canary != nil && p.Canary.RelID == p.relID
-	// They cannot miss a table that has lost its name. They can miss a change to
-	// one that has kept it, so there a canary's death may be mere expiry.
-	notExpiry := p.holder.OID != p.relID || time.Since(p.SeenAlive) < maxUnwatched
+	// Electric takes a table out of its publication only when it has no shape left.
+	emptied := witness && p.Canary.Membership != 0 && p.Canary.Membership != p.current.membership
 	why := "no decoy, because " + p.refused.What
 	switch {
-	case witness && p.allDead() && (p.unpublishedSinceCanary() || noticed && notExpiry):
+	case witness && p.allDead() && (emptied || noticed && time.Since(p.SeenAlive) < maxUnwatched):
 		return notify.Result{Evidence: Witnessed, Note: "Electric purged it by itself, and the canary is dead"}
 	case !noticed:
 		why += ", and Electric never notices this change by itself"
@@ -133,7 +166,7 @@ func (p *tablePurge) judgeWithoutDecoy() notify.Result {
 	}
 	// With no canary left, the next call takes one, to witness what the operator does.
 	p.Chosen = p.Canary != nil && !p.Canary.gone()
-	return notify.Result{Stuck: true, Note: why + ". To have one sent, " + p.refused.Fix + ", and run confirm. Or " + resetAdvice}
+	return notify.Result{Stuck: true, Note: why + ". To have one sent, " + p.refused.Fix + ", and run confirm. Or " + reset}
 }
 
 func (p *tablePurge) anyAlive() bool {
@@ -145,12 +178,7 @@ func (p *tablePurge) allDead() bool {
 	return p.Canary.is(dead) && !slices.ContainsFunc(p.Named, func(s *shape) bool { return !s.gone() })
 }
 
-// unpublishedSinceCanary reports whether the table has left Electric's publication since
-// the canary lived, even if it is back. Electric takes it out only when it has no shape left.
-func (p *tablePurge) unpublishedSinceCanary() bool {
-	c := p.Canary
-	return c != nil && c.RelID == p.relID && p.marked.Table != nil && c.Membership != 0 && c.Membership != p.marked.membership
-}
+func isRename(m notify.Marker) bool { return m.Kind == notify.Renamed }
 
 // noticedByElectric reports whether Electric's own checks can see a change. They
 // compare a table's OID, name and key, and its columns' names, types and nullability.

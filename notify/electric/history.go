@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
@@ -89,7 +90,7 @@ func (t *Target) sample(ctx context.Context, h *history) bool {
 	}
 	var publications []string
 	for _, instance := range t.instances {
-		publications = append(publications, instance.publication)
+		publications = append(publications, instance.stream().Publication)
 	}
 	var fingerprint string
 	var unlisted bool
@@ -97,7 +98,7 @@ func (t *Target) sample(ctx context.Context, h *history) bool {
 	var schemas, tables []string
 	ctx, cancel := context.WithTimeout(ctx, maxSampleGap)
 	defer cancel()
-	err := t.db.QueryRow(ctx, fmt.Sprintf(historySQL, lockedByElectric), publications, known, slotPrefix, publicationPrefix).
+	err := t.db.QueryRow(ctx, fmt.Sprintf(historySQL, electricdb.SlotLocks), publications, known, electricdb.SlotPrefix, electricdb.PublicationPrefix).
 		Scan(&fingerprint, &unlisted, &relIDs, &schemas, &tables)
 
 	h.mu.Lock()
@@ -113,7 +114,7 @@ func (t *Target) sample(ctx context.Context, h *history) bool {
 }
 
 // mayHavePublished is false only if the marker's change came after the first sample,
-// and its table was in no sample: not by OID, by name or through a parent.
+// and its table was in no sample: not by OID, and not by name.
 func (h *history) mayHavePublished(m notify.Marker) bool {
 	change, err := m.Change()
 	_, dropped := slices.BinarySearch(h.dropped, m.RelID)
@@ -123,6 +124,5 @@ func (h *history) mayHavePublished(m notify.Marker) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.incomplete || h.relIDs[m.RelID] || h.names[pg.Name{Schema: m.Schema, Table: m.Table}] ||
-		slices.ContainsFunc(change.Before.Parents, func(parent uint32) bool { return h.relIDs[parent] })
+	return h.incomplete || h.relIDs[m.RelID] || h.names[pg.Name{Schema: m.Schema, Table: m.Table}]
 }

@@ -3,7 +3,7 @@
 --
 -- $1 the named instances' publications   $2 the last fingerprint
 -- $3 the prefix of Electric's slots      $4 the prefix of its publications
-WITH RECURSIVE candidate AS (
+WITH candidate AS (
   -- Nothing in Postgres ties a URL to a publication, and the stream id may be mistaken,
   -- so every Electric's publication counts. If an Electric's slot has a name that does
   -- not lead to its publication, all publications count.
@@ -15,15 +15,13 @@ WITH RECURSIVE candidate AS (
             AND CASE WHEN starts_with(s.slot_name, $3)
                      THEN NOT EXISTS (SELECT FROM pg_publication WHERE pubname = replace(s.slot_name, $3, $4))
                      WHEN starts_with(s.slot_name, 'shapedrop_') THEN false
-                     ELSE %s END) -- lockedByElectric
+                     ELSE true IN (%s) END) -- electricdb.SlotLocks
 ), listed AS (
   SELECT oid, prrelid FROM pg_publication_rel WHERE prpubid IN (SELECT oid FROM candidate)
 ), fingerprint AS (
-  SELECT concat_ws(' ', count(*), sum(oid::bigint), (SELECT count(*) || ' ' || sum(inhrelid::bigint + inhparent::bigint) FROM pg_inherits))
-  FROM listed
+  SELECT concat_ws(' ', count(*), sum(oid::bigint)) FROM listed
 ), published AS (
   SELECT prrelid FROM listed WHERE (TABLE fingerprint) <> $2
-  UNION SELECT inhrelid FROM pg_inherits JOIN published ON inhparent = prrelid
 )
 SELECT (TABLE fingerprint),
        -- FOR ALL TABLES, or TABLES IN SCHEMA, whose catalog Postgres 14 lacks.

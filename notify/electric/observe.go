@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 )
 
 // observe brings the state of each watched shape up to date. It reads the polls every
@@ -21,7 +22,7 @@ func (t *Target) observe(ctx context.Context, purges []*tablePurge) error {
 				p.asked, p.Lost = false, p.Lost || polled.lost && s == p.Canary
 			}
 		}
-		if !p.asked && (!p.sent() || p.Canary == nil || slices.ContainsFunc(p.shapes(), (*shape).inDoubt)) {
+		if !p.asked && (!p.sent() || slices.ContainsFunc(p.shapes(), (*shape).inDoubt)) {
 			unclear = append(unclear, p)
 		}
 		p.asked = true
@@ -30,7 +31,7 @@ func (t *Target) observe(ctx context.Context, purges []*tablePurge) error {
 		return nil
 	}
 	// The purge itself unpublishes a table, after which asking is not safe.
-	if err := t.readTables(ctx, unclear); err != nil {
+	if _, err := t.readTables(ctx, unclear); err != nil {
 		return err
 	}
 	t.askAbout(ctx, unclear, func(ctx context.Context, p *tablePurge, canDelete func() bool) error {
@@ -52,49 +53,39 @@ func (t *Target) askAbout(ctx context.Context, purges []*tablePurge, ask func(co
 	})
 }
 
-func (t *Target) askStates(ctx context.Context, p *tablePurge, canDelete func() bool) (err error) {
+func (t *Target) askStates(ctx context.Context, p *tablePurge, canDelete func() bool) error {
 	for _, s := range filter(p.shapes(), (*shape).inDoubt) {
 		if err := t.askState(ctx, p, s, canDelete); err != nil {
 			return err
 		}
-		// Only after a decoy: a table that was unpublished by hand keeps its shapes.
-		if s.inDoubt() && p.sent() && p.unpublishedSinceCanary() {
-			s.State = dead
-		}
-		// DELETE found it, so the decoy had left it alive.
+		// DELETE found it, so the purge had left it alive.
 		p.Survived = p.Survived || p.sent() && s.is(deleted)
 	}
-	// Removing a shape makes Electric forget its table. That it has forgotten one
-	// that is gone proves nothing, but that it has not casts doubt on the purge.
-	if p.sent() && p.Canary == nil && !p.holder.IsTable() && !t.actsOnDecoys {
-		p.stillKnown, err = t.api.KnowsTable(ctx, p.name)
-	}
-	return err
+	return nil
 }
 
+var errRemoving = errors.New("giving Electric time to remove the shapes")
+
 // askState finds out the state of a shape that has no poll. A request with a dead
-// handle creates a replacement, so where that would make Electric publish a table it
-// is not sent, and the state may stay in doubt.
-func (t *Target) askState(ctx context.Context, p *tablePurge, s *shape, canDelete func() bool) (err error) {
-	safe := p.current.acceptsShapes() || !p.holder.IsTable()
-	if !safe && canDelete() {
-		if safe, err = t.api.HasShape(ctx, s.Definition); err != nil {
-			return err
-		}
-	}
-	if safe {
+// handle creates a replacement, so where that would make Electric publish a table that
+// it is not meant to keep, the request is not sent, and the state may stay in doubt.
+func (t *Target) askState(ctx context.Context, p *tablePurge, s *shape, canDelete func() bool) error {
+	if holder := p.current.Table; holder == nil || p.current.acceptsShapes() || p.sent() && p.keeps() && electricdb.Inspectable(holder) {
 		at, err := t.api.Resume(ctx, s.Definition, s.Handle)
-		switch s.State = stateAfter(err, !p.holder.IsTable() || p.holder.OID == s.RelID); s.State {
+		switch s.State = stateAfter(err, holder == nil || holder.OID == s.RelID); s.State {
 		case unknown:
 			return err
 		case alive:
 			t.startPoll(ctx, p.name, *s, at)
 		}
 	}
-	if s.inDoubt() && canDelete() {
-		return t.deleteShape(ctx, s)
+	switch {
+	case !s.inDoubt() || !p.due() || !canDelete():
+		return nil
+	case p.sent() && !p.overdue():
+		return errRemoving
 	}
-	return nil
+	return t.deleteShape(ctx, s)
 }
 
 // stateAfter reads the outcome of a request that carried a shape's handle. Once another

@@ -20,13 +20,13 @@ type poll struct {
 	lost bool
 }
 
-// held is a poll whose request is still held.
-var held = poll{state: alive}
+// polling is a poll whose request is still held.
+var polling = poll{state: alive}
 
 // startPoll polls a shape that has just answered, unless that is being done already.
 // It returns once the request is on its way.
 func (t *Target) startPoll(ctx context.Context, table pg.Name, s shape, from api.Position) {
-	if before, _ := t.polls.Swap(s.Handle, held); before == held {
+	if before, _ := t.polls.Swap(s.Handle, polling); before == polling {
 		return
 	}
 	sent, markSent := context.WithCancel(ctx)
@@ -94,7 +94,7 @@ func (t *Target) applyPoll(s *shape) poll {
 
 func (t *Target) pollsHeld() (count int) {
 	for _, polled := range t.polls.Range {
-		if polled == held {
+		if polled == polling {
 			count++
 		}
 	}
@@ -103,7 +103,7 @@ func (t *Target) pollsHeld() (count int) {
 
 func (t *Target) forgetEndedPolls(shapes []*shape) {
 	for _, s := range shapes {
-		if polled, _ := t.polls.Load(s.Handle); polled != held {
+		if polled, _ := t.polls.Load(s.Handle); polled != polling {
 			t.polls.CompareAndDelete(s.Handle, polled)
 		}
 	}

@@ -8,33 +8,38 @@ import (
 	"slices"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 )
 
-// Prepare implements notify.Preparer. It starts to record what Electric publishes,
-// and puts a canary on each such table, since none can be put on a table once it
-// has been dropped, renamed or unpublished.
+// Prepare implements notify.Preparer. It starts to record what Electric publishes, says
+// which changes could not be confirmed, and puts a canary on each published table, since
+// it may be too late for one once the table has been dropped, renamed or unpublished.
 func (t *Target) Prepare(ctx context.Context) error {
-	if err := t.exemptPublication(ctx); err != nil {
-		return err
-	}
+	down := t.api.CheckActive(ctx)
 	slot, err := t.readSlot(ctx)
 	if err != nil {
 		return err
 	} else if slot.problem != nil {
 		return errors.New(slot.problem.What + ": " + slot.problem.Fix)
 	}
-	// This needs only Postgres, so it is worth doing even if Electric is down.
-	if err := t.startHistory(ctx, slot.publicationOID); err != nil {
+	// These need only Postgres, so they are worth doing even if Electric is down.
+	if err := cmp.Or(t.exemptPublication(ctx), t.startHistory(ctx, slot.PublicationOID), down); err != nil {
 		return err
 	}
-	if err := t.api.CheckActive(ctx); err != nil {
-		return err
-	}
-	tables, err := t.members(ctx)
+	survey, published, err := t.surveyMembers(ctx)
 	if err != nil {
 		return err
 	}
-	tables = slices.DeleteFunc(tables, func(m member) bool { return !m.acceptsShapes() || m.Schema == "shapedrop" })
+	problems, unforeseen := t.foresee(ctx, survey, published, true)
+	for _, problem := range problems {
+		notify.Progress(ctx, fmt.Sprintf("%s: %s\nfix: %s", t.name, problem.What, problem.Fix))
+	}
+	var tables []member
+	for _, table := range published {
+		if m := (member{table, survey.Membership(table)}); m.acceptsShapes() && !isOurs(table) {
+			tables = append(tables, m)
+		}
+	}
 	// Tables with named shapes go first, in case there are too many.
 	hasNamed := func(m member) bool { return len(t.shapesOn(m.Name)) > 0 }
 	tables = append(filter(tables, hasNamed), slices.DeleteFunc(tables, hasNamed)...)
@@ -52,16 +57,17 @@ func (t *Target) Prepare(ctx context.Context) error {
 			notes[preparedKey(table.Name)] = watched[i]
 		}
 	}
-	return cmp.Or(t.putNotes(ctx, t.db, notes), cmp.Or(failures...))
+	return cmp.Or(t.putNotes(ctx, t.db, notes), cmp.Or(failures...), unforeseen)
 }
 
 // watchTable takes a canary on a table, and finds the shapes that the user named on it.
 func (t *Target) watchTable(ctx context.Context, table member) (w watchedShapes, failure error) {
-	if w.Canary, failure = t.watchCanary(ctx, table, table.Key); failure != nil {
+	if w.Canary, failure = t.watch(ctx, table.Name, table.OID, canaryOn(table.Name, electricdb.Key(table.Table)), false); failure != nil {
 		return w, fmt.Errorf("take a canary on %s: %w", table.Name, failure)
 	}
+	w.Canary.Membership = table.membership
 	for _, named := range t.shapesOn(table.Name) {
-		if s, err := t.watch(ctx, table, named.definition, true); err != nil {
+		if s, err := t.watch(ctx, table.Name, table.OID, named.definition, true); err != nil {
 			failure = fmt.Errorf("find the named shape on %s: %w", table.Name, err)
 		} else {
 			w.Named = append(w.Named, s)

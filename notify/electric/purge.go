@@ -3,15 +3,13 @@ package electric
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/httptarget"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
@@ -25,32 +23,41 @@ const (
 
 // Purge implements notify.Target.
 func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
-	if !t.purgedBefore {
-		if err := cmp.Or(t.exemptPublication(ctx), t.deleteFinished(ctx)); err != nil {
+	if !t.tidy {
+		if err := cmp.Or(t.deleteFinished(ctx), electricdb.DropBaits(ctx, t.db, t.name)); err != nil {
 			return nil, err
 		}
-		t.purgedBefore = true
+		t.tidy = true
 	}
-	purges, byMarker, err := t.load(ctx, markers)
-	if err != nil {
+	// What Postgres alone can tell is worth keeping even if Electric is down.
+	slot, down := t.checkRunning(ctx)
+	purges, byMarker, err := t.group(ctx, markers)
+	if err = cmp.Or(err, t.load(ctx, purges)); err != nil {
 		return nil, err
 	}
 	t.findUnused(ctx, purges)
 	if err := t.coverOwed(ctx, purges); err != nil {
 		return nil, err
 	}
-	err = t.advance(ctx, filter(purges, (*tablePurge).open))
+	if err = down; err == nil {
+		err = t.advance(ctx, slot, filter(purges, (*tablePurge).open))
+	}
 
 	// What was seen is kept even if time has run out, since it may not be seen again.
 	saving, cancel := pg.Detached(ctx, 5*time.Second)
 	defer cancel()
-	if err = cmp.Or(err, t.save(saving, purges)); err != nil {
+	if err = cmp.Or(err, t.save(saving, purges)); err == nil {
+		slot, err = t.readSlot(saving)
+	}
+	if err != nil {
 		return nil, err
 	}
 	results := make([]notify.Result, len(markers))
-	for i, p := range byMarker {
-		if results[i] = p.result; !p.open() {
-			results[i] = notify.Result{Evidence: p.Evidence, Note: p.Note}
+	for i, awaited := range byMarker {
+		results[i] = weakest(awaited, slot)
+	}
+	for _, p := range purges {
+		if !p.open() {
 			t.forgetEndedPolls(p.shapes())
 		}
 	}
@@ -58,75 +65,103 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 }
 
 // advance takes each purge through the steps that it has left.
-func (t *Target) advance(ctx context.Context, purges []*tablePurge) error {
-	if len(purges) == 0 {
-		return nil
-	}
-	slot, err := t.checkRunning(ctx)
-	if err != nil {
-		return err
-	}
+func (t *Target) advance(ctx context.Context, slot slotState, purges []*tablePurge) error {
 	for _, p := range purges {
 		p.judgeSetUp(slot)
 	}
-	if purges = filter(purges, (*tablePurge).open); slot.problem != nil || len(purges) == 0 {
+	if slot.problem != nil {
 		return nil
 	}
-	if err := t.readTables(ctx, purges); err != nil {
+	if err := t.exemptPublication(ctx); err != nil {
 		return err
 	}
-	if err := t.recheckDecoys(ctx, filter(purges, (*tablePurge).sent)); err != nil {
-		return err
+	// A nudge goes first, since it can show that a table needs a decoy after all.
+	for _, step := range []func(context.Context, []*tablePurge) error{t.recheck, t.nudgeTables, t.decoyTables} {
+		if err := step(ctx, filter(purges, (*tablePurge).open)); err != nil {
+			return err
+		}
 	}
-	purges = filter(purges, (*tablePurge).open)
-	unsent := filter(purges, func(p *tablePurge) bool { return !p.sent() })
-	if err := t.refuseDecoys(ctx, unsent); err != nil {
-		return err
-	}
-	t.chooseShapes(ctx, unsent)
-	if err := t.sendDecoys(ctx, filter(unsent, func(p *tablePurge) bool { return p.Chosen && p.refused == nil })); err != nil {
-		return err
-	}
-	t.doWithoutDecoys(ctx, filter(unsent, func(p *tablePurge) bool { return p.Chosen && p.refused != nil }))
-	return t.awaitEvidence(ctx, purges, evidenceBudget)
+	return nil
 }
 
-// checkRunning checks that Electric is up and reading its slot. An error may pass
-// by itself, and the state's problem will not.
-func (t *Target) checkRunning(ctx context.Context) (slotState, error) {
-	if err := t.api.CheckActive(ctx); errors.Is(err, api.ErrSecret) {
-		return slotState{problem: &api.SecretProblem}, nil
-	} else if err != nil {
-		return slotState{}, err
+// resendAfter is how long one process waits to repeat a decoy that did nothing.
+const resendAfter = time.Minute
+
+// recheck judges what earlier calls sent. What has had no effect is sent again, if a
+// second could be judged any better.
+func (t *Target) recheck(ctx context.Context, purges []*tablePurge) error {
+	if purges = filter(purges, (*tablePurge).sent); len(purges) == 0 {
+		return nil
 	}
-	slot, err := t.readSlot(ctx)
-	if err == nil && slot.problem == nil && slot.idle {
-		err = fmt.Errorf("this Electric is active, but nothing reads slot %q: check --electric-stream-id", t.slot)
+	if _, err := t.readTables(ctx, purges); err != nil {
+		return err
 	}
-	return slot, err
+	if err := t.awaitEvidence(ctx, purges, 0); err != nil {
+		return err
+	}
+	for _, p := range filter(purges, (*tablePurge).sent) {
+		due := p.Nudged || p.Sender != t.runID || time.Since(p.Sent) > resendAfter
+		alive := p.anyAlive()
+		provable := alive && p.overdue() || !alive && (p.current.acceptsShapes() || p.current.Table != nil && p.doubted())
+		if p.open() && p.asked && p.failure == nil && due && provable && (alive || p.result.Stuck) {
+			p.startOver()
+		}
+	}
+	return nil
+}
+
+// route decides how each purge that has nothing on its way is to go, and returns those.
+//
+//	the table                                                       way
+//	has its name, and is published                                  decoy
+//	has its name, and has left the publication with a live canary   decoy, if it may have one
+//	has lost its name to another, and needs a new witness           decoy on the other, if it may have one
+//	anything else                                                   nudge
+func (t *Target) route(ctx context.Context, purges []*tablePurge) ([]*tablePurge, *electricdb.Survey, error) {
+	if purges = filter(purges, func(p *tablePurge) bool { return !p.sent() }); len(purges) == 0 {
+		return nil, nil, nil
+	}
+	survey, err := t.readTables(ctx, purges)
+	if err != nil {
+		return nil, nil, err
+	}
+	always, err := t.instanceRefusal(ctx)
+	for _, p := range purges {
+		if p.refused, p.nudging = nil, true; p.current.Table == nil {
+			continue
+		}
+		if p.Canary != nil {
+			t.applyPoll(p.Canary)
+		}
+		refused := cmp.Or(always, cmp.Or(survey.Refusals(p.current.Table)...))
+		if p.keptName() {
+			p.nudging = !p.current.served() && (refused != nil || !p.Canary.is(alive))
+		} else {
+			needsWitness := p.doubted() || t.options.RequireWitness && p.current.acceptsShapes()
+			p.nudging = refused != nil || !needsWitness || p.Canary.is(alive, dead)
+		}
+		if !p.nudging {
+			p.refused = refused
+		}
+	}
+	return purges, survey, err
 }
 
 // awaitEvidence judges the purges again and again, until none is worth waiting for
 // or the budget is spent.
 func (t *Target) awaitEvidence(ctx context.Context, purges []*tablePurge, budget time.Duration) error {
-	if err := t.setBarriers(ctx, purges); err != nil {
-		return err
-	}
 	deadline := time.Now().Add(budget)
 	for pause := time.Millisecond; len(purges) > 0; pause = min(2*pause, 50*time.Millisecond) {
-		confirmed, _, err := t.positions(ctx)
+		confirmed, err := t.noteDeliveries(ctx, purges)
 		if err != nil {
 			return err
 		}
-		// A purge is due once the slot has passed its decoy, or it is to have none.
-		due := func(p *tablePurge) bool {
-			return p.sent() && confirmed >= p.Barrier || !p.sent() && p.Chosen && p.refused != nil
-		}
-		if err := t.observe(ctx, filter(purges, due)); err != nil {
+		due := filter(purges, (*tablePurge).due)
+		if err := cmp.Or(t.observe(ctx, due), t.followUp(ctx, due)); err != nil {
 			return err
 		}
 		for _, p := range purges {
-			t.judge(p, due(p))
+			t.judge(p, confirmed)
 		}
 		purges = filter(purges, func(p *tablePurge) bool {
 			return p.open() && !p.result.Stuck && p.failure == nil && (p.sent() || p.refused != nil)
@@ -136,6 +171,24 @@ func (t *Target) awaitEvidence(ctx context.Context, purges []*tablePurge, budget
 		}
 	}
 	return nil //nolint:nilerr // If ctx has ended, the results so far still stand.
+}
+
+// noteDeliveries records which decoys Electric's slot has reached, and returns its position.
+func (t *Target) noteDeliveries(ctx context.Context, purges []*tablePurge) (pg.LSN, error) {
+	confirmed, insert, err := t.positions(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for _, p := range purges {
+		if !p.sent() || p.Nudged {
+			continue
+		}
+		p.Barrier = cmp.Or(p.Barrier, insert)
+		if p.Delivered.IsZero() && (confirmed >= p.Barrier || p.Committing != 0 && confirmed > p.Committing) {
+			p.Delivered = time.Now()
+		}
+	}
+	return confirmed, nil
 }
 
 // askEach calls ask for every item, a few at a time and all within askBudget.

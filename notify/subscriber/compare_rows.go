@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
@@ -223,7 +224,7 @@ func (rows *rowComparer) compareUnmarked(ctx context.Context, up *catalog.Table)
 // resyncCommand returns the command that makes a copy equal, for a person to paste.
 // partial means that the copy is not sent every kind of change.
 func (n *node) resyncCommand(name pg.Name, partial bool) string {
-	command := "shapedrop resync '" + strings.ReplaceAll(name.String(), "'", `'\''`) + "'"
+	command := "shapedrop resync " + display.Shell(name.String())
 	if n.parent != nil {
 		command += " --db " + n.parent.address()
 	}

@@ -17,9 +17,10 @@ type Table struct {
 	// means that CREATE EXTENSION made it.
 	Owned, FromExtension bool
 
-	// Key holds the columns of the primary key, and KeyName is its index.
-	Key     []string
-	KeyName string
+	// Key holds the columns of the primary key, and KeyName is its index. KeyIncluded
+	// holds that index's INCLUDE columns.
+	Key, KeyIncluded []string
+	KeyName          string
 	// A primary key that is deferrable cannot serve as a replica identity. Nor can
 	// one that is invalid, as it is until every partition has its own.
 	KeyDeferrable, KeyInvalid bool
@@ -52,7 +53,7 @@ type Table struct {
 func (t *Table) fields() []any {
 	return []any{
 		&t.OID, &t.Schema, &t.Table, &t.Label, &t.Filenode, &t.Unlogged, &t.Owned, &t.FromExtension,
-		&t.Key, &t.KeyName, &t.KeyDeferrable, &t.KeyInvalid, &t.Identity, &t.IdentityIndex, &t.IdentityIndexName, &t.IdentityConstraint,
+		&t.Key, &t.KeyIncluded, &t.KeyName, &t.KeyDeferrable, &t.KeyInvalid, &t.Identity, &t.IdentityIndex, &t.IdentityIndexName, &t.IdentityConstraint,
 		&t.Partitioned, &t.Partition, &t.PartitionKey, &t.Bound, &t.ParentOIDs, &t.Columns,
 	}
 }

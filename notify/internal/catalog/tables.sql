@@ -10,7 +10,10 @@ WITH keys AS NOT MATERIALIZED (
            CASE WHEN $3::boolean THEN ARRAY(
                SELECT a.attname::text FROM unnest(i.indkey::int2[]) WITH ORDINALITY k (num, place)
                JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.num
-               WHERE k.place <= i.indnkeyatts ORDER BY k.place) END AS names
+               WHERE k.place <= i.indnkeyatts ORDER BY k.place) END AS names,
+           CASE WHEN $3::boolean AND i.indnatts > i.indnkeyatts THEN ARRAY(
+               SELECT attname::text FROM pg_attribute
+               WHERE attrelid = i.indrelid AND attnum = ANY ((i.indkey::int2[])[i.indnkeyatts:]) ORDER BY attnum) END AS included
     FROM pg_index i
 )
 SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.relname), c.relfilenode,
@@ -18,7 +21,7 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
        pg_has_role(session_user, c.relowner, 'MEMBER'),
        c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass AND deptype = 'e'),
        -- As JSON, like the columns, so that a name that is not UTF-8 reads the same in both.
-       to_json(pk.names), coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
+       to_json(pk.names), to_json(pk.included), coalesce(pk.relname::text, ''), pk.indimmediate IS FALSE, pk.indisvalid IS FALSE,
        c.relreplident::text, to_json(ri.names), coalesce(ri.relname::text, ''),
        ri.indexrelid IS NOT NULL AND EXISTS (
            SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = ri.indexrelid AND contype IN ('p', 'u')),
@@ -55,3 +58,5 @@ LEFT JOIN keys ri ON ri.indrelid = c.oid AND ri.indisreplident AND ri.indisvalid
 -- Lower OIDs are those of the tables that initdb made.
 WHERE $2::boolean AND c.oid >= 16384 AND ($1::oid[] IS NULL OR c.oid = ANY ($1::oid[]))
   AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+  -- These last a moment, and hold nothing.
+  AND NOT (n.nspname = 'shapedrop' AND starts_with(c.relname, 'scratch_'))

@@ -111,6 +111,7 @@ type reply struct {
 	version Version
 	body    struct {
 		Status, Message string
+		Code            string
 		Errors          map[string]json.RawMessage
 		Headers         struct{ Control string }
 	}
@@ -170,6 +171,8 @@ func (c *Client) read(response *http.Response, route string) (reply, error) {
 	// The body is one object, which a 409 puts in a list. Any other leaves r.body empty.
 	_ = json.Unmarshal(bytes.Trim(body, "[] \r\n"), &r.body)
 	switch {
+	case overloaded && header.Get("Electric-Internal-Known-Error") == "true" && r.body.Code == "":
+		return r, fmt.Errorf("%w: %w", ErrTable, c.unexpected(r))
 	case overloaded:
 		retry := &notify.RetryError{Err: c.unexpected(r), After: httptarget.RetryAfter(header, time.Now(), maxRetryAfter)}
 		c.delay.Start(retry)

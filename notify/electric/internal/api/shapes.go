@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
@@ -18,6 +17,9 @@ import (
 var (
 	// ErrInvalid means that Electric refuses a definition, and will go on refusing it.
 	ErrInvalid = errors.New("no such shape can exist")
+	// ErrTable means that Electric could not make a shape on that table, most often
+	// because it may not publish or read it. Other tables are not affected.
+	ErrTable = errors.New("the table cannot be served")
 	// ErrRefetch means that a handle is not, or no longer, that of its definition's shape.
 	ErrRefetch = errors.New("must refetch")
 )
@@ -28,14 +30,17 @@ const noSuchHandle = "0-0"
 type Position struct{ Handle, Offset string }
 
 // Subscribe finds or creates a shape, which makes Electric publish its table. The
-// answer waits until the shape is established, unless skipRows is set.
+// answer waits until the shape is established, unless skipRows is set. ErrRefetch means
+// that Electric began to, and then found that the table was not what it had in its cache.
 func (c *Client) Subscribe(ctx context.Context, definition string, skipRows bool) (Position, error) {
 	offset := "-1"
 	if skipRows && c.Version().atLeast(hasOffsetNow) {
 		offset = "now"
 	}
 	r, err := c.shape(ctx, definition, "offset", offset)
-	if err == nil && r.status != http.StatusOK {
+	if err == nil && r.mustRefetch() {
+		err = ErrRefetch
+	} else if err == nil && r.status != http.StatusOK {
 		err = c.refused(r)
 	}
 	return r.Position, err
@@ -58,10 +63,14 @@ func (c *Client) continueLog(ctx context.Context, definition, handle string, pai
 	switch {
 	case err != nil, r.status == http.StatusOK && r.Handle == handle:
 		return r.Position, err
-	case r.status == http.StatusConflict && r.body.Headers.Control == "must-refetch" && r.Handle != handle:
+	case r.mustRefetch() && r.Handle != handle:
 		return r.Position, ErrRefetch
 	}
 	return r.Position, c.refused(r)
+}
+
+func (r reply) mustRefetch() bool {
+	return r.status == http.StatusConflict && r.body.Headers.Control == "must-refetch"
 }
 
 func (c *Client) refused(r reply) error {
@@ -71,17 +80,11 @@ func (c *Client) refused(r reply) error {
 	return c.unexpected(r)
 }
 
-// KnowsTable reports whether Electric, going by its cache, believes that a table
-// exists. The request names a column that no table has, so it creates nothing.
-func (c *Client) KnowsTable(ctx context.Context, table pg.Name) (bool, error) {
-	r, err := c.invalidRequest(ctx, url.Values{"table": {table.String()}, "columns": {"shapedrop_no_such_column"}}.Encode())
-	return err == nil && !r.tableMissing(), err
-}
-
-// tableMissing has to go by words. Electric reports every fault of the table
-// parameter under one key and with no code, and only this one means that it is unknown.
-func (r reply) tableMissing() bool {
-	return strings.Contains(string(r.body.Errors["table"]), "does not exist")
+// Introduce has Electric look a table up, and so keep it in its cache. The request
+// names a column that no table has, so it creates nothing.
+func (c *Client) Introduce(ctx context.Context, table pg.Name) error {
+	_, err := c.invalidRequest(ctx, url.Values{"table": {table.String()}, "columns": {"shapedrop_no_such_column"}}.Encode())
+	return err
 }
 
 // invalidRequest sends a definition that must fail validation.
@@ -107,17 +110,6 @@ func (c *Client) Delete(ctx context.Context, handle string) (existed bool, err e
 		err = c.unexpected(r)
 	}
 	return r.status == http.StatusAccepted, err
-}
-
-// HasShape reports whether a definition is known to have a shape, and neither
-// creates nor deletes one. It needs CanDelete: given a definition and a wrong handle,
-// DELETE answers 400 if there is a shape, and 404 if not.
-func (c *Client) HasShape(ctx context.Context, definition string) (bool, error) {
-	if !c.Version().atLeast(deleteReadsFilters) {
-		return false, nil
-	}
-	r, err := c.request(ctx, http.MethodDelete, definition, "handle", noSuchHandle)
-	return err == nil && r.status == http.StatusBadRequest && r.body.Errors == nil, err
 }
 
 // shape requests a definition, with more parameters in pairs. It uses POST where

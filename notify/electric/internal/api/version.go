@@ -16,10 +16,10 @@ type Version struct {
 
 // The first versions that have what shapedrop uses.
 var (
-	hasOffsetNow       = [3]int{1, 1, 12}
-	hasPost            = [3]int{1, 4, 0}
-	survivesDecoy      = [3]int{1, 7, 3}
-	deleteReadsFilters = [3]int{1, 7, 11}
+	hasOffsetNow    = [3]int{1, 1, 12}
+	hasPost         = [3]int{1, 4, 0}
+	survivesDecoy   = [3]int{1, 7, 3}
+	waitsForWriters = [3]int{1, 8, 0}
 )
 
 const serverPrefix = "ElectricSQL/"
@@ -45,6 +45,10 @@ func (v Version) atLeast(number [3]int) bool {
 // SurvivesDecoy reports whether v can be sent a change to a table that no longer
 // exists. Earlier versions crash on it again and again, which stalls every shape.
 func (v Version) SurvivesDecoy() bool { return v.atLeast(survivesDecoy) }
+
+// LosesWrites reports whether v publishes a table without waiting for its writers. A write
+// that is in flight just then is neither in a new shape's snapshot nor in the stream.
+func (v Version) LosesWrites() bool { return !v.atLeast(waitsForWriters) }
 
 func (v Version) String() string {
 	text := fmt.Sprintf("%d.%d.%d", v.number[0], v.number[1], v.number[2])

@@ -10,71 +10,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
-	"github.com/shapedrop/shapedrop/notify/electric/internal/decoy"
 	"github.com/shapedrop/shapedrop/notify/internal/owed"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
-
-// progress is how far one table's purge has got. It is stored as a note, so that a
-// later process can finish it.
-type progress struct {
-	// Markers had all committed before anything below was seen or done.
-	Markers []string  `json:"markers"`
-	LastSeq int64     `json:"last_seq"`
-	Started time.Time `json:"started"`
-	// UnusedIn is the OID of the publication that the table was absent from.
-	UnusedIn uint32 `json:"unused_in,omitempty"`
-
-	// Chosen says that the watched shapes are chosen. From then on, a canary is one
-	// that was alive after the markers, most recently at SeenAlive.
-	Chosen bool `json:"armed,omitempty"`
-	watchedShapes
-	SeenAlive time.Time `json:"seen_alive,omitzero"`
-
-	// Sent is when the decoy went, from the process whose runID is Sender. Barrier
-	// is a WAL position at or after its commit.
-	Sent    time.Time `json:"sent,omitzero"`
-	Sender  string    `json:"sender,omitempty"`
-	Barrier pg.LSN    `json:"barrier,omitempty"`
-	// FailedSends counts the calls whose decoy failed, most often for want of the table's lock.
-	FailedSends int `json:"busy,omitempty"`
-	// Survived says that a shape was seen alive after the slot had passed a
-	// decoy. From then on the slot is no evidence.
-	Survived bool `json:"survived,omitempty"`
-	// Lost says that the poll on a canary failed. The slot is then no evidence until
-	// Electric has answered for a canary. Otherwise a proxy that breaks polls would
-	// be enough to get a marker confirmed.
-	Lost bool `json:"lost,omitempty"`
-
-	Evidence string `json:"evidence,omitempty"`
-	Note     string `json:"note,omitempty"`
-}
-
-// tablePurge is the purge of one table, for all its markers in a batch. A dropped
-// table and a new one of the same name get one each, since Electric's own checks
-// remove the shapes of one OID.
-type tablePurge struct {
-	progress
-	name    pg.Name
-	relID   uint32
-	markers []notify.Marker
-
-	// The rest lasts for one call to Purge. stored is the progress as its note has
-	// it, or "" if this purge is new.
-	stored string
-	// marked is the table with relID, whatever its name is now. current is the table
-	// that has the name now, and holder is that or any other object. The Table of
-	// either member is nil if there is none.
-	marked, current member
-	holder          decoy.Holder
-	refused         *decoy.Refusal
-	// asked says that Electric was asked what no poll could tell. stillKnown is its
-	// answer that a table which is gone is still in its cache.
-	asked, stillKnown bool
-	failure           error
-	result            notify.Result
-}
 
 func progressKey(relID uint32, name pg.Name) string { return fmt.Sprintf("purge %d %s", relID, name) }
 
@@ -82,27 +21,18 @@ func progressKey(relID uint32, name pg.Name) string { return fmt.Sprintf("purge 
 func preparedKey(name pg.Name) string { return "canary " + name.String() }
 
 func (p *tablePurge) key() string { return progressKey(p.relID, p.name) }
-func (p *tablePurge) open() bool  { return p.Evidence == "" }
-func (p *tablePurge) sent() bool  { return !p.Sent.IsZero() }
 
-// load groups markers by table, and resumes the purges that already cover them.
-func (t *Target) load(ctx context.Context, markers []notify.Marker) (purges, byMarker []*tablePurge, err error) {
-	byKey := map[string]*tablePurge{}
+// load resumes the purges that a note already covers, and starts the others.
+func (t *Target) load(ctx context.Context, purges []*tablePurge) error {
 	var keys []string
-	for _, m := range markers {
-		p := &tablePurge{name: pg.Name{Schema: m.Schema, Table: m.Table}, relID: m.RelID}
-		if byKey[p.key()] == nil {
-			byKey[p.key()] = p
-			purges, keys = append(purges, p), append(keys, p.key(), preparedKey(p.name))
-		}
-		p = byKey[p.key()]
-		p.markers, byMarker = append(p.markers, m), append(byMarker, p)
+	for _, p := range purges {
+		keys = append(keys, p.key(), preparedKey(p.name))
 	}
 	var notes map[string]json.RawMessage
-	err = t.db.QueryRow(ctx, "SELECT json_object_agg(key, value) FROM shapedrop.notes WHERE target = $1 AND key = ANY ($2::text[])",
+	err := t.db.QueryRow(ctx, "SELECT json_object_agg(key, value) FROM shapedrop.notes WHERE target = $1 AND key = ANY ($2::text[])",
 		t.name, keys).Scan(&notes)
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the notes of %s: %w", t.name, err)
+		return fmt.Errorf("read the notes of %s: %w", t.name, err)
 	}
 	for _, p := range purges {
 		p.resume(notes[p.key()], notes[preparedKey(p.name)])
@@ -110,7 +40,7 @@ func (t *Target) load(ctx context.Context, markers []notify.Marker) (purges, byM
 			p.Evidence = "" // That was enough for another run, but not for this one.
 		}
 	}
-	return purges, byMarker, nil
+	return nil
 }
 
 // resume takes up the stored progress if that covers every marker, or starts afresh.

@@ -1,0 +1,139 @@
+package electric
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+)
+
+// Electric takes a table out of its publication when its last shape goes, and puts it
+// back for the next. Up to 1.7.12, a write that is in flight just then reaches no shape,
+// for good. A table that is out can also be stale in Electric's cache, where the next
+// migration would take it for unused. So a decoy's table is given a new canary, and
+// Electric is kept from editing its publication until it has that.
+
+// Electric gives up an edit after 5 s, and so does a client's request that waits for one.
+// A hold lasts at most for these two budgets and that of sendDecoys.
+const (
+	holdBudget    = 500 * time.Millisecond
+	replaceBudget = 1500 * time.Millisecond
+)
+
+// keeps reports whether the table was published when its decoy was planned.
+func (p *tablePurge) keeps() bool {
+	return !p.Nudged && p.Canary != nil && p.Canary.Membership != 0 && p.current.Table != nil && p.current.OID == p.Canary.RelID
+}
+
+// keepPublished calls send, which sends the purges' decoys, and tries to keep their tables
+// published meanwhile. It may fail unseen: followUp looks at what came of it.
+func (t *Target) keepPublished(ctx context.Context, survey *electricdb.Survey, purges []*tablePurge, send func()) {
+	purges = filter(purges, (*tablePurge).keeps)
+	var release func()
+	// A check that is under way can take the bait out of the publication, hence the tries.
+	for try, again := 0, len(purges) > 0 && t.api.Version().LosesWrites() && survey.EditedByElectric(); again && try < 3; try++ {
+		release, again = t.holdPublication(ctx, survey)
+	}
+	if send(); release == nil {
+		return
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, replaceBudget)
+	defer cancel()
+	askEach(ctx, filter(purges, (*tablePurge).sent), func(ctx context.Context, _ int, p *tablePurge) {
+		if pg.Poll(ctx, 10*time.Millisecond, func() (bool, error) { return t.applyPoll(p.Canary) != polling, nil }) == nil {
+			_, _ = t.api.Subscribe(ctx, canaryOn(p.name, electricdb.Key(p.current.Table)), true)
+		}
+	})
+}
+
+// holdPublication keeps Electric from editing its publication until release is called.
+// Electric makes one edit at a time, so it is given one to make on a table whose lock we
+// hold. No table of the user's is locked, and if this process dies, the hold ends with it.
+// release is nil if there is no hold, and again says that another try may get one.
+func (t *Target) holdPublication(ctx context.Context, survey *electricdb.Survey) (release func(), again bool) {
+	bait := electricdb.NewBait(t.name)
+	trap, err := survey.Trap(ctx, t.db, bait)
+	if err != nil {
+		t.tidy = false // The next call drops the bait, if there is one.
+		return nil, false
+	}
+	request, abandon := context.WithCancel(ctx)
+	t.background.Go(func() {
+		defer abandon()
+		_, _ = t.api.Subscribe(request, noRows(bait.Name).Encode(), false)
+	})
+	release = func() {
+		defer abandon()
+		ending, cancel := pg.Detached(ctx, 5*time.Second)
+		defer cancel()
+		t.tidy = trap.Commit(ending) == nil && t.tidy
+	}
+	var waiting, locking bool
+	deadline := time.Now().Add(holdBudget)
+	_ = pg.Poll(ctx, 10*time.Millisecond, func() (_ bool, err error) {
+		waiting, locking, err = electricdb.Trapped(ctx, trap)
+		// Under manual publishing Electric makes no edit, and answers at once.
+		return waiting || request.Err() != nil || time.Now().After(deadline), err
+	})
+	if !waiting || locking {
+		release()
+		return nil, locking
+	}
+	return release, false
+}
+
+// maxRepeats is how often a decoy is sent again because its table did not stay published.
+// The shapes that may lack a write go with the next decoy.
+const maxRepeats = 2
+
+const lostWrite = "the table left Electric's publication for a moment, so a write of that moment may be missing from its new shapes: " +
+	"upgrade Electric to 1.8, which waits for such writes"
+
+// followUp looks once more at each table whose canary has just died, and starts its
+// purge over if a wrong shape may have come of the purge itself.
+func (t *Target) followUp(ctx context.Context, purges []*tablePurge) error {
+	purges = filter(purges, func(p *tablePurge) bool { return p.failure == nil && p.needsFollowUp() })
+	if len(purges) == 0 {
+		return nil
+	}
+	next := make([]*shape, len(purges))
+	askEach(ctx, purges, func(ctx context.Context, i int, p *tablePurge) {
+		if p.Nudged {
+			next[i], p.failure = t.askAfterName(ctx, p)
+			return
+		}
+		_, err := t.api.Subscribe(ctx, canaryOn(p.name, electricdb.Key(p.current.Table)), false)
+		if !hasNoShape(err) {
+			p.failure = err
+		}
+	})
+	if _, err := t.readTables(ctx, purges); err != nil {
+		return err
+	}
+	for i, p := range purges {
+		p.followedUp = p.failure == nil
+		switch left := p.keeps() && p.current.membership != p.Canary.Membership && t.api.Version().LosesWrites(); {
+		case next[i] != nil && !p.current.served():
+			p.Canary = next[i]
+			p.startOver()
+		case left && p.followedUp && p.Repeats < maxRepeats:
+			p.Repeats++
+			p.startOver()
+		case left:
+			p.warning = lostWrite
+		}
+	}
+	return nil
+}
+
+// needsFollowUp reports whether the canary is dead, and followUp has yet to look.
+func (p *tablePurge) needsFollowUp() bool {
+	if p.followedUp || !p.sent() || !p.allDead() || p.current.Table != nil && !electricdb.Inspectable(p.current.Table) {
+		return false
+	}
+	renamed := slices.ContainsFunc(p.markers, isRename)
+	return p.keeps() || p.Nudged && !p.keptName() && (p.current.Table != nil || renamed)
+}

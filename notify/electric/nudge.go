@@ -1,0 +1,102 @@
+package electric
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+)
+
+// Electric checks its publication whenever the set of tables with shapes changes. The
+// check removes every shape on a table that is gone or renamed. A table that has shapes
+// and is not published it publishes, or if it may not, it removes those shapes too.
+
+// nudgeTimeout is below the 5 s after which Electric gives up on a table's lock and goes
+// on. So an answer in time also says that no step ahead of it was given up.
+const nudgeTimeout = 4 * time.Second
+
+// nudgeTables purges the tables that need no decoy.
+func (t *Target) nudgeTables(ctx context.Context, purges []*tablePurge) error {
+	purges, _, err := t.route(ctx, purges)
+	if purges = filter(purges, func(p *tablePurge) bool { return p.nudging }); err != nil || len(purges) == 0 {
+		return err
+	}
+	t.chooseShapes(ctx, purges)
+	chosen := filter(purges, func(p *tablePurge) bool { return p.Chosen })
+	if len(chosen) > 0 {
+		err = t.nudge(ctx)
+	}
+	// The answer to a nudge comes before the check publishes anything, but after the
+	// check before it has ended.
+	if err == nil && slices.ContainsFunc(chosen, (*tablePurge).keptName) {
+		if err = t.nudge(ctx); err == nil {
+			_, err = t.readTables(ctx, chosen)
+		}
+	}
+	for _, p := range chosen {
+		switch now := time.Now(); {
+		case err != nil:
+			p.failure = fmt.Errorf("have Electric check its publication: %w", err)
+		case p.keptName() && p.current.served():
+			p.startOver() // It had shapes, and Electric has published it again.
+		default:
+			p.attempt = attempt{Sent: now, Sender: t.runID, Nudged: true, Delivered: now}
+		}
+	}
+	return t.awaitEvidence(ctx, purges, evidenceBudget)
+}
+
+// nudge has Electric check its publication now. It asks for a shape on a table that
+// Electric remembers, and that is gone. That needs no right, of ours or of Electric's, and
+// leaves nothing behind. The answer is 409 once the check has found the table missing.
+func (t *Target) nudge(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, nudgeTimeout)
+	defer cancel()
+	// The check removes the shape while the request is waiting for it, and if the
+	// removal wins, Electric answers 500.
+	for range 3 {
+		bait := electricdb.NewBait(t.name)
+		if err := bait.Create(ctx, t.db); err != nil {
+			return err
+		}
+		err = t.api.Introduce(ctx, bait.Name)
+		dropping, cancel := pg.Detached(ctx, nudgeTimeout)
+		err = errors.Join(err, bait.Drop(dropping, t.db))
+		if cancel(); err != nil {
+			return err
+		}
+		switch _, err = t.api.Subscribe(ctx, noRows(bait.Name).Encode(), false); {
+		case errors.Is(err, api.ErrRefetch):
+			return nil
+		case err == nil:
+			return errors.New("it served a shape on a table that is gone")
+		}
+	}
+	return err
+}
+
+// noRows defines a shape that holds no row.
+func noRows(table pg.Name) url.Values {
+	return url.Values{"table": {table.String()}, "where": {"false"}}
+}
+
+// askAfterName follows a nudge for a name that is in use again, or whose table lives on
+// under another. The check leaves the old OID in Electric's cache. While any shape has
+// that OID, Electric makes new ones from it, which read the new table once and are sent
+// none of its changes. A request that fails clears the cache, and one that is served
+// becomes the canary of another nudge.
+func (t *Target) askAfterName(ctx context.Context, p *tablePurge) (served *shape, err error) {
+	definition, _ := url.ParseQuery(p.Canary.Definition)
+	definition.Del("log") // With no snapshot, it would be served even if no table had the name.
+	served, err = t.watch(ctx, p.name, p.relID, definition.Encode(), false)
+	if hasNoShape(err) {
+		return nil, nil
+	}
+	return served, err
+}

@@ -1,0 +1,117 @@
+package electric
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+)
+
+// stream returns Electric's slot and publication as they were last found.
+func (t *Target) stream() *electricdb.Stream { return t.found.Load() }
+
+// slotState is the state of Electric's slot and of the publication that it reads.
+type slotState struct {
+	electricdb.Stream
+	// problem is set if either is missing, or is not an Electric's.
+	problem *notify.Problem
+	// hint says how to name another slot.
+	hint string
+}
+
+// readSlot finds the stream anew, since a temporary slot has another name after each
+// restart. Ask Electric first: one that is asleep holds no lock to be known by.
+func (t *Target) readSlot(ctx context.Context) (slotState, error) {
+	server, err := electricdb.ReadServer(ctx, t.db)
+	if err != nil {
+		return slotState{}, err
+	}
+	var claimed []string
+	for _, other := range t.instances {
+		if other != t {
+			claimed = append(claimed, other.given.Assumed().Name)
+		}
+	}
+	stream, problem := server.Find(t.given, claimed)
+	t.found.Store(&stream)
+	return slotState{stream, problem, server.Hint()}, nil
+}
+
+// checkRunning checks that Electric is up and reading its slot. An error may pass
+// by itself, and the state's problem will not.
+func (t *Target) checkRunning(ctx context.Context) (slotState, error) {
+	if err := t.api.CheckActive(ctx); errors.Is(err, api.ErrSecret) {
+		return slotState{problem: &api.SecretProblem}, nil
+	} else if err != nil {
+		return slotState{}, err
+	}
+	slot, err := t.readSlot(ctx)
+	if err == nil && slot.problem == nil && !slot.Active {
+		err = fmt.Errorf("this Electric is active, but nothing reads slot %q: %s", slot.Name, slot.hint)
+	}
+	return slot, err
+}
+
+// waitingInstance is the problem of a slot that is Awaited.
+func waitingInstance(slot string) notify.Problem {
+	return notify.Problem{
+		What: fmt.Sprintf("a second Electric is waiting to take over slot %q, and until then it serves shapes that the first has purged", slot),
+		Fix:  "let its deploy finish, or stop it",
+	}
+}
+
+// positions returns how far Electric has confirmed its slot, and where the next
+// WAL record will go.
+func (t *Target) positions(ctx context.Context) (confirmed, insert pg.LSN, err error) {
+	err = t.db.QueryRow(ctx, `
+		SELECT coalesce((SELECT confirmed_flush_lsn FROM pg_replication_slots
+		                 WHERE slot_name = $1 AND database = current_database()), '0/0')::text,
+		       pg_current_wal_insert_lsn()::text`, t.stream().Name).Scan(&confirmed, &insert)
+	if err != nil {
+		err = fmt.Errorf("read the position of slot %q: %w", t.stream().Name, err)
+	}
+	return confirmed, insert, err
+}
+
+func (t *Target) survey(ctx context.Context, tables []uint32) (*electricdb.Survey, error) {
+	return electricdb.Sender{Stream: *t.stream(), Vouched: t.options.Vouched}.Survey(ctx, t.db, tables)
+}
+
+// surveyMembers surveys the tables of Electric's publication, and returns those too.
+func (t *Target) surveyMembers(ctx context.Context) (*electricdb.Survey, []*catalog.Table, error) {
+	c, err := catalog.Read(ctx, t.db, catalog.Publications)
+	if err != nil {
+		return nil, nil, err
+	}
+	var listed []uint32
+	if p := c.Publication(t.stream().Publication); p != nil {
+		listed = slices.Collect(maps.Keys(p.Members))
+	}
+	survey, err := t.survey(ctx, listed)
+	if err != nil {
+		return nil, nil, err
+	}
+	return survey, filter(survey.Tables, func(table *catalog.Table) bool { return survey.Membership(table) != 0 }), nil
+}
+
+// exemptPublication keeps Electric's edits to its publication from being marked as
+// changes. One with Electric's default prefix is exempt already. Call it only for a slot
+// with no problem: a wrong name would silence the markers of someone else's publication.
+func (t *Target) exemptPublication(ctx context.Context) error {
+	name := t.stream().Publication
+	if strings.HasPrefix(name, electricdb.PublicationPrefix) {
+		return nil
+	}
+	if _, err := t.db.Exec(ctx, "INSERT INTO shapedrop.exempt_publications (name) VALUES ($1) ON CONFLICT DO NOTHING", name); err != nil {
+		return fmt.Errorf("exempt publication %q from markers: %w", name, err)
+	}
+	return nil
+}

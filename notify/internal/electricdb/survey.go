@@ -1,0 +1,100 @@
+package electricdb
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// Sender is who would send decoys, and to which Electric.
+type Sender struct {
+	Stream Stream
+	// Role is empty for the connection's own.
+	Role string
+	// Vouched names the publications, slots and standbys whose readers a decoy cannot
+	// harm. A name that ends in * stands for all that begin so.
+	Vouched []string
+}
+
+// Survey is what decides whether some tables can have a decoy, and what it holds.
+type Survey struct {
+	// Catalog has those tables and their ancestors, with their columns.
+	*catalog.Catalog
+	sender Sender
+	facts  struct {
+		Role, Database   string
+		Lineage          []uint32
+		PublicationOwner owner
+		Tables           map[uint32]tableFacts
+		// Readers names the slots and standbys that may read another publication.
+		Readers []string
+	}
+}
+
+type tableFacts struct {
+	Owner     owner
+	MayCreate bool
+	ForcesRLS bool
+	// OtherUnique says that it has a unique or exclusion index besides its primary key.
+	OtherUnique bool
+}
+
+// owner is a role that owns something. Held says that the sender has its rights, Member
+// that it is itself a member of the sender, and CreatesOurs that it may CREATE in our schema.
+type owner struct {
+	Name                                 string
+	Held, Superuser, Member, CreatesOurs bool
+}
+
+//go:embed survey.sql
+var surveyQuery string
+
+// Survey reads about the tables with those OIDs. It waits for no lock.
+func (s Sender) Survey(ctx context.Context, db sql.DB, tables []uint32) (*Survey, error) {
+	survey := &Survey{sender: s}
+	// With no OID at all, Read would return every table.
+	tables = append([]uint32{0}, tables...)
+	err := db.QueryRow(ctx, fmt.Sprintf(surveyQuery, SlotLocks), tables, s.Stream.Publication, s.Role).Scan(&survey.facts)
+	if err != nil {
+		return nil, fmt.Errorf("check who may send a decoy: %w", err)
+	}
+	survey.Catalog, err = catalog.Read(ctx, db, catalog.Columns, survey.facts.Lineage...)
+	return survey, err
+}
+
+// Membership returns the OID of a table's row in Electric's publication, or 0. Electric
+// serves no table that lacks one, not even a partition of a table that has one.
+func (s *Survey) Membership(t *catalog.Table) uint32 {
+	if p := s.Publication(s.sender.Stream.Publication); p != nil && t != nil {
+		return p.Members[t.OID].OID
+	}
+	return 0
+}
+
+// Key returns the columns that Electric takes for a table's primary key.
+func Key(t *catalog.Table) []string { return slices.Concat(t.Key, t.KeyIncluded) }
+
+// Inspectable reports whether Electric can look a table up without crashing. Its query
+// returns a row for each parent, and it expects one.
+func Inspectable(t *catalog.Table) bool { return len(t.ParentOIDs) < 2 }
+
+// carriers returns the other publications that would carry a decoy of t to a reader.
+// A decoy is a new table, so one that lists its tables by name does not.
+func (s *Survey) carriers(t *catalog.Table) []*catalog.Publication {
+	return slices.DeleteFunc(slices.Clone(s.Publications), func(p *catalog.Publication) bool {
+		return p.Name == s.sender.Stream.Publication || len(s.facts.Readers) == 0 ||
+			!p.AllTables && !slices.Contains(p.Schemas, t.Schema) || !p.Update && !p.Delete
+	})
+}
+
+func (s *Survey) vouched(name string) bool {
+	return slices.ContainsFunc(s.sender.Vouched, func(pattern string) bool {
+		prefix, wild := strings.CutSuffix(pattern, "*")
+		return name == pattern || wild && strings.HasPrefix(name, prefix)
+	})
+}
