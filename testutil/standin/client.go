@@ -43,6 +43,18 @@ func (c Client) Ask(method string, query url.Values) Reply {
 	return Reply{response.StatusCode, response.Header, string(body)}
 }
 
+// Health returns "active", "starting" or "waiting", or "" if Electric does not say.
+func (c Client) Health() string {
+	response, err := http.Get(c.URL + "/v1/health")
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	var health struct{ Status string }
+	_ = json.NewDecoder(response.Body).Decode(&health)
+	return health.Status
+}
+
 // Shape is one client's subscription.
 type Shape struct {
 	Handle string
@@ -91,30 +103,21 @@ func (s *Shape) Served() bool {
 func (s *Shape) Rows(columns ...string) []string {
 	t := s.client.T
 	t.Helper()
-	rows := map[string]row{}
+	rows := replay{}
 	for offset, handle, upToDate := "-1", "", false; !upToDate; {
 		answer := s.Ask(http.MethodGet, "offset", offset, "handle", handle)
 		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
 		var messages []message
 		require.NoError(t, json.Unmarshal([]byte(answer.Body), &messages))
-		for _, m := range messages {
-			switch m.Headers["operation"] {
-			case "insert":
-				rows[m.Key] = m.Value
-			case "update":
-				maps.Copy(rows[m.Key], m.Value)
-			case "delete":
-				delete(rows, m.Key)
-			}
-		}
+		rows.apply(messages)
 		offset, handle = answer.Header.Get("Electric-Offset"), answer.Header.Get("Electric-Handle")
 		_, upToDate = answer.Header["Electric-Up-To-Date"]
 	}
 	var lines []string
-	for _, values := range rows {
+	for _, r := range rows {
 		fields := make([]string, len(columns))
 		for i, column := range columns {
-			if value := values[column]; value != nil {
+			if value := r.values[column]; value != nil {
 				fields[i] = *value
 			}
 		}

@@ -1,23 +1,46 @@
 // Package standin is a stand-in for Electric's sync service, for tests. It
-// follows the source of sync-service 1.7.12, unhelpful parts included: it reads
-// a real slot, purges only on what Electric purges on, validates requests
-// against a cache that goes stale, and refuses DELETE unless told otherwise.
+// follows sync-service 1.7.12, unhelpful parts included: it reads a real slot,
+// removes shapes late and only for Electric's reasons, validates requests
+// against a cache that goes stale, and can lose a write or crash. The tests
+// named TestContract hold it to that, and also run against a real Electric:
+// see [Either].
 //
-// It leaves out what no purge depends on: subqueries, subsets, server-sent
-// events, chunks and storage on disk.
+// It leaves out:
+//   - subsets, server-sent events, ETags, admission limits and storage on disk
+//   - Electric's parser of filters: Postgres evaluates them, and accepts more
+//   - restarts: after a crash of the stream it reads no more, and a waiting
+//     instance never takes over
+//   - moves under OR, NOT or several subqueries, where it removes the shape instead
 //
-//	standin.go    starting it, and what a test can set and inspect
-//	http.go       the HTTP API
-//	shapes.go     creating and removing shapes
-//	stream.go     reading the slot, and what each message does to the shapes
-//	inspector.go  its cache of tables
-//	checks.go     its periodic checks, and the upkeep of its publication
-//	client.go     an application's requests, to it or to a real Electric
+// Its files:
+//
+//	standin.go       starting and stopping it
+//	controls.go      what a test can set and inspect
+//	waiting.go       a second instance, queued on the advisory lock
+//	http.go          routes, error replies and DELETE
+//	definition.go    validating a request's table, columns and filter
+//	get.go           answering a request for a shape
+//	registry.go      creating and removing shapes
+//	snapshot.go      a new shape's first rows
+//	log.go           a shape's messages and their offsets
+//	subquery.go      shapes that depend on other shapes
+//	stream.go        reading and acknowledging the slot
+//	collector.go     which shapes each message of the slot reaches
+//	consumer.go      what a transaction does to one shape
+//	inspector.go     the cache of tables
+//	reconciler.go    the periodic checks
+//	tracker.go       which tables the publication should hold
+//	configurator.go  making the publication hold them
+//	sql.go           identifiers, literals and error codes
+//	client.go        an application's requests, to it or to a real Electric
+//	replay.go        the rows that a log leaves a client with
+//	either.go        choosing between it and a real Electric
 package standin
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -47,11 +70,43 @@ type Options struct {
 	Version string
 	// AllowDelete is ELECTRIC_ENABLE_INTEGRATION_TESTING.
 	AllowDelete bool
+	// Manual is ELECTRIC_MANUAL_TABLE_PUBLISHING.
+	Manual bool
+	// Temporary gives it a temporary slot with a random name. StreamID still
+	// names the publication.
+	Temporary bool
 	// Period is that of the reconciler and of the publication check. Tests
 	// that leave it at 60 s call Reconcile instead.
 	Period time.Duration
 	// LongPoll is how long a live request is held.
 	LongPoll time.Duration
+	// RemovalDelay is how long a shape is still served once Electric has decided
+	// to remove it: at least this, and at most twice this. The default is 5 ms.
+	// The moves of a subquery lag by as much.
+	RemovalDelay time.Duration
+	// FlushPeriod is how long a write to a shape's log holds the slot back. The
+	// default is Electric's 1 s.
+	FlushPeriod time.Duration
+	// Chunk is the most rows or changes in one response. The default is 1000.
+	Chunk int
+}
+
+func (o Options) withDefaults() Options {
+	id := cmp.Or(o.StreamID, "default")
+	if o.Temporary {
+		var random [16]byte
+		_, _ = rand.Read(random[:])
+		o.Slot = fmt.Sprintf("electric_slot_%x", random)
+	}
+	o.Slot = cmp.Or(o.Slot, "electric_slot_"+id)
+	o.Publication = cmp.Or(o.Publication, "electric_publication_"+id)
+	o.Version = cmp.Or(o.Version, "1.7.12")
+	o.Period = cmp.Or(o.Period, time.Minute)
+	o.LongPoll = cmp.Or(o.LongPoll, 20*time.Second)
+	o.RemovalDelay = cmp.Or(o.RemovalDelay, 5*time.Millisecond)
+	o.FlushPeriod = cmp.Or(o.FlushPeriod, time.Second)
+	o.Chunk = cmp.Or(o.Chunk, 1000)
+	return o
 }
 
 // Electric is a running stand-in.
@@ -62,169 +117,121 @@ type Electric struct {
 
 	t       testing.TB
 	options Options
-	pool    *pgxpool.Pool
-	server  *httptest.Server
-	life    context.Context //nolint:containedctx // a request can wake the stream, which outlives it
-	stop    func()
-	workers sync.WaitGroup
-	// recheck asks for a publication check. Electric runs one whenever the set of
-	// tables with shapes changes.
-	recheck chan struct{}
+	// Snapshots have a pool of their own, so that those waiting for a table's
+	// lock cannot starve the stream.
+	pool, snapshots *pgxpool.Pool
+	postgres        int // the server's major version
+	inspector       *inspector
+	life            context.Context //nolint:containedctx // requests start work that outlives them
+	stop            func()
+	workers         sync.WaitGroup
 
-	// work serialises what changes shapes: creation, the stream and the checks.
-	work      sync.Mutex
-	relations map[uint32]relation
+	// connecting guards disconnect, which is nil while it sleeps.
+	connecting sync.Mutex
+	disconnect func()
+	collector  collector
 
+	// mu guards the rest. It is never held across a query or a wait.
 	mu         sync.Mutex
-	shapes     map[string]*shape
-	inspected  map[name]*table
+	shapes     map[string]*shape // by handle
+	identities map[string]*shape
+	partitions map[name]name // each to its parent
+	tracker    tracker
+	removals   int // decided, and not yet done
 	lastLSN    uint64
 	lastHandle int64
 	health     string
 	deaf       bool
 	stalled    bool
-	disconnect func()
+	crash      error
 	intercept  func(http.ResponseWriter, *http.Request, http.Handler)
 	truncated  []string
 	published  []string
+	decoys     []string
 	polled     int
 }
 
-// Start runs a stand-in on db, as the same role, until the test ends.
+// Start runs a stand-in on db, as the same role, until the test ends. If the
+// publication exists already, that role needs only REPLICATION and SELECT.
 func Start(t testing.TB, db *testutil.DB, options Options) *Electric {
 	t.Helper()
-	options.Version = cmp.Or(options.Version, "1.7.12")
-	options.Period = cmp.Or(options.Period, time.Minute)
-	options.LongPoll = cmp.Or(options.LongPoll, 20*time.Second)
-	id := cmp.Or(options.StreamID, "default")
-	e := &Electric{
-		Slot:        cmp.Or(options.Slot, "electric_slot_"+id),
-		Publication: cmp.Or(options.Publication, "electric_publication_"+id),
-		t:           t,
-		options:     options,
-		pool:        testutil.Open(t, db.URL).Pool,
-		recheck:     make(chan struct{}, 1),
-		relations:   map[uint32]relation{},
-		shapes:      map[string]*shape{},
-		inspected:   map[name]*table{},
-		health:      "active",
+	e := newElectric(t, db.URL, options.withDefaults())
+	e.postgres = db.Version()
+	if db.Value("SELECT count(*) FROM pg_publication WHERE pubname = $1", e.Publication) == "0" {
+		create := "CREATE PUBLICATION " + pgx.Identifier{e.Publication}.Sanitize()
+		if e.postgres >= 18 {
+			create += " WITH (publish_generated_columns = stored)"
+		}
+		db.Exec(create)
 	}
-	db.Exec("CREATE PUBLICATION " + pgx.Identifier{e.Publication}.Sanitize())
-	// Slot names are cluster-wide, so only one test at a time can have this one.
-	db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", e.Slot)
-
-	life, cancel := context.WithCancel(context.Background())
-	e.life = life
-	e.server = httptest.NewServer(http.HandlerFunc(e.serve))
-	e.Client = Client{T: t, URL: e.server.URL, Secret: Secret}
-	e.stop = sync.OnceFunc(func() {
-		cancel()
-		e.server.CloseClientConnections()
-		e.server.Close()
-		e.workers.Wait()
-	})
+	if !options.Temporary {
+		// Slot names are cluster-wide, so only one test at a time can have this one.
+		db.Exec(`SELECT pg_create_logical_replication_slot($1::text, 'pgoutput') WHERE NOT EXISTS (
+			SELECT FROM pg_replication_slots WHERE slot_name = $1::text AND database = current_database())`, e.Slot)
+	}
 	t.Cleanup(func() {
 		e.stop()
 		e.awaitSlotFree()
-		db.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1", e.Slot)
+		db.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND NOT temporary", e.Slot)
 	})
 	require.NoError(t, e.wake())
-	e.workers.Go(func() { e.check(life) })
+	e.workers.Go(e.runConfigurator)
+	e.workers.Go(e.runChecks)
+	// Electric begins with a check, which empties a publication that it may edit.
+	e.locked(e.tracker.submit)
+	e.awaitIdle()
 	return e
 }
 
-// Stop takes the stand-in down for good. Its slot and publication stay.
+// newElectric serves HTTP, and does nothing in Postgres yet.
+func newElectric(t testing.TB, url string, options Options) *Electric {
+	life, cancel := context.WithCancel(context.Background())
+	e := &Electric{
+		Slot:        options.Slot,
+		Publication: options.Publication,
+		t:           t,
+		options:     options,
+		pool:        testutil.Open(t, url).Pool,
+		snapshots:   testutil.Open(t, url).Pool,
+		life:        life,
+		collector:   newCollector(),
+		shapes:      map[string]*shape{},
+		identities:  map[string]*shape{},
+		partitions:  map[name]name{},
+		tracker:     newTracker(),
+		health:      "active",
+	}
+	e.inspector = newInspector(e.pool, e.crashed)
+	server := httptest.NewServer(http.HandlerFunc(e.serve))
+	e.Client = Client{T: t, URL: server.URL, Secret: Secret}
+	e.stop = sync.OnceFunc(func() {
+		cancel()
+		server.CloseClientConnections()
+		server.Close()
+		e.workers.Wait()
+	})
+	t.Cleanup(func() { e.stop() })
+	return e
+}
+
+// Stop takes the stand-in down for good. Its slot, unless temporary, and its
+// publication stay.
 func (e *Electric) Stop() { e.stop() }
-
-// Sleep closes the replication connection, as ELECTRIC_REPLICATION_IDLE_TIMEOUT
-// does. Health still says active, and the next shape request wakes it.
-func (e *Electric) Sleep() {
-	e.mu.Lock()
-	disconnect := e.disconnect
-	e.disconnect = nil
-	e.mu.Unlock()
-	disconnect()
-	e.awaitSlotFree()
-}
-
-func (e *Electric) awaitSlotFree() {
-	testutil.Eventually(e.t, "the stand-in's slot to be free", func() bool {
-		var active bool
-		err := e.pool.QueryRow(context.Background(),
-			"SELECT active FROM pg_replication_slots WHERE slot_name = $1", e.Slot).Scan(&active)
-		return err != nil || !active
-	})
-}
-
-// SetHealth makes it "active", "starting" or "waiting".
-func (e *Electric) SetHealth(status string) { e.locked(func() { e.health = status }) }
-
-// SetDeaf makes it an Electric that purges nothing, while it goes on reading
-// and acknowledging its slot.
-func (e *Electric) SetDeaf(deaf bool) { e.locked(func() { e.deaf = deaf }) }
-
-// SetStalled stops it from reading its slot, while it goes on serving.
-func (e *Electric) SetStalled(stalled bool) { e.locked(func() { e.stalled = stalled }) }
-
-// Intercept puts handle in front of every request, or nothing if it is nil.
-func (e *Electric) Intercept(handle func(w http.ResponseWriter, r *http.Request, next http.Handler)) {
-	e.locked(func() { e.intercept = handle })
-}
-
-// Expire removes the shapes whose filter is where, as ELECTRIC_MAX_SHAPES does
-// to those that nobody reads.
-func (e *Electric) Expire(where string) {
-	e.remove(func(s *shape) bool { return s.where == where })
-}
-
-// Reset forgets every shape, as a start on empty storage does.
-func (e *Electric) Reset() {
-	e.locked(func() { clear(e.inspected) })
-	e.remove(func(*shape) bool { return true })
-}
-
-// Has reports whether a shape is in the registry, which no request can tell.
-func (e *Electric) Has(s *Shape) (found bool) {
-	e.locked(func() { found = e.shapes[s.Handle] != nil })
-	return found
-}
-
-// Filters lists the filter of each shape on "schema.table"; "" is none.
-func (e *Electric) Filters(table string) (filters []string) {
-	e.locked(func() {
-		for _, s := range e.shapes {
-			if s.table.name.String() == table {
-				filters = append(filters, s.where)
-			}
-		}
-	})
-	slices.Sort(filters)
-	return filters
-}
-
-// Truncated lists, as "schema.table", each TRUNCATE that its slot has carried.
-func (e *Electric) Truncated() (tables []string) {
-	e.locked(func() { tables = slices.Clone(e.truncated) })
-	return tables
-}
-
-// Published lists, as "schema.table", each time that a request made it publish
-// a table.
-func (e *Electric) Published() (tables []string) {
-	e.locked(func() { tables = slices.Clone(e.published) })
-	return tables
-}
-
-// Polled counts the live requests that it has held.
-func (e *Electric) Polled() (count int) {
-	e.locked(func() { count = e.polled })
-	return count
-}
 
 func (e *Electric) locked(do func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	do()
+}
+
+// pause waits, and reports false if the stand-in was stopped meanwhile.
+func (e *Electric) pause(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-e.life.Done():
+		return false
+	}
 }
 
 // before reports whether Options.Version is older than the one given.

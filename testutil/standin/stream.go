@@ -3,8 +3,7 @@ package standin
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
+	"maps"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -13,105 +12,142 @@ import (
 )
 
 // statusInterval is how long a position learnt from a keepalive can go
-// unreported. A transaction is acknowledged at once, but only up to one byte past
-// the start of its commit record.
+// unreported. A transaction is acknowledged once it is flushed, but only up to one
+// byte past the start of its commit record.
 const statusInterval = 15 * time.Second
 
-type relation = *pglogrepl.RelationMessage
+func (e *Electric) awake() bool {
+	e.connecting.Lock()
+	defer e.connecting.Unlock()
+	return e.disconnect != nil
+}
 
-// wake opens the replication connection unless it is open.
+func (e *Electric) connect(ctx context.Context) (*pgconn.PgConn, error) {
+	config := e.pool.Config().ConnConfig.Config.Copy()
+	config.RuntimeParams["replication"] = "database"
+	maps.Copy(config.RuntimeParams, displaySettings)
+	return pgconn.ConnectConfig(ctx, config)
+}
+
+func (e *Electric) lock(ctx context.Context, conn *pgconn.PgConn) error {
+	return conn.Exec(ctx, "SELECT pg_advisory_lock(hashtext("+literal(e.Slot)+"))").Close()
+}
+
+// wake opens the replication connection unless it is open, or has failed.
 func (e *Electric) wake() error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.connecting.Lock()
+	defer e.connecting.Unlock()
 	if e.disconnect != nil {
 		return nil
 	}
-	config := e.pool.Config().ConnConfig.Config.Copy()
-	config.RuntimeParams["replication"] = "database"
-	conn, err := pgconn.ConnectConfig(e.life, config)
+	conn, err := e.connect(e.life)
 	if err != nil {
 		return err
 	}
-	err = conn.Exec(e.life, fmt.Sprintf("SELECT pg_advisory_lock(hashtext('%s'))", e.Slot)).Close()
-	if err == nil {
-		err = pglogrepl.StartReplication(e.life, conn, e.Slot, 0, pglogrepl.StartReplicationOptions{
-			PluginArgs: []string{"proto_version '1'", fmt.Sprintf("publication_names '%s'", e.Publication)},
-		})
-	}
-	if err != nil {
+	if err := e.startReplication(conn); err != nil {
 		return errors.Join(err, conn.Close(e.life))
 	}
 	ctx, cancel := context.WithCancel(e.life)
-	e.disconnect = cancel
+	done := make(chan struct{})
+	e.disconnect = func() { cancel(); <-done }
 	e.workers.Go(func() {
+		defer close(done)
 		defer conn.Close(context.WithoutCancel(ctx))
-		if err := e.follow(ctx, conn); ctx.Err() == nil {
-			e.t.Logf("the stand-in lost its slot: %v", err)
+		s := stream{Electric: e, conn: conn, relations: map[uint32]relation{}}
+		err := s.follow(ctx)
+		e.removeStopped()
+		if crash, ok := errors.AsType[crashError](err); ok {
+			e.crashed(crash)
+		}
+		if ctx.Err() == nil {
+			e.t.Logf("the stand-in stopped reading its slot: %v", err)
 		}
 	})
 	return nil
 }
 
-func (e *Electric) follow(ctx context.Context, conn *pgconn.PgConn) error {
-	var position pglogrepl.LSN
-	var xid uint32
-	due := time.Now().Add(statusInterval)
+func (e *Electric) startReplication(conn *pgconn.PgConn) error {
+	err := e.lock(e.life, conn)
+	if err == nil && e.options.Temporary {
+		err = conn.Exec(e.life, "CREATE_REPLICATION_SLOT "+e.Slot+" TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT").Close()
+	}
+	if err != nil {
+		return err
+	}
+	var confirmed uint64
+	if err := e.pool.QueryRow(e.life,
+		"SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots WHERE slot_name = $1", e.Slot).Scan(&confirmed); err != nil {
+		return err
+	}
+	e.locked(func() {
+		if e.lastLSN == 0 {
+			e.lastLSN = confirmed
+		}
+	})
+	return pglogrepl.StartReplication(e.life, conn, e.Slot, 0, pglogrepl.StartReplicationOptions{
+		PluginArgs: []string{"proto_version '1'", "publication_names " + literal(e.Publication)},
+	})
+}
+
+// stream is one replication connection.
+type stream struct {
+	*Electric
+	conn      *pgconn.PgConn
+	relations map[uint32]relation
+	open      *transaction
+	// received is how far it has read, and reported how far it has said it has flushed.
+	received, reported uint64
+	// due is when it next reports, even if there is nothing new.
+	due time.Time
+}
+
+func (s *stream) follow(ctx context.Context) error {
+	s.due = time.Now().Add(statusInterval)
 	for {
-		wait, cancel := context.WithDeadline(ctx, due)
-		received, err := conn.ReceiveMessage(wait)
+		patience, flushing := time.Until(s.due), len(s.collector.unflushed) > 0
+		if flushing {
+			patience = min(patience, 20*time.Millisecond)
+		}
+		wait, cancel := context.WithTimeout(ctx, patience)
+		received, err := s.conn.ReceiveMessage(wait)
 		cancel()
-		report := pgconn.Timeout(err)
-		if err != nil && !report {
+		if err != nil && !pgconn.Timeout(err) {
 			return err
 		}
-		if err := e.awaitUnstalled(ctx); err != nil {
+		if err := s.awaitUnstalled(ctx); err != nil {
 			return err
 		}
-		if failure, ok := received.(*pgproto3.ErrorResponse); ok {
-			return pgconn.ErrorResponseToPgError(failure)
-		}
-		switch data, ok := received.(*pgproto3.CopyData); {
-		case !ok:
-		case data.Data[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
-			keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data.Data[1:])
-			if err != nil {
-				return err
-			}
-			if xid == 0 {
-				position = max(position, keepalive.ServerWALEnd)
-			}
-			report = keepalive.ReplyRequested
-		default:
-			wal, err := pglogrepl.ParseXLogData(data.Data[1:])
-			if err != nil {
-				return err
-			}
-			decoded, err := pglogrepl.Parse(wal.WALData)
-			if err != nil {
-				return err
-			}
-			switch m := decoded.(type) {
-			case *pglogrepl.BeginMessage:
-				xid = m.Xid
-			case *pglogrepl.CommitMessage:
-				xid, position, report = 0, max(position, m.CommitLSN), true
-				e.locked(func() { e.lastLSN = uint64(m.CommitLSN) })
-			default:
-				if err := e.apply(ctx, xid, decoded); err != nil {
-					return err
-				}
-			}
-		}
-		if report && position > 0 {
-			status := pglogrepl.StandbyStatusUpdate{WALWritePosition: position + 1}
-			if err := pglogrepl.SendStandbyStatusUpdate(ctx, conn, status); err != nil {
+		switch m := received.(type) {
+		case *pgproto3.ErrorResponse:
+			return pgconn.ErrorResponseToPgError(m)
+		case *pgproto3.CopyData:
+			if err := s.receive(ctx, m.Data); err != nil {
 				return err
 			}
 		}
-		if report {
-			due = time.Now().Add(statusInterval)
+		if err := s.report(ctx, flushing); err != nil {
+			return err
+		}
+		if s.open == nil {
+			s.removeStopped()
 		}
 	}
+}
+
+func (s *stream) report(ctx context.Context, flushing bool) error {
+	flushed := s.collector.flushed(s.received)
+	if time.Now().Before(s.due) && (!flushing || flushed <= s.reported) {
+		return nil
+	}
+	s.reported, s.due = max(s.reported, flushed), time.Now().Add(statusInterval)
+	if s.reported == 0 {
+		return nil
+	}
+	return pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{
+		WALWritePosition: pglogrepl.LSN(s.received + 1),
+		WALFlushPosition: pglogrepl.LSN(s.reported + 1),
+		WALApplyPosition: pglogrepl.LSN(s.reported + 1),
+	})
 }
 
 func (e *Electric) awaitUnstalled(ctx context.Context) error {
@@ -125,127 +161,84 @@ func (e *Electric) awaitUnstalled(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (e *Electric) apply(ctx context.Context, xid uint32, decoded pglogrepl.Message) error {
-	e.work.Lock()
-	defer e.work.Unlock()
+func (s *stream) receive(ctx context.Context, data []byte) error {
+	if data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
+		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
+		if s.open == nil {
+			s.received = max(s.received, uint64(keepalive.ServerWALEnd))
+		}
+		if keepalive.ReplyRequested {
+			s.due = time.Now()
+		}
+		return err
+	}
+	wal, err := pglogrepl.ParseXLogData(data[1:])
+	if err != nil {
+		return err
+	}
+	decoded, err := pglogrepl.Parse(wal.WALData)
+	if err != nil {
+		return err
+	}
+	return s.handle(ctx, decoded)
+}
+
+func (s *stream) handle(ctx context.Context, decoded pglogrepl.Message) error {
 	switch m := decoded.(type) {
+	case *pglogrepl.BeginMessage:
+		s.open = &transaction{xid: m.Xid, lsn: uint64(m.FinalLSN)}
 	case *pglogrepl.RelationMessage:
-		e.applyRelation(m)
+		s.relations[m.RelationID] = m
+		return s.collectRelation(ctx, m)
+	case *pglogrepl.InsertMessage:
+		s.add(m.RelationID, nil, m.Tuple)
+	case *pglogrepl.UpdateMessage:
+		if m.OldTupleType != pglogrepl.UpdateMessageTupleTypeOld {
+			// Electric gives up its slot, and with it every shape on every table.
+			crash := crashError("an UPDATE of " + nameOf(s.relations[m.RelationID]).String() + " came without the old row")
+			if s.crashed(crash); !s.isDeaf() {
+				s.Reset()
+			}
+			return crash
+		}
+		s.add(m.RelationID, m.OldTuple, m.NewTuple)
+	case *pglogrepl.DeleteMessage:
+		s.add(m.RelationID, m.OldTuple, nil)
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range m.RelationIDs {
-			if err := e.truncate(ctx, xid, nameOf(e.relations[oid])); err != nil {
-				return err
-			}
+			s.add(oid, nil, nil)
 		}
-	case *pglogrepl.InsertMessage:
-		e.change(ctx, xid, e.relations[m.RelationID], nil, m.Tuple)
-	case *pglogrepl.UpdateMessage:
-		e.change(ctx, xid, e.relations[m.RelationID], m.OldTuple, m.NewTuple)
-	case *pglogrepl.DeleteMessage:
-		e.change(ctx, xid, e.relations[m.RelationID], m.OldTuple, nil)
+	case *pglogrepl.CommitMessage:
+		txn := *s.open
+		s.open, s.received, s.due = nil, max(s.received, txn.lsn), time.Now()
+		return s.collectTransaction(ctx, txn)
 	}
 	return nil
 }
 
-func nameOf(r relation) name { return name{r.Namespace, r.RelationName} }
-
-// applyRelation compares a Relation message with the last for its OID, by the names and
-// types of its columns alone.
-func (e *Electric) applyRelation(r relation) {
-	known := e.relations[r.RelationID]
-	e.relations[r.RelationID] = r
-	same := known != nil && nameOf(known) == nameOf(r)
-	var affected []string
-	if same {
-		affected = append(changedColumns(known, r), changedColumns(r, known)...)
-	}
-	if affected == nil {
-		// The entry is reloaded from today's catalog, so the reconciler will see no change.
-		e.evict(r.RelationID)
-		if same {
-			return
-		}
-	}
-	for _, s := range e.purge(func(s *shape) bool {
-		sameOID, sameName := s.table.oid == r.RelationID, s.table.name == nameOf(r)
-		if !sameOID || !sameName {
-			return sameOID || sameName
-		}
-		return s.allColumns && len(s.table.columns) != len(r.Columns) ||
-			slices.ContainsFunc(s.columns, func(column string) bool { return slices.Contains(affected, column) })
-	}) {
-		e.evict(s.table.oid)
-	}
+func (s *stream) add(oid uint32, before, after *pglogrepl.TupleData) {
+	r := s.relations[oid]
+	// Positions go up by two, since an update of the key becomes two messages.
+	c := change{table: nameOf(r), before: decodeRow(r, before, nil), position: 2 * uint64(len(s.open.changes))}
+	c.after = decodeRow(r, after, c.before)
+	s.open.changes = append(s.open.changes, c)
 }
 
-// changedColumns names the columns of a that b does not have with the same type.
-func changedColumns(a, b relation) (names []string) {
-	for _, column := range a.Columns {
-		if !slices.ContainsFunc(b.Columns, func(other *pglogrepl.RelationMessageColumn) bool {
-			return other.Name == column.Name && other.DataType == column.DataType
-		}) {
-			names = append(names, column.Name)
+// decodeRow takes an unchanged TOAST value from the old row.
+func decodeRow(r relation, tuple *pglogrepl.TupleData, old row) row {
+	if tuple == nil {
+		return nil
+	}
+	values := row{}
+	for i, field := range tuple.Columns {
+		switch column := r.Columns[i].Name; field.DataType {
+		case pglogrepl.TupleDataTypeText:
+			values[column] = new(string(field.Data))
+		case pglogrepl.TupleDataTypeToast:
+			values[column] = old[column]
+		default:
+			values[column] = nil
 		}
 	}
-	return names
-}
-
-// truncate goes by name, and spreads from a partition to its root and from a
-// root to its partitions.
-func (e *Electric) truncate(ctx context.Context, xid uint32, n name) error {
-	e.locked(func() { e.truncated = append(e.truncated, n.String()) })
-	if e.before(1, 7, 3) {
-		if _, err := e.inspect(ctx, n); err != nil {
-			return fmt.Errorf("releases before 1.7.3 crash on %s: %w", n, err)
-		}
-	}
-	reached := []name{n}
-	for _, s := range e.matching(func(s *shape) bool { return s.table.name == n }) {
-		reached = append(reached, s.table.children...)
-	}
-	e.purge(func(s *shape) bool {
-		return (slices.Contains(reached, s.table.name) || slices.Contains(s.table.children, n)) && !s.saw(xid)
-	})
-	return nil
-}
-
-func (e *Electric) change(ctx context.Context, xid uint32, r relation, before, after *pglogrepl.TupleData) {
-	n := nameOf(r)
-	// Electric looks up the key here, which refills an evicted entry.
-	_, _ = e.inspect(ctx, n)
-	for _, s := range e.matching(func(s *shape) bool {
-		return (s.table.name == n || slices.Contains(s.table.children, n)) && !s.saw(xid)
-	}) {
-		admit := func(tuple *pglogrepl.TupleData, operation string) (message, bool) {
-			if tuple == nil {
-				return message{}, false
-			}
-			values := row{}
-			for i, field := range tuple.Columns {
-				if field.DataType == pglogrepl.TupleDataTypeText {
-					values[r.Columns[i].Name] = new(string(field.Data))
-				}
-			}
-			admitted, _ := e.admits(ctx, s.definition, values)
-			return s.message(operation, values), admitted
-		}
-		left, was := admit(before, "delete")
-		entered, is := admit(after, "insert")
-		var messages []message
-		if was && is && left.Key == entered.Key {
-			entered.Headers["operation"] = "update"
-		} else if was {
-			messages = append(messages, left)
-		}
-		if is {
-			messages = append(messages, entered)
-		}
-		if messages != nil {
-			e.locked(func() {
-				s.log = append(s.log, messages...)
-				close(s.grew)
-				s.grew = make(chan struct{})
-			})
-		}
-	}
+	return values
 }
