@@ -31,6 +31,7 @@ func checkCommand() *cli.Command {
 			tableFlag(),
 			stringFlag("db", "the real database, as a `URL`: optional, and only read", "GOOSE_DBSTRING", "DATABASE_URL"),
 			listFlag("subscriber", "the `URL` of a native subscriber, which is only read"),
+			electricVouchFlag(),
 			stringFlag("since", "the migrations newer than `VERSION` are pending"),
 			stringFlag("git-base", "the migrations added since git `REF` are pending"),
 			stringFlag("baseline", "start from the pg_dump in `FILE`, not from the history"),
@@ -95,6 +96,7 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 	options = check.Options{
 		Dir: c.String("dir"), Source: source, GitBase: c.String("git-base"),
 		Setup: c.String("setup"), Baseline: c.String("baseline"), Progress: newPrinter(c).Progress,
+		ElectricVouched: words(c, "electric-vouch"),
 	}
 	if since := c.String("since"); since != "" {
 		version, err := strconv.ParseInt(since, 10, 64)

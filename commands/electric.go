@@ -20,12 +20,16 @@ func electricFlags() []cli.Flag {
 		listFlag("electric-stream-id", "Electric's ELECTRIC_REPLICATION_STREAM_ID, as `[NAME=]ID`, where a database has several"),
 		listFlag("electric-slot", "Electric's `[NAME=]SLOT`, if its stream id does not give it"),
 		listFlag("electric-publication", "Electric's `[NAME=]PUBLICATION`, if its stream id does not give it"),
-		listFlag("electric-vouch", "the `NAME`, or PREFIX*, of a publication, slot or standby whose readers a decoy cannot harm"),
+		electricVouchFlag(),
 		boolFlag("electric-no-decoy", "never send a decoy; wait for Electric's own reconciler"),
 		intFlag("electric-canaries", electric.DefaultCanaries, "the most tables that get a canary before a migration"),
 		listFlag("shape", "an Electric shape that must be dead too, as `TABLE?QUERY`, such as items?where=done"),
 		stringFlag("require", "set `EVIDENCE` to witnessed, to refuse to settle for consumed"),
 	}
+}
+
+func electricVouchFlag() cli.Flag {
+	return listFlag("electric-vouch", "the `NAME`, or PREFIX*, of a publication, slot or standby whose readers a decoy cannot harm")
 }
 
 func openElectrics(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ error) {

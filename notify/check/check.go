@@ -34,6 +34,7 @@
 //	subscribers.go       tables and columns that a subscriber lacks
 //	statements.go        what a statement's keywords show
 //	drift.go             statements on what only the real database has
+//	electric.go          changes that up could not confirm on Electric
 //	consumers.go         who reads a finding's table
 package check
 
@@ -66,6 +67,8 @@ type Options struct {
 	// DB is the real database. It and the subscribers are only read.
 	DB          *pgx.ConnConfig
 	Subscribers []Subscriber
+	// ElectricVouched is what the deploy has in electric.Options.Vouched.
+	ElectricVouched []string
 	// ScratchDB is a server to borrow in place of a throwaway one.
 	ScratchDB *pgx.ConnConfig
 	// Setup is a script that runs first, and Baseline a dump that stands for the
@@ -168,7 +171,7 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 		}
 	}
 	if a.DB != nil {
-		if a.live, err = live.Read(ctx, a.DB, func(conn *pgx.Conn) (uint32, error) {
+		if a.live, err = live.Read(ctx, a.DB, a.ElectricVouched, func(conn *pgx.Conn) (uint32, error) {
 			history, err := a.Source.History(ctx, conn)
 			a.applied = history.Applied
 			return history.Table, cmp.Or(err, history.Hidden)

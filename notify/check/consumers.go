@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 )
 
 // withConsumers adds to a finding who in the real database reads its table, and
@@ -57,7 +57,7 @@ func (t *trace) withConsumers(f finding.Finding, oid uint32, before *catalog.Cat
 func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach {
 	reach := &finding.Reach{Publications: append([]string{}, publications...), Slots: []string{}, Electric: []string{}}
 	for _, name := range publications {
-		if id, electric := strings.CutPrefix(name, live.ElectricPublication); electric {
+		if id, electric := strings.CutPrefix(name, electricdb.PublicationPrefix); electric {
 			reach.Electric = append(reach.Electric, id)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 )
 
 // hazards lists the states in now that no purge repairs. start is the catalog
@@ -57,7 +58,7 @@ func unpublished(start, now *catalog.Catalog) (found []effect) {
 	for _, before := range start.Publications {
 		p := now.Publication(before.Name)
 		// Electric publishes a table again when a client next asks for it.
-		if p == nil || strings.HasPrefix(p.Name, live.ElectricPublication) {
+		if p == nil || strings.HasPrefix(p.Name, electricdb.PublicationPrefix) {
 			continue
 		}
 		replaced := func(table *catalog.Table) bool {

@@ -94,6 +94,7 @@ func (r *replayer) applyPending(ctx context.Context) error {
 		err = t.afterAll(ctx)
 	}
 	t.reportHazards()
+	t.reportUnconfirmable()
 	return err
 }
 

@@ -36,7 +36,7 @@ func TestManual(t *testing.T) {
 			require.NotNil(t, block, "no example")
 			if block[1] != "sql" {
 				// These take a repository or a real database, and have tests of their own.
-				require.Contains(t, []finding.Rule{finding.MigrationEdited, finding.OutOfOrder, finding.SchemaDrift}, about.Rule)
+				require.Contains(t, []finding.Rule{finding.MigrationEdited, finding.OutOfOrder, finding.SchemaDrift, finding.ElectricUnconfirmable}, about.Rule)
 				return
 			}
 			history, pending, split := strings.Cut(block[2], "-- pending\n")

@@ -39,6 +39,8 @@ type trace struct {
 	seq       int64
 	parts     []markerPart
 	markersBy attribution
+	// changed holds the tables that the files so far have marked, by their real OIDs.
+	changed map[uint32]*changedTable
 	// partlyCommitted is set if the file has committed something ahead of its last capture.
 	partlyCommitted bool
 	// last is the latest statement, and uncommitted those that may have marked
@@ -161,6 +163,7 @@ func (t *trace) reportMarkers(ctx context.Context) (err error) {
 	var reported []finding.Finding
 	for _, part := range t.parts {
 		for _, at := range t.causes(part) {
+			t.noteChange(part, at)
 			found, err := t.explain(ctx, part, at.statement)
 			if err != nil {
 				return err

@@ -37,21 +37,21 @@ func (t *Target) examineDatabase(ctx context.Context, active bool) (problems []n
 	case active && !slot.Active:
 		problems = append(problems, notify.Problem{What: fmt.Sprintf("Electric is active, but nothing reads slot %q", slot.Name), Fix: slot.hint})
 	}
-	survey, tables, err := t.surveyMembers(ctx)
+	survey, err := t.sender().SurveyPublished(ctx, t.db)
 	if err != nil {
 		return problems, err
 	}
-	found, err := t.foresee(ctx, survey, tables, active)
+	found, err := t.foresee(ctx, survey, active)
 	return append(problems, found...), err
 }
 
 // foresee returns what would leave a change to one of the published tables unconfirmed.
 // Electric's version is known only if it is active.
-func (t *Target) foresee(ctx context.Context, survey *electricdb.Survey, tables []*catalog.Table, active bool) (problems []notify.Problem, err error) {
+func (t *Target) foresee(ctx context.Context, survey *electricdb.Survey, active bool) (problems []notify.Problem, err error) {
 	if t.stream().Awaited {
 		problems = append(problems, waitingInstance(t.stream().Name))
 	}
-	for _, table := range filter(tables, isOurs) {
+	for _, table := range filter(survey.Members(), isOurs) {
 		problems = append(problems, notify.Problem{
 			What: fmt.Sprintf("publication %q holds %s, and an UPDATE of it can make Electric drop every shape", t.stream().Publication, table.Name),
 			Fix:  fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE %s", pg.Ident(t.stream().Publication), table.Name),
@@ -64,7 +64,7 @@ func (t *Target) foresee(ctx context.Context, survey *electricdb.Survey, tables 
 	if active {
 		version, err = t.instanceRefusal(ctx)
 	}
-	tables = filter(tables, func(table *catalog.Table) bool { return !isOurs(table) })
+	tables := filter(survey.Members(), func(table *catalog.Table) bool { return !isOurs(table) })
 	for _, cause := range survey.Causes(tables, version, survey.PublicationRight()) {
 		problems = append(problems, cause.Problem())
 	}

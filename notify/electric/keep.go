@@ -44,7 +44,8 @@ func (t *Target) keepPublished(ctx context.Context, survey *electricdb.Survey, p
 	defer cancel()
 	askEach(ctx, filter(purges, (*tablePurge).sent), func(ctx context.Context, _ int, p *tablePurge) {
 		if pg.Poll(ctx, 10*time.Millisecond, func() (bool, error) { return t.applyPoll(p.Canary) != polling, nil }) == nil {
-			_, _ = t.api.Subscribe(ctx, canaryOn(p.name, electricdb.Key(p.current.Table)), true)
+			// A request with a dead handle makes the new shape, and alone is answered before the table is published.
+			_, _ = t.api.Resume(ctx, canaryOn(p.name, electricdb.Key(p.current.Table)), p.Canary.Handle)
 		}
 	})
 }

@@ -26,16 +26,16 @@ func (t *Target) Prepare(ctx context.Context) error {
 	if err := cmp.Or(t.exemptPublication(ctx), t.startHistory(ctx, slot.PublicationOID), down); err != nil {
 		return err
 	}
-	survey, published, err := t.surveyMembers(ctx)
+	survey, err := t.sender().SurveyPublished(ctx, t.db)
 	if err != nil {
 		return err
 	}
-	problems, unforeseen := t.foresee(ctx, survey, published, true)
+	problems, unforeseen := t.foresee(ctx, survey, true)
 	for _, problem := range problems {
 		notify.Progress(ctx, fmt.Sprintf("%s: %s\nfix: %s", t.name, problem.What, problem.Fix))
 	}
 	var tables []member
-	for _, table := range published {
+	for _, table := range survey.Members() {
 		if m := (member{table, survey.Membership(table)}); m.acceptsShapes() && !isOurs(table) {
 			tables = append(tables, m)
 		}

@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/electric/internal/api"
-	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
@@ -81,25 +78,8 @@ func (t *Target) positions(ctx context.Context) (confirmed, insert pg.LSN, err e
 	return confirmed, insert, err
 }
 
-func (t *Target) survey(ctx context.Context, tables []uint32) (*electricdb.Survey, error) {
-	return electricdb.Sender{Stream: *t.stream(), Vouched: t.options.Vouched}.Survey(ctx, t.db, tables)
-}
-
-// surveyMembers surveys the tables of Electric's publication, and returns those too.
-func (t *Target) surveyMembers(ctx context.Context) (*electricdb.Survey, []*catalog.Table, error) {
-	c, err := catalog.Read(ctx, t.db, catalog.Publications)
-	if err != nil {
-		return nil, nil, err
-	}
-	var listed []uint32
-	if p := c.Publication(t.stream().Publication); p != nil {
-		listed = slices.Collect(maps.Keys(p.Members))
-	}
-	survey, err := t.survey(ctx, listed)
-	if err != nil {
-		return nil, nil, err
-	}
-	return survey, filter(survey.Tables, func(table *catalog.Table) bool { return survey.Membership(table) != 0 }), nil
+func (t *Target) sender() electricdb.Sender {
+	return electricdb.Sender{Stream: *t.stream(), Vouched: t.options.Vouched}
 }
 
 // exemptPublication keeps Electric's edits to its publication from being marked as

@@ -171,7 +171,7 @@ func (t *Target) readTables(ctx context.Context, purges []*tablePurge) (*electri
 	if err != nil {
 		return nil, fmt.Errorf("look up tables: %w", err)
 	}
-	survey, err := t.survey(ctx, holders)
+	survey, err := t.sender().Survey(ctx, t.db, holders)
 	if err != nil {
 		return nil, err
 	}

@@ -148,6 +148,9 @@ var (
 	SchemaDrift = define("schema-drift", Note, "The database replicates tables or columns that the migrations do not create",
 		"check cannot see what pending migrations do to them.",
 		"Start from a dump of the database with --baseline.")
+	ElectricUnconfirmable = define("electric-unconfirmable", Warning, "up could not confirm a change on Electric",
+		"up migrates and then exits 3, and Electric may go on serving the old rows.",
+		"Remove the cause before the deploy.")
 	AllowInvalid = define("allow-invalid", Error, "A shapedrop:allow directive is malformed",
 		"None: the directive accepts nothing.",
 		"Write it as: -- shapedrop:allow RULE reason")

@@ -67,6 +67,20 @@ func (s Sender) Survey(ctx context.Context, db sql.DB, tables []uint32) (*Survey
 	return survey, err
 }
 
+// SurveyPublished surveys the tables that Electric's publication lists.
+func (s Sender) SurveyPublished(ctx context.Context, db sql.DB) (*Survey, error) {
+	var listed []uint32
+	if err := db.QueryRow(ctx, "SELECT array_agg(prrelid) FROM pg_publication_rel WHERE prpubid = $1::oid", s.Stream.PublicationOID).Scan(&listed); err != nil {
+		return nil, fmt.Errorf("list the tables of publication %q: %w", s.Stream.Publication, err)
+	}
+	return s.Survey(ctx, db, listed)
+}
+
+// Members returns the surveyed tables that Electric's publication lists.
+func (s *Survey) Members() []*catalog.Table {
+	return slices.DeleteFunc(slices.Clone(s.Tables), func(t *catalog.Table) bool { return s.Membership(t) == 0 })
+}
+
 // Membership returns the OID of a table's row in Electric's publication, or 0. Electric
 // serves no table that lacks one, not even a partition of a table that has one.
 func (s *Survey) Membership(t *catalog.Table) uint32 {

@@ -18,12 +18,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
-
-// ElectricPublication starts the name of Electric's publication. The rest is its
-// replication stream id, which also ends the name of its slot.
-const ElectricPublication = "electric_publication_"
 
 //go:embed search_path.sql
 var searchPathQuery string
@@ -41,6 +38,8 @@ type Database struct {
 	Slots      []Slot
 	// Exempt names the publications whose changes are not marked.
 	Exempt []string
+	// Electrics has a survey of the tables that each Electric publishes.
+	Electrics []*electricdb.Survey
 
 	sizes map[uint32]Size
 	// filters holds the SQL of row filters, by the OID of their catalog.Member.
@@ -61,8 +60,9 @@ func (s Slot) DecodesEverything() bool { return s.Plugin != "pgoutput" }
 type Size struct{ Bytes, Rows int64 }
 
 // Read reads the real database in one read-only transaction. readHistory runs first
-// within that, and returns the OID of the migration tool's table, or 0.
-func Read(ctx context.Context, config *pgx.ConnConfig, readHistory func(*pgx.Conn) (uint32, error)) (*Database, error) {
+// within that, and returns the OID of the migration tool's table, or 0. vouched is
+// that of electricdb.Sender.
+func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHistory func(*pgx.Conn) (uint32, error)) (*Database, error) {
 	d := &Database{}
 	return d, readOnly(ctx, config, func(conn *pgx.Conn) error {
 		historyTable, err := readHistory(conn)
@@ -87,6 +87,9 @@ func Read(ctx context.Context, config *pgx.ConnConfig, readHistory func(*pgx.Con
 				return err
 			}
 		}
+		if err := d.readElectrics(ctx, conn, historyTable, vouched); err != nil {
+			return err
+		}
 		_, err = optional(ctx, conn, "SELECT json_agg(name) FROM shapedrop.exempt_publications", &d.Exempt)
 		return err
 	})
@@ -101,7 +104,29 @@ func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
 		           SELECT json_agg(pubname) FROM pg_publication
 		           WHERE pubname = $1::text || substring(slot_name::text FROM '^electric_slot_(.*)'))) ORDER BY slot_name)
 		FROM pg_replication_slots WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')`,
-		ElectricPublication).Scan(&d.Version, &d.Roles, &d.Extensions, &d.Slots)
+		electricdb.PublicationPrefix).Scan(&d.Version, &d.Roles, &d.Extensions, &d.Slots)
+}
+
+// readElectrics surveys for the role that deploys. That is this one, or if this one is only
+// there to read, the owner of the migration tool's table.
+func (d *Database) readElectrics(ctx context.Context, conn *pgx.Conn, historyTable uint32, vouched []string) error {
+	server, err := electricdb.ReadServer(ctx, conn)
+	if err != nil {
+		return err
+	}
+	for _, stream := range server.Streams() {
+		sender := electricdb.Sender{Stream: stream, Vouched: vouched}
+		if err := conn.QueryRow(ctx, `SELECT coalesce(min(pg_get_userbyid(relowner)::text), '') FROM pg_class
+			WHERE oid = $1::oid AND NOT pg_has_role(relowner, 'USAGE')`, historyTable).Scan(&sender.Role); err != nil {
+			return err
+		}
+		survey, err := sender.SurveyPublished(ctx, conn)
+		if err != nil {
+			return err
+		}
+		d.Electrics = append(d.Electrics, survey)
+	}
+	return nil
 }
 
 // ReadCatalog reads any database's catalog, and lists only what findings can be about:
