@@ -3,6 +3,7 @@
 //
 //	client.go   sending a request, checking the reply, and Electric's health
 //	shapes.go   the requests about shapes
+//	log.go      reading a shape's log
 //	version.go  Electric's versions, and what each has
 package api
 
