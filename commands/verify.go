@@ -19,7 +19,7 @@ func verifyCommand() *cli.Command {
 	flags := []cli.Flag{
 		dbFlag(),
 		maxPauseFlag(),
-		durationFlag("confirm-timeout", 90*time.Second, "how long to wait for locks, and for a subscriber to catch up"),
+		durationFlag("confirm-timeout", 90*time.Second, "how long to wait for locks, and for a subscriber or an Electric to catch up"),
 		jsonFlag(),
 	}
 	// Every kind, so that a deploy's own line of targets works here too.
@@ -30,8 +30,9 @@ func verifyCommand() *cli.Command {
 		Name:      "verify",
 		Usage:     "compare copies with their tables",
 		ArgsUsage: "[TABLE…]",
-		Description: "Compares every published table, or those named, on each subscriber. Changes nothing, and needs\n" +
-			"nothing installed. Exits 4 if a copy differs, and otherwise 3 if one could not be read.",
+		Description: "Compares every published table, or those named, on each subscriber, and each --shape on each\n" +
+			"Electric. Needs nothing installed, and changes nothing, though asking for a shape can create it.\n" +
+			"Exits 4 if a copy differs, and otherwise 3 if one could not be read.",
 		Category: categoryPurge,
 		Flags:    flags,
 		Action:   withDB(0, -1, verify),
@@ -53,24 +54,17 @@ func verify(ctx context.Context, s *session) error {
 	if err := s.Pool.Ping(ctx); err != nil {
 		return err
 	}
-	readable := slices.DeleteFunc(slices.Clone(s.Targets), func(target notify.Target) bool {
-		_, ok := target.(notify.Verifier)
-		if !ok {
-			notify.Progress(ctx, target.Name()+": skipped, since it holds nothing that can be read")
-		}
-		return !ok
-	})
 
 	copies := []notify.Copy{}
 	for _, options := range wanted {
-		found, err := s.verifyCopies(ctx, readable, options)
+		found, err := s.verifyCopies(ctx, options)
 		if err != nil {
 			return err
 		}
 		for _, c := range found {
 			// Two partitions that were named may travel as one table.
 			if !slices.ContainsFunc(copies, func(seen notify.Copy) bool {
-				return seen.Target == c.Target && seen.Schema == c.Schema && seen.Table == c.Table
+				return seen.Target == c.Target && seen.Schema == c.Schema && seen.Table == c.Table && seen.Shape == c.Shape
 			}) {
 				copies = append(copies, c)
 			}
@@ -80,7 +74,7 @@ func verify(ctx context.Context, s *session) error {
 }
 
 // verifyCopies takes the targets in turn, so that the publisher reads for one at a time.
-func (s *session) verifyCopies(ctx context.Context, targets []notify.Target, options notify.VerifyOptions) (copies []notify.Copy, _ error) {
+func (s *session) verifyCopies(ctx context.Context, options notify.VerifyOptions) (copies []notify.Copy, _ error) {
 	progress := meter.New(s.flags.App.ErrWriter, s.out.Progress)
 	defer progress.Close()
 	unreadable := func(target notify.Target, why error) {
@@ -88,12 +82,22 @@ func (s *session) verifyCopies(ctx context.Context, targets []notify.Target, opt
 			Target: target.Name(), Schema: options.Schema, Table: options.Table, State: notify.Unreadable, Note: explainConnection(why).Error(),
 		})
 	}
-	for _, target := range targets {
+	options.Timeout = s.flags.Duration("confirm-timeout")
+	var readable []notify.Target
+	for _, target := range s.Targets {
 		options.Progress = func(stage string, rows, total int64) {
 			progress.Set(render.Text(target.Name()+": "+stage), rows, total)
 		}
-		options.Progress("waiting", 0, 0)
-		found, err := target.(notify.Verifier).Verify(ctx, options)
+		found, err := []notify.Copy(nil), notify.ErrNothingToRead
+		if verifier, ok := target.(notify.Verifier); ok {
+			options.Progress("waiting", 0, 0)
+			found, err = verifier.Verify(ctx, options)
+		}
+		if errors.Is(err, notify.ErrNothingToRead) {
+			notify.Progress(ctx, target.Name()+": skipped, since "+err.Error())
+			continue
+		}
+		readable = append(readable, target)
 		if copies = append(copies, found...); ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if err != nil {
@@ -101,8 +105,12 @@ func (s *session) verifyCopies(ctx context.Context, targets []notify.Target, opt
 		}
 	}
 	if options.Table != "" && len(copies) == 0 {
-		for _, target := range targets {
-			unreadable(target, errors.New("it is not published to this target, or to any other that was named"))
+		why := "it is not published to this target, or to any other that was named"
+		if len(s.flags.StringSlice("shape")) > 0 {
+			why = "no --shape is on it, and it is published to no subscriber that was named"
+		}
+		for _, target := range readable {
+			unreadable(target, errors.New(why))
 		}
 	}
 	return copies, nil
@@ -114,7 +122,7 @@ func (s *session) printCopies(copies []notify.Copy) error {
 		count[c.State]++
 		name := c.Target
 		if c.Table != "" {
-			name = display.Name(c.Schema, c.Table) + " on " + c.Target
+			name = cmp.Or(c.Shape, display.Name(c.Schema, c.Table)) + " on " + c.Target
 		}
 		switch c.State {
 		case notify.Equal:

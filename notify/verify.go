@@ -1,6 +1,14 @@
 package notify
 
-import "context"
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrNothingToRead is the error of a Verifier that has no copies as it is set up, such
+// as an Electric none of whose shapes is named.
+var ErrNothingToRead = errors.New("it holds nothing that can be read")
 
 // Verifier is a Target whose copies can be read, and so compared with their tables.
 type Verifier interface {
@@ -13,6 +21,9 @@ type Verifier interface {
 type VerifyOptions struct {
 	// Schema and Table, if set, name the one table whose copies are wanted.
 	Schema, Table string
+	// Timeout limits each wait for a lock, or for a copy to catch up, unless the
+	// target has a timeout of its own. 0 is no limit.
+	Timeout time.Duration
 	// Progress, if not nil, hears what is being done, and that it has got to so
 	// many rows of about total. total is 0 if unknown.
 	Progress func(stage string, rows, total int64)
@@ -30,10 +41,12 @@ const (
 
 // Copy is what was seen of one target's copy of one table.
 type Copy struct {
-	Target string    `json:"target"`
-	Schema string    `json:"schema"`
-	Table  string    `json:"table"`
-	State  CopyState `json:"state"`
+	Target string `json:"target"`
+	Schema string `json:"schema"`
+	Table  string `json:"table"`
+	// Shape tells an Electric's copies of one table apart, as in "public.items?where=done".
+	Shape string    `json:"shape,omitempty"`
+	State CopyState `json:"state"`
 	// Rows is how many the copy should have. Differing counts those that it lacks,
 	// has with other values, or should not have.
 	Rows      int64 `json:"rows"`

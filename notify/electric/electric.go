@@ -23,7 +23,8 @@
 //	poll.go          the live request that sees a shape die
 //	observe.go       finding out whether each shape is alive, where no poll can tell
 //	evidence.go      judging the evidence: confirmed, waiting or stuck
-//	verify.go        comparing named shapes with their tables, with internal/compare
+//	verify.go        comparing named shapes with their tables
+//	verify_shape.go  the comparison of one shape, with internal/compare
 //	internal/api     the client of Electric's HTTP API
 //
 // The SQL of all this is in notify/internal/electricdb.
