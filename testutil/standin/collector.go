@@ -130,7 +130,7 @@ func (e *Electric) learnParent(ctx context.Context, r relation) error {
 	t, err := e.inspector.byOID(ctx, r.RelationID)
 	switch {
 	case errors.Is(err, errNoTable) && e.before(1, 7, 3):
-		return crashError("it got a Relation message for " + nameOf(r).String() + ", which is gone")
+		return crashError{collectorProcess, "it got a Relation message for " + nameOf(r).String() + ", which is gone"}
 	case errors.Is(err, errNoTable):
 		return nil
 	case err != nil || t.parents == nil:

@@ -105,22 +105,3 @@ func (e *Electric) Polled() (count int) {
 	e.locked(func() { count = e.polled })
 	return count
 }
-
-// Crashed returns the first crash of its stream or its inspector, or nil.
-func (e *Electric) Crashed() (err error) {
-	e.locked(func() { err = e.crash })
-	return err
-}
-
-// crashError is a fault that takes down one of Electric's processes.
-type crashError string
-
-func (c crashError) Error() string { return "Electric crashed: " + string(c) }
-
-func (e *Electric) crashed(err crashError) {
-	e.locked(func() {
-		if e.crash == nil {
-			e.crash = err
-		}
-	})
-}

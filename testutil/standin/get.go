@@ -60,7 +60,7 @@ func (e *Electric) get(w http.ResponseWriter, r *http.Request, readOnly bool) {
 	switch {
 	case position == "now":
 		lsn := a.lastSeen()
-		log, _ := a.shape.log.read()
+		log, _ := a.log()
 		a.send(nil, lastOffset(log), &lsn)
 	case a.shape.failure != nil:
 		snapshotFailed(w, r, a.shape.failure)
@@ -82,11 +82,21 @@ type answer struct {
 	live, readOnly bool
 }
 
+// filesDeleted reports whether this instance waits, and the other has removed the shape.
+func (a answer) filesDeleted() bool { return a.readOnly && a.shape.removed() }
+
+func (a answer) log() ([]message, <-chan struct{}) {
+	if a.filesDeleted() {
+		return nil, nil
+	}
+	return a.shape.log.read()
+}
+
 // lastSeen moves only with a transaction that the slot carries. An instance that
 // reads no slot gives the shape's own last one.
 func (a answer) lastSeen() (lsn uint64) {
 	if a.locked(func() { lsn = a.lastLSN }); lsn == 0 {
-		log, _ := a.shape.log.read()
+		log, _ := a.log()
 		return lastOffset(log).lsn
 	}
 	return lsn
@@ -97,13 +107,16 @@ func (a answer) lastChunk() uint64 { return uint64((len(a.shape.initial) - 1) / 
 // sendSnapshot never says up-to-date.
 func (a answer) sendSnapshot(chunk uint64) {
 	rest := a.shape.initial[int(chunk)*a.options.Chunk:]
+	if a.filesDeleted() {
+		rest = nil
+	}
 	a.send(rest[:min(len(rest), a.options.Chunk)], offset{0, chunk}, nil)
 }
 
 // sendLog cuts the log at fixed places, so a chunk can end inside a transaction.
 func (a answer) sendLog(from offset) {
 	lsn := a.lastSeen()
-	log, grew := a.shape.log.read()
+	log, grew := a.log()
 	beyond := from.compare(lastOffset(log)) > 0
 	if beyond || a.live && (len(log) == 0 || from == lastOffset(log)) {
 		patience := a.options.LongPoll
@@ -114,7 +127,7 @@ func (a answer) sendLog(from offset) {
 			return
 		}
 		lsn = a.lastSeen()
-		if log, _ = a.shape.log.read(); from.compare(lastOffset(log)) > 0 {
+		if log, _ = a.log(); from.compare(lastOffset(log)) > 0 {
 			refuse(a.w, invalidError{"offset", "out of bounds for this shape"})
 			return
 		}

@@ -113,7 +113,7 @@ func (i *inspector) lookUp(ctx context.Context, oid func() uint32, condition str
 	t := found[0]
 	if len(t.parents) > 1 {
 		// Electric's query returns a row for each parent, and its caller expects one.
-		crash := crashError("it inspected " + t.name.String() + ", which has two parents")
+		crash := crashError{inspectorProcess, "it inspected " + t.name.String() + ", which has two parents"}
 		i.crashed(crash)
 		return nil, crash
 	}

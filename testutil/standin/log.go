@@ -83,7 +83,7 @@ func rowKey(n name, columns []string, values row) (string, error) {
 	for _, column := range columns {
 		switch value, present := values[column]; {
 		case !present:
-			return "", crashError(fmt.Sprintf("a change to %s lacks the key column %q", n, column))
+			return "", crashError{collectorProcess, fmt.Sprintf("a change to %s lacks the key column %q", n, column)}
 		case value == nil:
 			key += "/_"
 		default:

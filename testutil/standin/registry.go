@@ -45,6 +45,15 @@ func (s *shape) stop(cause error) {
 	s.begin(nil, cause)
 }
 
+func (s *shape) removed() bool {
+	select {
+	case <-s.gone:
+		return true
+	default:
+		return false
+	}
+}
+
 func (e *Electric) find(d definition) (s *shape) {
 	id := d.identity()
 	e.locked(func() { s = e.identities[id] })

@@ -8,7 +8,7 @@
 // It leaves out:
 //   - subsets, server-sent events, ETags, admission limits and storage on disk
 //   - Electric's parser of filters: Postgres evaluates them, and accepts more
-//   - restarts: after a crash of the stream it reads no more, and a waiting
+//   - restarts: it makes no new slot after giving one up, and a waiting
 //     instance never takes over
 //   - moves under OR, NOT or several subqueries, where it removes the shape instead
 //
@@ -27,6 +27,7 @@
 //	stream.go        reading and acknowledging the slot
 //	collector.go     which shapes each message of the slot reaches
 //	consumer.go      what a transaction does to one shape
+//	crash.go         what follows a crash
 //	inspector.go     the cache of tables
 //	reconciler.go    the periodic checks
 //	tracker.go       which tables the publication should hold
@@ -144,6 +145,7 @@ type Electric struct {
 	deaf       bool
 	stalled    bool
 	crash      error
+	restarts   []time.Time // of the inspector
 	intercept  func(http.ResponseWriter, *http.Request, http.Handler)
 	truncated  []string
 	published  []string
@@ -201,7 +203,7 @@ func newElectric(t testing.TB, url string, options Options) *Electric {
 		tracker:     newTracker(),
 		health:      "active",
 	}
-	e.inspector = newInspector(e.pool, e.crashed)
+	e.inspector = newInspector(e.pool, e.inspectorCrashed)
 	server := httptest.NewServer(http.HandlerFunc(e.serve))
 	e.Client = Client{T: t, URL: server.URL, Secret: Secret}
 	e.stop = sync.OnceFunc(func() {

@@ -76,11 +76,3 @@ func TestDeleteRemovesOneShape(t *testing.T) {
 	require.Equal(t, http.StatusNotFound, electric.Ask(http.MethodDelete, url.Values{"handle": {all.Handle}}).Status)
 	require.True(t, electric.Has(some))
 }
-
-func TestAnOldReleaseCrashesOnTheTruncateOfAMissingTable(t *testing.T) {
-	db, electric := start(t, standin.Options{Version: "1.7.2"})
-	db.Exec("ALTER PUBLICATION " + electric.Publication + " ADD TABLE items; TRUNCATE items; DROP TABLE items")
-	testutil.Eventually(t, "the slot to be let go", func() bool {
-		return db.Value("SELECT active FROM pg_replication_slots WHERE slot_name = $1", electric.Slot) == "f"
-	})
-}

@@ -56,11 +56,11 @@ func (e *Electric) wake() error {
 		s := stream{Electric: e, conn: conn, relations: map[uint32]relation{}}
 		err := s.follow(ctx)
 		e.removeStopped()
-		if crash, ok := errors.AsType[crashError](err); ok {
-			e.crashed(crash)
-		}
 		if ctx.Err() == nil {
 			e.t.Logf("the stand-in stopped reading its slot: %v", err)
+		}
+		if crash, ok := errors.AsType[crashError](err); ok {
+			e.streamCrashed(ctx, crash)
 		}
 	})
 	return nil
@@ -194,12 +194,7 @@ func (s *stream) handle(ctx context.Context, decoded pglogrepl.Message) error {
 		s.add(m.RelationID, nil, m.Tuple)
 	case *pglogrepl.UpdateMessage:
 		if m.OldTupleType != pglogrepl.UpdateMessageTupleTypeOld {
-			// Electric gives up its slot, and with it every shape on every table.
-			crash := crashError("an UPDATE of " + nameOf(s.relations[m.RelationID]).String() + " came without the old row")
-			if s.crashed(crash); !s.isDeaf() {
-				s.Reset()
-			}
-			return crash
+			return crashError{connectionProcess, "an UPDATE of " + nameOf(s.relations[m.RelationID]).String() + " came without the old row"}
 		}
 		s.add(m.RelationID, m.OldTuple, m.NewTuple)
 	case *pglogrepl.DeleteMessage:

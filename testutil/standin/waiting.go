@@ -12,7 +12,8 @@ import (
 
 // Waiting starts a second instance on the same slot and storage, as a rolling
 // deploy does, and returns once it is queued on the advisory lock. It accepts the
-// handles that exist now for as long as it runs, even those that e has removed.
+// handles that exist now for as long as it runs, even those that e has removed,
+// which it then serves as up to date and empty.
 func (e *Electric) Waiting() *Electric {
 	e.t.Helper()
 	second := newElectric(e.t, e.pool.Config().ConnString(), e.options)
