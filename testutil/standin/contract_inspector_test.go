@@ -57,7 +57,8 @@ func TestContractThePrimaryKeyHasItsIncludeColumns(t *testing.T) {
 }
 
 func TestContractGeneratedColumnsNeedPostgres18(t *testing.T) {
-	c := newContract(t, standin.Options{})
+	c := newSchemaEvenIfShort(t)
+	c.Client = standin.Either(t, c.db, standin.Options{})
 	c.exec("ALTER TABLE ~.items ADD twice int GENERATED ALWAYS AS (2 * price) STORED")
 	want := http.StatusBadRequest
 	if c.db.Version() >= 18 {

@@ -61,11 +61,18 @@ func TestContractChangesDuringASnapshotAreKeptOnce(t *testing.T) {
 	c := newContract(t, standin.Options{})
 	c.subscribe("items", "columns", "id")
 	c.sync()
-	// The snapshot is fixed before it waits for this lock.
-	release := c.begin("LOCK ~.items; INSERT INTO ~.items VALUES (3)")
-	reply := later(func() standin.Reply { return c.get("items") })
+	// A lock queued behind the writer keeps the snapshot waiting after the writer commits.
+	commit := c.begin("INSERT INTO ~.items VALUES (3)")
+	locker := c.db.Conn().PgConn()
+	locking := locker.Exec(t.Context(), c.expand("BEGIN; LOCK ~.items"))
 	c.awaitBlockedOn("items")
-	release()
+	reply := later(func() standin.Reply { return c.get("items") })
+	c.await("SELECT count(*) = 2 FROM pg_locks WHERE NOT granted")
+	commit()
+	require.NoError(t, locking.Close())
+	c.sync()
+	require.NoError(t, locker.Exec(t.Context(), "COMMIT").Close())
+
 	require.Len(t, c.messages(reply()), 3, "two rows, and the end of the snapshot")
 	c.sync()
 	require.Len(t, c.changes(c.subscribe("items")), 1, "the row that the snapshot did not see")

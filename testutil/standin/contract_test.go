@@ -36,6 +36,11 @@ const tables = `
 func newSchema(t *testing.T) *contract {
 	t.Helper()
 	testutil.Slow(t)
+	return newSchemaEvenIfShort(t)
+}
+
+func newSchemaEvenIfShort(t *testing.T) *contract {
+	t.Helper()
 	if !standin.Shared() {
 		t.Parallel()
 	}
