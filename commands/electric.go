@@ -23,7 +23,7 @@ func electricFlags() []cli.Flag {
 		electricVouchFlag(),
 		boolFlag("electric-no-decoy", "never send a decoy; wait for Electric's own reconciler"),
 		intFlag("electric-canaries", electric.DefaultCanaries, "the most tables that get a canary before a migration"),
-		listFlag("shape", "an Electric shape that must be dead too, as `TABLE?QUERY`, such as items?where=done"),
+		listFlag("shape", "an Electric shape that must be dead too, or that verify reads, as `TABLE?QUERY`, such as items?where=done"),
 		stringFlag("require", "set `EVIDENCE` to witnessed, to refuse to settle for consumed"),
 	}
 }

@@ -42,10 +42,10 @@ type realClient struct {
 	last atomic.Pointer[clientView]
 }
 
-func follow(t *testing.T, s *shop, shape ...string) *realClient {
+func follow(t *testing.T, electric standin.Client, shape ...string) *realClient {
 	t.Helper()
 	node := exec.CommandContext(t.Context(), "node",
-		append([]string{"../testutil/standin/client/dist/follow.js", s.electric.URL}, shape...)...)
+		append([]string{"../testutil/standin/client/dist/follow.js", electric.URL}, shape...)...)
 	node.Env, node.Stderr = append(os.Environ(), "ELECTRIC_SECRET="+standin.Secret), os.Stderr
 	_, err := node.StdinPipe()
 	require.NoError(t, err)
@@ -85,7 +85,7 @@ func TestElectricClientShowsTheRightRows(t *testing.T) {
 	for name, change := range shopChanges {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
-			all, some, other := follow(t, s, change.table), follow(t, s, change.table, "id = 2"), follow(t, s, "others")
+			all, some, other := follow(t, s.electric.Client, change.table), follow(t, s.electric.Client, change.table, "id = 2"), follow(t, s.electric.Client, "others")
 			filtered, untouched := some.last.Load().Handle, other.last.Load().Handle
 			s.migration(change.sql)
 			s.run(0, "up", "--require", "witnessed")
@@ -102,7 +102,7 @@ func TestElectricClientShowsTheRightRows(t *testing.T) {
 				some.await("a new shape", func(v clientView) bool { return v.Handle != filtered && v.rows() == last.rows() })
 			}
 			if name == "rename" {
-				follow(t, s, "goods").awaitRows(`[{"id":1,"mood":"ok","price":1},{"id":2,"mood":"ok","price":2}]`)
+				follow(t, s.electric.Client, "goods").awaitRows(`[{"id":1,"mood":"ok","price":1},{"id":2,"mood":"ok","price":2}]`)
 			}
 			s.db.Exec("INSERT INTO others VALUES (7)")
 			other.awaitRows(`[{"id":7}]`)
@@ -111,10 +111,23 @@ func TestElectricClientShowsTheRightRows(t *testing.T) {
 	}
 }
 
+func init() {
+	followWithClient = func(t *testing.T, electric standin.Client, table string) func(string) {
+		client := follow(t, electric, table)
+		return func(rows string) {
+			if rows != "" {
+				client.awaitRows(rows)
+				return
+			}
+			client.await("that the table is gone", func(v clientView) bool { return v.Status == http.StatusBadRequest && len(v.Rows) == 0 })
+		}
+	}
+}
+
 func TestElectricClientStaysWrongWithoutAPurge(t *testing.T) {
 	testutil.Slow(t)
 	s := newShop(t)
-	client := follow(t, s, "items")
+	client := follow(t, s.electric.Client, "items")
 	s.db.Exec(shopChanges["rewrite"].sql)
 	s.electric.Reconcile()
 	s.db.Exec("DELETE FROM items WHERE id = 2; INSERT INTO items VALUES (3, 3); UPDATE items SET price = 300 WHERE id = 3")

@@ -30,12 +30,7 @@ func TestElectricThatPurgesNothing(t *testing.T) {
 				}
 				s.migration(change.sql)
 				s.unconfirmed("still alive", command...)
-				if name == "recreate" {
-					// Asking after the canary could publish the new table.
-					require.Contains(t, s.run(3, "confirm"), "outlived the decoy")
-				} else {
-					s.unconfirmed("still alive", "confirm")
-				}
+				s.unconfirmed("still alive", "confirm")
 				require.Equal(t, "0", s.db.Value(`SELECT count(*) FROM shapedrop.ledger JOIN shapedrop.markers ON id = marker
 					WHERE evidence IS NOT NULL AND table_name = $1`, change.table))
 				require.True(t, s.electric.Has(shape))
@@ -58,8 +53,8 @@ func TestElectricThatPurgesNothingBehindACacheOfPolls(t *testing.T) {
 		w.Header().Set("Age", "3")
 	})
 	s.migration(shopChanges["recreate"].sql)
-	s.run(3, "up")
-	s.run(3, "confirm")
+	s.unconfirmed("came from a cache", "up")
+	s.unconfirmed("came from a cache", "confirm")
 	require.Empty(t, s.evidence())
 }
 

@@ -69,13 +69,17 @@ func newShop(t *testing.T) *shop {
 func newShopOn(t testing.TB, db *testutil.DB) *shop {
 	t.Helper()
 	db.Exec(shopSchema)
-	s := &shop{t: t, db: db, dir: t.TempDir(), electric: standin.Start(t, db, standin.Options{StreamID: db.Name})}
-	s.env = []string{
-		"SHAPEDROP_DB=" + db.URL, "SHAPEDROP_DIR=" + s.dir, "ELECTRIC_SECRET=" + standin.Secret,
-		"SHAPEDROP_ELECTRIC=" + s.electric.URL, "SHAPEDROP_ELECTRIC_STREAM_ID=" + db.Name,
-	}
+	s := &shop{t: t, db: db, electric: standin.Start(t, db, standin.Options{StreamID: db.Name})}
+	s.connect(s.electric.URL)
+	s.env = append(s.env, "SHAPEDROP_ELECTRIC_STREAM_ID="+db.Name)
 	s.run(0, "install")
 	return s
+}
+
+// connect points the command line at the database, and at an Electric by its URL alone.
+func (s *shop) connect(electric string) {
+	s.dir = s.t.TempDir()
+	s.env = []string{"SHAPEDROP_DB=" + s.db.URL, "SHAPEDROP_DIR=" + s.dir, "ELECTRIC_SECRET=" + standin.Secret, "SHAPEDROP_ELECTRIC=" + electric}
 }
 
 func (s *shop) migration(sql string) {

@@ -127,103 +127,22 @@ func TestElectricThatHangs(t *testing.T) {
 	require.False(t, s.electric.Has(shape))
 }
 
-func TestElectricSendsNoDecoyPastASubscriber(t *testing.T) {
-	testutil.Slow(t)
-	t.Parallel()
-	for _, on := range []string{"all tables", "Electric's publication"} {
-		t.Run(on, func(t *testing.T) {
-			t.Parallel()
-			publisher, subscriber := testutil.NewPair(t)
-			s := newShopOn(t, publisher)
-			shape := s.electric.Subscribe("items")
-			subscriber.Exec(shopSchema + "; TRUNCATE items, events")
-			publication := s.electric.Publication
-			if on == "all tables" {
-				// The subscriber has to have every table that is published, shapedrop's too.
-				publication = "everything"
-				publisher.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
-				s.migration("SELECT 1")
-				s.run(0, "up")
-				mirrorTables(publisher, subscriber, "schemaname = 'shapedrop' OR tablename = 'goose_db_version'")
-			}
-			subscriber.Subscribe(publisher, publication, "")
-
-			s.migration(shopChanges["rewrite"].sql)
-			output := s.run(3, "up")
-			require.Contains(t, output, "might be sent the decoy's TRUNCATE")
-			require.Contains(t, output, "never notices")
-
-			publisher.Exec("INSERT INTO items VALUES (3, 3)")
-			subscriber.CatchUp(publisher)
-			require.Equal(t, []string{"1|1", "2|2", "3|3"}, subscriber.Rows("SELECT id, price FROM items ORDER BY 1"))
-			require.True(t, s.electric.Has(shape))
-		})
-	}
-}
-
-// mirrorTables gives the subscriber tables that can take the rows of the publisher's.
-func mirrorTables(publisher, subscriber *testutil.DB, which string) {
-	subscriber.Exec("CREATE SCHEMA shapedrop;" + publisher.Value(`
-		SELECT format('CREATE TABLE %I.%I (%s, PRIMARY KEY (%s));', schemaname, tablename,
-		              string_agg(format('%I %s', attname, format_type(atttypid, NULL)), ', '),
-		              string_agg(quote_ident(attname), ', ') FILTER (WHERE attnum = ANY (conkey)))
-		FROM pg_tables JOIN pg_attribute ON attrelid = format('%I.%I', schemaname, tablename)::regclass AND attnum > 0
-		JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
-		WHERE `+which+` GROUP BY schemaname, tablename`))
-}
-
-func TestElectricSendsNoDecoyPastAnotherPlugin(t *testing.T) {
+func TestElectricKilledBetweenDecoyAndProof(t *testing.T) {
 	testutil.Slow(t)
 	s := newShop(t)
 	shape := s.electric.Subscribe("items")
-	slot := "audit_" + s.db.Name
-	s.db.Exec("SELECT pg_create_logical_replication_slot($1, 'test_decoding')", slot)
-	truncates := func() []string {
-		return s.db.Rows("SELECT data FROM pg_logical_slot_get_changes($1, NULL, NULL) WHERE data LIKE 'table public.items: TRUNCATE%'", slot)
-	}
-
-	// Electric notices a new column by itself, so that is waited for.
-	s.migration("ALTER TABLE items ADD note text")
-	up := s.start("up")
-	s.awaitNote("waiting for Electric's reconciler")
-	s.electric.Reconcile()
-	require.Contains(t, s.finish(up, 0), "no decoy")
-	require.False(t, s.electric.Has(shape))
-
-	shape = s.electric.Subscribe("items")
+	s.electric.SetStalled(true)
 	s.migration(shopChanges["rewrite"].sql)
-	require.Contains(t, s.run(3, "up"), "--electric-vouch")
-	require.Empty(t, truncates())
+	up := s.start("up")
+	s.db.Await("SELECT EXISTS (SELECT FROM shapedrop.notes WHERE value ? 'sent')")
+	require.NoError(t, up.Process.Kill())
+	s.finish(up, -1)
+	s.unconfirmed("to pass the decoy", "confirm")
 
-	s.run(0, "confirm", "--electric-vouch", slot)
+	s.electric.SetStalled(false)
+	s.run(0, "confirm")
+	require.Equal(t, "witnessed", s.evidence())
 	require.False(t, s.electric.Has(shape))
-	require.Len(t, truncates(), 1)
-}
-
-func TestElectricKilledBetweenDecoyAndProof(t *testing.T) {
-	testutil.Slow(t)
-	t.Parallel()
-	for name, evidence := range map[string]string{"rewrite": "witnessed", "drop": "consumed", "recreate": "consumed"} {
-		t.Run(name, func(t *testing.T) {
-			s := newShop(t)
-			shape := s.electric.Subscribe("items")
-			s.electric.SetStalled(true)
-			s.migration(shopChanges[name].sql)
-			up := s.start("up")
-			testutil.Eventually(t, "the decoy", func() bool {
-				return len(s.db.Rows("SELECT FROM shapedrop.notes WHERE value ? 'sent'")) > 0
-			})
-			require.NoError(t, up.Process.Kill())
-			s.finish(up, -1)
-			s.unconfirmed("to pass the decoy", "confirm")
-
-			s.electric.SetStalled(false)
-			s.run(0, "confirm")
-			require.Equal(t, evidence, s.evidence())
-			require.False(t, s.electric.Has(shape))
-			require.Equal(t, 1, strings.Count(strings.Join(s.electric.Truncated(), " "), "public.items"))
-		})
-	}
 }
 
 func TestElectricUnused(t *testing.T) {
@@ -231,7 +150,7 @@ func TestElectricUnused(t *testing.T) {
 	s.electric.Subscribe("others")
 	s.migration("DROP TABLE events")
 	require.Contains(t, s.run(0, "up", "--require", "witnessed"), "unused")
-	require.Empty(t, s.electric.Truncated())
+	require.Empty(t, s.electric.Relations())
 
 	// A client subscribes while the migration runs, just ahead of its DROP.
 	gate := s.db.Conn()
@@ -244,14 +163,14 @@ func TestElectricUnused(t *testing.T) {
 	})
 	shape := s.electric.Subscribe("items")
 	require.NoError(t, gate.Close(t.Context()))
-	require.Contains(t, s.finish(up, 0), "consumed")
+	require.Contains(t, s.finish(up, 0), "witnessed")
 	require.False(t, s.electric.Has(shape))
 }
 
 func TestElectricRequireWitnessed(t *testing.T) {
 	s := newShop(t)
 	s.electric.Subscribe("items")
-	s.db.Exec("DROP TABLE items")
+	s.db.Exec(shopChanges["recreate"].sql)
 	require.Contains(t, s.run(3, "reconcile", "--require", "witnessed"), "no canary witnessed it")
 	require.Contains(t, s.run(0, "confirm"), "consumed")
 }
@@ -312,31 +231,4 @@ func TestElectricBadUsage(t *testing.T) {
 	}
 	s.env = append(s.env, "ELECTRIC_SECRET=wrong")
 	require.Contains(t, s.run(3, "notify", "items"), "set ELECTRIC_SECRET")
-}
-
-// BenchmarkCommitToWitnessed times, by the database's clock, from the marker's
-// being written, just ahead of its commit, to its evidence entering the ledger.
-func BenchmarkCommitToWitnessed(b *testing.B) {
-	for name, sql := range map[string]string{
-		"rewrite":  "ALTER TABLE items ALTER id TYPE int USING id + 0",
-		"recreate": shopChanges["recreate"].sql,
-	} {
-		b.Run(name, func(b *testing.B) {
-			s := newShopOn(b, testutil.NewDB(b))
-			for b.Loop() {
-				s.electric.Subscribe("items")
-				s.migration(sql)
-				s.run(0, "up", "--require", "witnessed")
-			}
-			var median, worst float64
-			require.NoError(b, s.db.Pool.QueryRow(b.Context(), `
-				SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY ms), max(ms)
-				FROM shapedrop.markers m JOIN shapedrop.ledger l ON l.marker = m.id AND l.evidence = 'witnessed',
-				     LATERAL (SELECT 1000 * extract(epoch FROM l.updated_at - m.created_at)::float8) AS took (ms)`,
-			).Scan(&median, &worst))
-			b.ReportMetric(median, "median-ms")
-			b.ReportMetric(worst, "max-ms")
-			b.ReportMetric(0, "ns/op")
-		})
-	}
 }

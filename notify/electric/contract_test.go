@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"testing"
 
@@ -16,9 +15,8 @@ import (
 	"github.com/shapedrop/shapedrop/testutil/standin"
 )
 
-// contract is what this package believes about Electric. Its tests use only HTTP
-// and SQL, and run against the real Electric that the environment names, or else
-// against the stand-in. See docs/electric.md.
+// contract runs the Target against a real Electric if the environment names one, and
+// else against the stand-in. Those of package standin are about Electric alone.
 type contract struct {
 	*world
 	standin.Client
@@ -27,26 +25,18 @@ type contract struct {
 
 // parallel lets a test run beside others, unless they would share a real Electric.
 func parallel(t *testing.T) {
-	if os.Getenv("SHAPEDROP_TEST_ELECTRIC_URL") == "" {
+	if !standin.Shared() {
 		t.Parallel()
 	}
 }
 
 func newContract(t *testing.T) *contract {
 	t.Helper()
-	c := &contract{world: &world{T: t}, schema: "contract_" + strings.ToLower(rand.Text()[:10])}
-	if address := os.Getenv("SHAPEDROP_TEST_ELECTRIC_URL"); address != "" {
-		database := os.Getenv("SHAPEDROP_TEST_ELECTRIC_DB")
-		require.NotEmpty(t, database, "set SHAPEDROP_TEST_ELECTRIC_DB to the throwaway database that this Electric syncs")
-		c.db = testutil.Open(t, database)
-		c.Client = standin.Client{T: t, URL: address, Secret: os.Getenv("ELECTRIC_SECRET")}
-	} else {
-		testutil.Slow(t)
-		t.Parallel()
-		c.db = testutil.NewDB(t)
-		c.Client = standin.Start(t, c.db, standin.Options{StreamID: c.db.Name}).Client
-	}
-	c.instance = electric.Instance{Name: c.schema, URL: c.URL, Secret: c.Secret, StreamID: c.db.Name}
+	testutil.Slow(t)
+	parallel(t)
+	c := &contract{world: &world{T: t, db: standin.EitherDB(t)}, schema: "contract_" + strings.ToLower(rand.Text()[:10])}
+	c.Client = standin.Either(t, c.db, standin.Options{StreamID: c.db.Name})
+	c.instance = electric.Instance{Name: c.schema, URL: c.URL, Secret: c.Secret}
 	c.db.Exec("CREATE SCHEMA " + c.schema)
 	t.Cleanup(func() { c.db.Exec("DROP SCHEMA " + c.schema + " CASCADE") })
 	c.db.Exec(c.local(tables))
@@ -139,10 +129,11 @@ func TestContractOnlyTheDecoyMendsWhatElectricNeverNotices(t *testing.T) {
 			c.sync()
 			require.Equal(t, u.stale, all.Rows(u.column))
 
+			const membership = "SELECT oid FROM pg_publication_rel WHERE prrelid = $1::regclass"
+			before := c.db.Value(membership, c.schema+"."+u.table)
 			c.confirms(markers, electric.Witnessed)
-			c.awaitUnpublished(c.schema + "." + u.table)
-			require.False(t, all.Served())
-			require.False(t, some.Served())
+			require.Equal(t, before, c.db.Value(membership, c.schema+"."+u.table), "the table has left the publication")
+			testutil.Eventually(t, "the canary's siblings to go", func() bool { return !all.Served() && !some.Served() })
 			require.True(t, other.Served())
 			require.Equal(t, u.right, all.Rows(u.column))
 		})

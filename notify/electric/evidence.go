@@ -22,7 +22,7 @@ import (
 //	delivered       the canary is dead, and every named shape gone   Witnessed
 //	delivered       a watched shape is alive                         wait, and later send again
 //	delivered       one was alive too long, or was lost sight of     stuck
-//	delivered       the slot is not yet certain to have passed it    wait
+//	delivered       that is not yet certain, or was a moment ago     wait
 //	delivered       anything else                                    Consumed; stuck under RequireWitness
 //	refused         Electric's own checks have killed the canary     Witnessed
 //	refused         they never notice such a change                  stuck
@@ -34,6 +34,8 @@ const (
 	// removalWait is how long Electric is given to remove a shape, which it does only
 	// after it has acknowledged the decoy or answered the nudge.
 	removalWait = 5 * time.Second
+	// unseenWait is how long it is given where there may be shapes, and none can be watched.
+	unseenWait = 500 * time.Millisecond
 	// reconcilerWait is three periods of Electric's own checks.
 	reconcilerWait = 3 * time.Minute
 	// A canary that went unseen for longer than maxUnwatched may have died of expiry,
@@ -139,6 +141,8 @@ func (p *tablePurge) judgeDelivered(confirmed pg.LSN, requireWitness bool, reset
 		return notify.Result{Stuck: true, Note: done + "but a failed poll lost sight of the canary: " + reset}
 	case !p.Nudged && confirmed < p.Barrier:
 		return notify.Result{Note: "waiting for Electric's slot to pass the decoy"}
+	case p.Nudged && !p.keptName() && p.current.Table != nil && time.Since(p.Delivered) < unseenWait:
+		return notify.Result{Note: errRemoving.Error()}
 	case requireWitness:
 		return notify.Result{Stuck: true, Note: done + "but no canary witnessed it: to settle for that, run confirm without --require witnessed"}
 	}

@@ -79,7 +79,7 @@ func TestBadAnswersConfirmNothing(t *testing.T) {
 	_, err := w.target.Purge(t.Context(), markers)
 	require.ErrorContains(t, err, "cannot reach Electric")
 	requireNoSecret(t, fmt.Sprintf("%v %#v", err, errors.Unwrap(err)))
-	require.Empty(t, w.electric.Truncated())
+	require.Empty(t, w.electric.Relations())
 }
 
 func TestAHangingElectricIsGivenUpOn(t *testing.T) {
@@ -190,10 +190,10 @@ func TestAConflictThatIsNotElectricsKillsNoCanary(t *testing.T) {
 
 func TestALostPollIsNoEvidence(t *testing.T) {
 	t.Parallel()
-	for _, when := range testutil.Sample([]string{"after the decoy", "before the decoy"}, 2) {
+	for _, when := range testutil.Sample([]string{"before the nudge", "after the nudge"}, 2) {
 		t.Run(when, func(t *testing.T) {
 			t.Parallel()
-			w := newWorldOn(t, testutil.NewDB(t), standin.Options{}, electric.Options{})
+			w := newWorldOn(t, testutil.NewDB(t), standin.Options{}, noDecoy)
 			shape := w.electric.Subscribe("items")
 			w.electric.SetDeaf(true)
 			cut := make(chan struct{})
@@ -206,27 +206,24 @@ func TestALostPollIsNoEvidence(t *testing.T) {
 			})
 			w.prepare()
 			markers := w.change(recreate)
-			if when == "after the decoy" {
-				w.electric.SetStalled(true)
-				w.leaves(markers, "to pass the decoy")
+			why := "lost sight of the canary"
+			if when == "after the nudge" {
+				w.leaves(markers, "still alive")
+				why = "has not been seen to die"
 			}
 			close(cut)
 			testutil.Eventually(t, "the poll to end", func() bool { return w.target.PollsHeld() == 0 })
-			w.electric.SetStalled(false)
-			w.sticks(markers, "lost sight of the canary")
-			w.restart(electric.Options{})
-			w.sticks(markers, "lost sight of the canary")
+			w.sticks(markers, why)
+			w.restart(noDecoy)
+			w.sticks(markers, why)
 			require.True(t, shape.Served())
 
-			// The advice works.
+			// A decoy on the new table settles it.
 			w.electric.Intercept(nil)
 			w.electric.SetDeaf(false)
-			w.electric.Reconcile()
-			w.electric.Subscribe("items")
 			w.restart(electric.Options{})
-			for _, result := range w.until(markers, final) {
-				require.NotEmpty(t, result.Evidence, result.Note)
-			}
+			w.confirms(markers, electric.Witnessed)
+			require.False(t, w.electric.Has(shape))
 		})
 	}
 }

@@ -32,8 +32,9 @@ func (p *tablePurge) keeps() bool {
 func (t *Target) keepPublished(ctx context.Context, survey *electricdb.Survey, purges []*tablePurge, send func()) {
 	purges = filter(purges, (*tablePurge).keeps)
 	var release func()
+	again := len(purges) > 0 && t.api.Version().LosesWrites() && survey.EditedByElectric(ctx, t.db)
 	// A check that is under way can take the bait out of the publication, hence the tries.
-	for try, again := 0, len(purges) > 0 && t.api.Version().LosesWrites() && survey.EditedByElectric(); again && try < 3; try++ {
+	for try := 0; again && try < 3; try++ {
 		release, again = t.holdPublication(ctx, survey)
 	}
 	if send(); release == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/electric"
 	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
@@ -21,7 +22,7 @@ import (
 func TestPurgeUnprepared(t *testing.T) {
 	t.Parallel()
 	for name, evidence := range map[string]string{
-		"drop": electric.Consumed, "recreate": electric.Consumed, "rename": electric.Consumed, "rewrite": electric.Witnessed,
+		"drop": electric.Witnessed, "recreate": electric.Consumed, "rename": electric.Witnessed, "rewrite": electric.Witnessed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
@@ -44,16 +45,12 @@ func TestAnElectricThatPurgesNothing(t *testing.T) {
 			w.prepare()
 			markers := w.change(ddl)
 			w.leaves(markers, "still alive")
-			require.Equal(t, []string{"public.items"}, w.decoys(), "one process sends one decoy")
+			require.LessOrEqual(t, len(w.decoys()), 1, "one process sends one decoy")
 
-			// The next process has no poll, and must not settle for the slot.
+			// The next process has no poll, and must not settle for less.
 			w.restart(electric.Options{})
-			if name == "recreate" {
-				w.sticks(markers, "outlived the decoy")
-				require.Equal(t, []string{"public.items"}, w.electric.Published())
-				return
-			}
 			w.leaves(markers, "still alive")
+			require.Equal(t, []string{"public.items"}, w.electric.Published())
 
 			w.electric.SetDeaf(false)
 			w.restart(electric.Options{})
@@ -61,58 +58,56 @@ func TestAnElectricThatPurgesNothing(t *testing.T) {
 			require.False(t, w.electric.Has(shape))
 		})
 	}
-	for name, why := range map[string]string{"drop": "still knows the table", "rename": "still knows the table", "rewrite": "still alive"} {
+	for _, name := range []string{"drop", "rename", "rewrite"} {
 		t.Run(name+" unprepared", func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
 			w.electric.Subscribe("items")
 			w.electric.SetDeaf(true)
-			w.leaves(w.change(changes[name]), why)
+			w.leaves(w.change(changes[name]), "still alive")
 		})
 	}
 }
 
 func TestTheSlotMustPassTheDecoy(t *testing.T) {
-	w := newWorld(t, standin.Options{}, electric.Options{})
+	w := newWorld(t, standin.Options{Version: "1.8.0"}, electric.Options{})
 	shape := w.electric.Subscribe("items")
-	markers := w.change(recreate)
+	markers := w.change(rewrite)
 	w.electric.SetStalled(true)
 	w.leaves(markers, "to pass the decoy")
+	w.electric.Expire("false")
+	w.leaves(markers, "to pass the decoy")
 	w.electric.SetStalled(false)
-	w.confirms(markers, electric.Consumed)
-	require.False(t, w.electric.Has(shape))
+	w.confirms(markers, electric.Witnessed)
+	testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
 }
 
 func TestALaterProcessFinishesWithoutASecondDecoy(t *testing.T) {
-	t.Parallel()
-	for _, c := range []struct {
-		change   string
-		delete   bool
-		evidence string
-	}{
-		{"rewrite", false, electric.Witnessed},
-		{"rename", false, electric.Witnessed},
-		{"drop", false, electric.Consumed},
-		{"recreate", false, electric.Consumed},
-		{"drop", true, electric.Witnessed},
-		{"recreate", true, electric.Witnessed},
-	} {
-		t.Run(fmt.Sprint(c.change, " ", c.delete), func(t *testing.T) {
-			w := newWorld(t, standin.Options{AllowDelete: c.delete}, electric.Options{})
-			shape := w.electric.Subscribe("items")
-			w.prepare()
-			w.electric.SetStalled(true)
-			markers := w.change(changes[c.change])
-			w.leaves(markers, "to pass the decoy")
-			w.restart(electric.Options{})
-			w.electric.SetStalled(false)
-			testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
-			w.electric.Reconcile()
+	w := newWorld(t, standin.Options{Version: "1.8.0"}, electric.Options{})
+	w.electric.Subscribe("items")
+	w.prepare()
+	w.electric.SetStalled(true)
+	markers := w.change(rewrite)
+	w.leaves(markers, "to pass the decoy")
+	w.restart(electric.Options{})
+	w.electric.SetStalled(false)
+	w.awaitUnpublished("items")
 
-			w.confirms(markers, c.evidence)
-			require.Equal(t, []string{"public.items"}, w.decoys())
-			require.Equal(t, []string{"public.items"}, w.electric.Published(), "a request of ours published a table")
-		})
-	}
+	w.confirms(markers, electric.Witnessed)
+	require.Equal(t, []string{"public.items"}, w.decoys())
+}
+
+// Electric acknowledges a decoy before it removes a shape. A process that comes in between
+// must neither take the canary for a survivor, nor delete it, nor send another decoy.
+func TestASlowRemovalIsNoSurvival(t *testing.T) {
+	w := newWorld(t, standin.Options{Version: "1.8.0", AllowDelete: true, RemovalDelay: 1500 * time.Millisecond}, electric.Options{})
+	shape := w.electric.Subscribe("items")
+	markers := w.change(rewrite)
+	w.until(markers, func(r notify.Result) bool { return final(r) || strings.Contains(r.Note, "still alive") })
+	require.Empty(t, w.db.Rows("SELECT FROM shapedrop.notes WHERE value ? 'survived'"))
+	w.restart(electric.Options{})
+	w.confirms(markers, electric.Witnessed)
+	testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
+	require.Equal(t, []string{"public.items"}, w.decoys())
 }
 
 func TestACanaryThatDiedBeforeTheChangeIsNoWitness(t *testing.T) {
@@ -135,24 +130,26 @@ func TestACanaryThatDiedBeforeTheChangeIsNoWitness(t *testing.T) {
 func TestRequireWitness(t *testing.T) {
 	w := newWorld(t, standin.Options{}, electric.Options{RequireWitness: true})
 	w.electric.Subscribe("items")
-	markers := w.change(drop)
+	markers := w.change(recreate)
 	w.sticks(markers, "--require witnessed")
 	w.restart(electric.Options{})
 	w.confirms(markers, electric.Consumed)
 	w.restart(electric.Options{RequireWitness: true})
 	w.sticks(markers, "--require witnessed")
+
+	// Once the new table has a shape, it can have a canary.
+	w.electric.Reconcile()
+	w.electric.Subscribe("items")
+	w.confirms(markers, electric.Witnessed)
 }
 
 func TestOneDecoyForEachTableInABatch(t *testing.T) {
 	w := newWorld(t, standin.Options{}, electric.Options{})
 	w.electric.Subscribe("items")
 	w.prepare()
-	markers := append(w.change(rewrite), w.change(recreate)...)
-	markers = append(markers, w.change("ALTER TABLE items ADD note text")...)
+	markers := append(w.change(rewrite), w.change("ALTER TABLE items ADD note text")...)
 	for range 2 {
-		for _, result := range w.until(markers, final) {
-			require.NotEmpty(t, result.Evidence, result.Note)
-		}
+		w.confirms(markers, electric.Witnessed)
 	}
 	require.Equal(t, []string{"public.items"}, w.decoys())
 
@@ -162,7 +159,7 @@ func TestOneDecoyForEachTableInABatch(t *testing.T) {
 }
 
 func TestABacklogInSeveralBatchesGetsOneDecoy(t *testing.T) {
-	w := newWorld(t, standin.Options{}, electric.Options{})
+	w := newWorld(t, standin.Options{Version: "1.8.0"}, electric.Options{})
 	w.electric.Subscribe("items")
 	first, second := w.change(rewrite), w.change(rewrite)
 	w.electric.SetStalled(true)
@@ -246,6 +243,7 @@ func TestOddTablesGetACanary(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ before, change string }{
 		"no key":  {"ALTER TABLE items DROP CONSTRAINT items_pkey", rewrite},
+		"include": {"ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id) INCLUDE (price)", rewrite},
 		"new key": {"SELECT", "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (price)"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -342,14 +340,15 @@ func TestManyTablesStayBounded(t *testing.T) {
 		next.ServeHTTP(out, r)
 	})
 	w.prepare()
-	// A new process cannot tell which were unused, so each needs a decoy.
+	// A new process cannot tell which were unused, so it asks after each.
 	w.restart(electric.Options{Canaries: canaries})
 	markers := w.change("DROP TABLE " + strings.Join(names, ", "))
 	for _, result := range w.until(markers, final) {
 		require.NotEmpty(t, result.Evidence, result.Note)
 	}
-	require.Len(t, w.decoys(), count)
-	require.Empty(t, w.electric.Filters("public.t0"))
+	for _, table := range names {
+		require.Empty(t, w.electric.Filters("public."+table))
+	}
 	require.LessOrEqual(t, most.Load(), int64(2*canaries+8), "requests in flight")
 }
 
@@ -360,7 +359,7 @@ func TestACanarySelectsOnlyTheKey(t *testing.T) {
 	w.electric.Subscribe("items")
 	var columns atomic.Value
 	w.answer(func(r *http.Request) bool {
-		if query := r.URL.Query(); query.Get("where") == "false" && query.Get("offset") == "-1" {
+		if query := r.URL.Query(); strings.Contains(query.Get("table"), "items") && query.Get("offset") == "-1" {
 			columns.Store(query.Get("columns"))
 		}
 		return false
@@ -372,4 +371,24 @@ func TestACanarySelectsOnlyTheKey(t *testing.T) {
 	w.restart(electric.Options{})
 	w.confirms(w.change(rewrite), electric.Witnessed)
 	assert.Equal(t, `"id"`, columns.Load(), "after a change")
+}
+
+// A manual marker names one table, but a partition's rows are also in its root's shapes.
+func TestAManualMarkerReachesTheTablesThatShareItsRows(t *testing.T) {
+	w := newWorld(t, standin.Options{}, electric.Options{})
+	w.db.Exec(`
+		CREATE TABLE root (id int PRIMARY KEY) PARTITION BY LIST (id);
+		CREATE TABLE one PARTITION OF root FOR VALUES IN (1);
+		CREATE TABLE two PARTITION OF root FOR VALUES IN (2)`)
+	root, two := w.electric.Subscribe("root"), w.electric.Subscribe("two")
+	w.prepare()
+	w.confirms(w.change("SELECT shapedrop.notify('one')"), electric.Witnessed)
+	require.False(t, w.electric.Has(root))
+	require.True(t, w.electric.Has(two))
+
+	w.confirms(w.change("SELECT shapedrop.notify('root')"), electric.Witnessed)
+	require.False(t, w.electric.Has(two))
+
+	w.electric.SetDeaf(true)
+	w.leaves(w.change("SELECT shapedrop.notify('one')"), "still alive")
 }

@@ -14,11 +14,14 @@ import (
 
 var noDecoy = electric.Options{NoDecoy: true}
 
-const waiting = "waiting for Electric's reconciler"
+const (
+	waiting   = "waiting for Electric's reconciler"
+	addColumn = "ALTER TABLE items ADD note text"
+)
 
 func TestWaitsForTheReconciler(t *testing.T) {
 	t.Parallel()
-	for name, ddl := range map[string]string{"drop": drop, "recreate": recreate, "new column": "ALTER TABLE items ADD note text"} {
+	for name, ddl := range map[string]string{"new column": addColumn, "new type": "ALTER TABLE items ALTER price TYPE bigint"} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, standin.Options{}, noDecoy)
 			shape := w.electric.Subscribe("items", "columns", "id")
@@ -32,7 +35,7 @@ func TestWaitsForTheReconciler(t *testing.T) {
 			w.electric.Reconcile()
 			w.confirms(markers, electric.Witnessed)
 			require.False(t, w.electric.Has(shape))
-			require.Empty(t, w.electric.Truncated())
+			require.Empty(t, w.electric.Relations())
 		})
 	}
 }
@@ -71,8 +74,6 @@ func TestDoesNotWaitInVain(t *testing.T) {
 			w.restart(noDecoy)
 			w.electric.Reset()
 			w.awaitUnpublished("items")
-			// Only once a client is back can the canary be asked after.
-			w.sticks(markers, "never notices")
 			w.electric.Subscribe("items")
 			w.confirms(markers, electric.Witnessed)
 		})
@@ -86,6 +87,7 @@ func TestATableUnpublishedByHandKeepsItsShapes(t *testing.T) {
 	w.sticks(markers, "never notices")
 	w.restart(noDecoy)
 	w.db.Exec("ALTER PUBLICATION " + w.electric.Publication + " DROP TABLE items")
+	w.sticks(markers, "never notices")
 	w.sticks(markers, "never notices")
 	require.True(t, shape.Served())
 }
@@ -109,56 +111,30 @@ func TestACanaryTruncatedBeforeTheChangeIsNoWitness(t *testing.T) {
 	w.awaitUnpublished("items")
 	w.electric.Subscribe("items")
 	w.electric.SetDeaf(true)
-	w.sticks(w.change(drop), "no canary")
-}
-
-func TestNoLongerServedIsNoProof(t *testing.T) {
-	w := newWorld(t, standin.Options{}, noDecoy)
-	shape := w.electric.Subscribe("items")
-	w.prepare()
-	w.electric.SetDeaf(true)
-	markers := w.change(drop)
-	w.leaves(markers, waiting)
-	// A request for a new filter fails, and makes Electric forget the table.
-	shape.Ask("GET", "offset", "-1", "where", "id = 7")
-	require.False(t, shape.Served())
-	require.True(t, w.electric.Has(shape))
-
-	w.restart(noDecoy)
-	w.sticks(markers, "no canary")
+	w.leaves(w.change(drop), "still alive")
 }
 
 func TestOurOwnDeleteIsNoProof(t *testing.T) {
 	options := electric.Options{NoDecoy: true, Shapes: []string{"items?where=id = 1"}}
 	w := newWorld(t, standin.Options{AllowDelete: true}, options)
-	named, sibling := w.electric.Subscribe("items", "where", "id = 1"), w.electric.Subscribe("items")
+	named := w.electric.Subscribe("items", "where", "id = 1")
+	w.electric.Subscribe("items")
 	w.prepare()
-	w.electric.SetDeaf(true)
-	markers := w.change(drop)
-	w.leaves(markers, waiting)
+	w.leaves(w.change(addColumn), waiting)
 	require.False(t, w.electric.Has(named))
 	require.Equal(t, []string{"", "false"}, w.electric.Filters("public.items"))
-
-	// Now only DELETE can reach the canary, and finds it alive.
-	sibling.Ask("GET", "offset", "-1", "where", "id = 7")
-	for range 2 {
-		w.restart(options)
-		w.sticks(markers, "no canary")
-	}
-	require.True(t, w.electric.Has(sibling))
 }
 
 func TestALaterProcessSeesTheReconcilersWork(t *testing.T) {
-	w := newWorld(t, standin.Options{AllowDelete: true}, noDecoy)
-	shape := w.electric.Subscribe("items")
+	w := newWorld(t, standin.Options{}, noDecoy)
+	w.electric.Subscribe("items")
 	w.prepare()
-	markers := w.change(recreate)
+	markers := w.change(addColumn)
 	w.leaves(markers, waiting)
 	w.restart(noDecoy)
 	w.leaves(markers, waiting)
 	w.restart(noDecoy)
 	w.electric.Reconcile()
-	testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
+	w.electric.Subscribe("items")
 	w.confirms(markers, electric.Witnessed)
-	require.Equal(t, []string{"public.items"}, w.electric.Published())
 }

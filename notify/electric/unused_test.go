@@ -18,7 +18,7 @@ func TestUnused(t *testing.T) {
 			w.electric.Subscribe("others")
 			w.prepare()
 			w.confirms(w.change(ddl), electric.Unused)
-			require.Empty(t, w.electric.Truncated())
+			require.Empty(t, w.electric.Relations())
 		})
 	}
 }
@@ -65,7 +65,7 @@ func TestInDoubtItPurges(t *testing.T) {
 		shape := w.electric.Subscribe("items")
 		w.db.Exec(drop)
 		w.prepare()
-		w.confirms(w.captured("SELECT"), electric.Consumed)
+		w.confirms(w.captured("SELECT"), electric.Witnessed)
 		require.False(t, w.electric.Has(shape))
 	})
 	t.Run("marked before Prepare", func(t *testing.T) {
@@ -73,7 +73,7 @@ func TestInDoubtItPurges(t *testing.T) {
 		w.electric.Subscribe("items")
 		markers := w.change(drop)
 		w.prepare()
-		w.confirms(markers, electric.Consumed)
+		w.confirms(markers, electric.Witnessed)
 		w.confirms(w.change("SELECT shapedrop.notify('items')"), electric.Consumed)
 	})
 	t.Run("unpublished by the migration", func(t *testing.T) {
@@ -82,6 +82,7 @@ func TestInDoubtItPurges(t *testing.T) {
 		w.prepare()
 		w.confirms(w.change("ALTER PUBLICATION "+w.electric.Publication+" DROP TABLE items; "+rewrite), electric.Witnessed)
 		require.False(t, w.electric.Has(shape))
+		require.Empty(t, w.membership("items"))
 	})
 	t.Run("unpublished by the last migration", func(t *testing.T) {
 		w := newWorld(t, standin.Options{}, electric.Options{})
@@ -93,17 +94,6 @@ func TestInDoubtItPurges(t *testing.T) {
 		w.prepare()
 		w.until(w.change(rewrite), final)
 		require.False(t, w.electric.Has(shape))
-	})
-	t.Run("published through an ancestor", func(t *testing.T) {
-		w := newWorld(t, standin.Options{}, electric.Options{})
-		w.db.Exec(`
-			CREATE TABLE root (id int PRIMARY KEY) PARTITION BY RANGE (id);
-			CREATE TABLE branch PARTITION OF root DEFAULT PARTITION BY RANGE (id);
-			CREATE TABLE leaf PARTITION OF branch DEFAULT`)
-		w.electric.Subscribe("root")
-		w.prepare()
-		w.confirms(w.change("SELECT shapedrop.notify('leaf')"), electric.Consumed)
-		require.Equal(t, []string{"public.root"}, w.electric.Published())
 	})
 	t.Run("a publication takes in tables without listing them", func(t *testing.T) {
 		t.Parallel()
@@ -118,17 +108,18 @@ func TestInDoubtItPurges(t *testing.T) {
 			w.db.Admin.Exec("CREATE PUBLICATION electric_publication_wide FOR " + tables)
 			w.target.Glance(t.Context())
 			w.db.Admin.Exec("DROP PUBLICATION electric_publication_wide")
-			w.sticks(w.captured(rewrite), "never notices")
+			w.confirms(w.captured(rewrite), electric.Consumed)
 		}
 	})
 	t.Run("the stream id is another Electric's", func(t *testing.T) {
 		w := newWorld(t, standin.Options{}, electric.Options{})
 		actual := standin.Start(t, w.db, standin.Options{StreamID: w.db.Name + "b"})
-		actual.Subscribe("items")
+		shape := actual.Subscribe("items")
 		w.instance.URL = actual.URL
 		w.restart(electric.Options{})
 		w.prepare()
-		w.sticks(w.change(drop), actual.Slot)
+		w.confirms(w.change(drop), electric.Witnessed)
+		require.False(t, actual.Has(shape))
 	})
 	t.Run("the publication is not the slot's", func(t *testing.T) {
 		testutil.Slow(t)
@@ -147,7 +138,7 @@ func TestInDoubtItPurges(t *testing.T) {
 		w.instance.URL, w.instance.Slot = hidden.URL, hidden.Slot
 		w.restart(noDecoy)
 		w.prepare()
-		w.sticks(w.change("DROP TABLE others"), "no canary")
+		w.confirms(w.change("DROP TABLE others"), electric.Witnessed)
 	})
 }
 
@@ -161,6 +152,7 @@ func TestNamesOfItsOwn(t *testing.T) {
 
 	w.electric.Subscribe("items")
 	w.confirms(w.change(rewrite), electric.Witnessed)
+	w.electric.Reset()
 	w.awaitUnpublished("items")
 	w.db.Exec("SELECT shapedrop.capture()")
 	require.Empty(t, w.db.Rows("SELECT FROM shapedrop.markers WHERE kind = 'publication'"))

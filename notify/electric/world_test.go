@@ -1,16 +1,13 @@
 package electric_test
 
 import (
-	"context"
+	"crypto/rand"
 	"net/http"
+	"net/url"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify"
@@ -57,10 +54,17 @@ func newWorld(t *testing.T, settings standin.Options, options electric.Options) 
 func newWorldOn(t *testing.T, db *testutil.DB, settings standin.Options, options electric.Options) *world {
 	t.Helper()
 	db.Exec(tables)
+	return attach(t, db, db, settings, options)
+}
+
+// attach starts an Electric that connects as own does.
+func attach(t *testing.T, db, own *testutil.DB, settings standin.Options, options electric.Options) *world {
+	t.Helper()
 	_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{})
 	require.NoError(t, err)
 	settings.StreamID = db.Name
-	w := &world{T: t, db: db, electric: standin.Start(t, db, settings)}
+	w := &world{T: t, db: db, electric: standin.Start(t, own, settings)}
+	t.Cleanup(func() { require.NoError(t, w.electric.Crashed()) })
 	w.instance = electric.Instance{
 		Name: "electric", URL: w.electric.URL, Secret: standin.Secret,
 		StreamID: db.Name, Slot: settings.Slot, Publication: settings.Publication,
@@ -155,14 +159,37 @@ func (w *world) sticks(markers []notify.Marker, why string) {
 	require.True(w, w.leaves(markers, why).Stuck)
 }
 
-// decoys lists the real names under which Electric was sent a TRUNCATE.
-func (w *world) decoys() (names []string) {
-	for _, table := range w.electric.Truncated() {
-		if table != "shapedrop.electric_fence" {
-			names = append(names, table)
-		}
-	}
-	return names
+// decoys lists the names under which Electric has read a decoy.
+func (w *world) decoys() []string { return w.electric.Relations() }
+
+// membership returns the OID of a table's row in Electric's publication, or "".
+func (w *world) membership(table string) string {
+	return w.db.Value(`SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
+		WHERE pubname = $1 AND prrelid = $2::regclass`, w.electric.Publication, table)
+}
+
+// as opens the database as a new role that may log in and replicate. then is SQL in
+// which ROLE stands for its name.
+func as(t *testing.T, db *testutil.DB, then string) (*testutil.DB, string) {
+	t.Helper()
+	role := "role_" + strings.ToLower(rand.Text())
+	db.Admin.Exec(strings.ReplaceAll("CREATE ROLE ROLE LOGIN REPLICATION PASSWORD 'secret'; ", "ROLE LOGIN", role+" LOGIN") + strings.ReplaceAll(then, "ROLE", role))
+	address, err := url.Parse(db.URL)
+	require.NoError(t, err)
+	address.User = url.UserPassword(role, "secret")
+	return testutil.Open(t, address.String()), role
+}
+
+// newManualWorld has a DBA's publication, and an Electric that may only read. app may
+// not touch the publication.
+func newManualWorld(t *testing.T) *world {
+	t.Helper()
+	testutil.Slow(t)
+	t.Parallel()
+	db := testutil.NewDB(t)
+	db.Exec(tables + "; ALTER TABLE items REPLICA IDENTITY FULL; ALTER TABLE others REPLICA IDENTITY FULL")
+	own, _ := as(t, db, "GRANT SELECT ON items, others TO ROLE; CREATE PUBLICATION electric_publication_"+db.Name+" FOR TABLE items, others")
+	return attach(t, db, own, standin.Options{Manual: true}, electric.Options{})
 }
 
 func (w *world) awaitUnpublished(table string) {
@@ -182,28 +209,4 @@ func (w *world) answer(matches func(*http.Request) bool, handle http.HandlerFunc
 		out.Header().Set("Electric-Server", "ElectricSQL/1.7.12")
 		handle(out, r)
 	})
-}
-
-func (w *world) whenCanaryIsTaken(do func()) {
-	once := sync.OnceFunc(do)
-	w.answer(func(r *http.Request) bool {
-		if r.URL.Query().Get("where") == "false" {
-			once()
-		}
-		return false
-	}, nil)
-}
-
-// connectStandby streams WAL as a standby with no slot does.
-func connectStandby(t *testing.T, db *testutil.DB, name string) {
-	t.Helper()
-	conn, err := pgconn.Connect(t.Context(), db.URL+"&replication=true&application_name="+name)
-	require.NoError(t, err)
-	t.Cleanup(func() { conn.Close(context.Background()) })
-	system, err := pglogrepl.IdentifySystem(t.Context(), conn)
-	require.NoError(t, err)
-	conn.Frontend().Send(&pgproto3.Query{String: "START_REPLICATION " + system.XLogPos.String()})
-	require.NoError(t, conn.Frontend().Flush())
-	_, err = conn.ReceiveMessage(t.Context())
-	require.NoError(t, err)
 }

@@ -57,10 +57,12 @@ func (b Bait) Drop(ctx context.Context, db sql.DB) error {
 	return err
 }
 
-// EditedByElectric reports whether Electric may be editing its publication, which it does
-// only while it is the owner.
-func (s *Survey) EditedByElectric() bool {
-	return s.sender.Stream.Role == s.facts.PublicationOwner.Name
+// EditedByElectric reports whether Electric may be editing its publication. It does that only
+// as the owner, which its role may have become by SET ROLE.
+func (s *Survey) EditedByElectric(ctx context.Context, db sql.DB) bool {
+	var member bool
+	err := db.QueryRow(ctx, "SELECT pg_has_role($1::name, $2::name, 'MEMBER')", s.sender.Stream.Role, s.facts.PublicationOwner.Name).Scan(&member)
+	return member || err != nil
 }
 
 // Trap creates the bait in Electric's publication, and drops it in a transaction that it
