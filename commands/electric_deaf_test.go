@@ -53,8 +53,8 @@ func TestElectricThatPurgesNothingBehindACacheOfPolls(t *testing.T) {
 		w.Header().Set("Age", "3")
 	})
 	s.migration(shopChanges["recreate"].sql)
-	s.unconfirmed("came from a cache", "up")
-	s.unconfirmed("came from a cache", "confirm")
+	s.run(3, "up")
+	s.run(3, "confirm")
 	require.Empty(t, s.evidence())
 }
 

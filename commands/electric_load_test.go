@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strconv"
@@ -144,7 +146,9 @@ func BenchmarkCommitToWitnessed(b *testing.B) {
 				}
 				for b.Loop() {
 					for i := range tables {
-						electric.Subscribe(fmt.Sprint("t", i))
+						// Like a client, it asks again if it is told to refetch.
+						for electric.Ask("GET", url.Values{"table": {fmt.Sprint("t", i)}, "offset": {"-1"}}).Status == http.StatusConflict {
+						}
 					}
 					s.migration(strings.Join(changes, ";\n"))
 					s.run(0, "up", "--require", "witnessed")

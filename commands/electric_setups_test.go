@@ -92,8 +92,9 @@ var setUps = map[string]setUp{
 			requireSameRows(t, s.db, replica)
 		}
 	}},
-	"a temporary slot":   {options: standin.Options{Temporary: true}},
-	"beside a warehouse": {readers: warehouse},
+	"a temporary slot":                     {options: standin.Options{Temporary: true}},
+	"beside a warehouse":                   {readers: warehouse},
+	"beside a warehouse that is not named": {readers: unnamedWarehouse},
 }
 
 // realtime has Supabase Realtime's two temporary slots, and a partition that comes as one goes.
@@ -126,18 +127,37 @@ func realtime(t *testing.T, s *shop) func() {
 	}
 }
 
-// warehouse is a subscriber to all tables. shapedrop is told of it, since nothing else would
-// make its copy right after a migration.
-func warehouse(t *testing.T, s *shop) func() {
+func subscribeToAll(t *testing.T, s *shop) *testutil.DB {
 	_, subscriber := testutil.NewPair(t)
 	subscriber.Exec(setUpSchema)
 	s.db.Admin.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
 	subscriber.Subscribe(s.db, "everything", "")
-	s.env = append(s.env, "SHAPEDROP_SUBSCRIBER="+subscriber.SubscriptionOwner().URL, "SHAPEDROP_REPAIR=true")
+	return subscriber
+}
+
+// warehouse is a subscriber to all tables, which shapedrop repairs in the same run.
+func warehouse(t *testing.T, s *shop) func() {
+	subscriber := subscribeToAll(t, s)
+	s.env = append(s.env, "SHAPEDROP_SUBSCRIBER="+subscriber.SubscriptionOwner().URL, "SHAPEDROP_REPAIR=true", "SHAPEDROP_ALLOW_DROP=true")
 	return func() {
 		s.db.Exec("INSERT INTO prices VALUES (3, 3); INSERT INTO moods VALUES (3)")
 		subscriber.CatchUp(s.db)
 		requireSameRows(t, s.db, subscriber.Admin)
+	}
+}
+
+// unnamedWarehouse is given shapedrop's tables and then never named, so it gets no migration.
+// It must go on running, and hold no row that was never true.
+func unnamedWarehouse(t *testing.T, s *shop) func() {
+	subscriber := subscribeToAll(t, s)
+	s.run(0, "install", "--subscriber", "once="+subscriber.SubscriptionOwner().URL)
+	s.run(0, "markers", "--forget", "once")
+	return func() {
+		s.db.Exec("INSERT INTO prices VALUES (3, 3)")
+		subscriber.CatchUp(s.db)
+		require.Equal(t, []string{"1|100", "2|2", "3|3"}, subscriber.Rows("TABLE prices ORDER BY 1"), "the echo has mended one row")
+		require.Equal(t, []string{"1|ok", "2|ok"}, subscriber.Rows("TABLE moods ORDER BY 1"))
+		require.Equal(t, []string{"1|1", "2|2"}, subscriber.Rows("TABLE events ORDER BY 1"))
 	}
 }
 
@@ -188,6 +208,7 @@ func TestElectricSetUps(t *testing.T) {
 					clients[change.table] = followWithClient(t, electric, change.table)
 				}
 			}
+			s.run(0, "install")
 			require.Contains(t, s.run(0, "doctor"), "0 problems")
 
 			for _, change := range setUpChanges {

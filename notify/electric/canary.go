@@ -3,6 +3,7 @@ package electric
 import (
 	"context"
 	"errors"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -58,6 +59,18 @@ func (w watchedShapes) shapes() []*shape {
 		return w.Named
 	}
 	return append([]*shape{w.Canary}, w.Named...)
+}
+
+// noRows defines a shape that holds no row.
+func noRows(table pg.Name) url.Values {
+	return url.Values{"table": {table.String()}, "where": {"false"}}
+}
+
+// withSnapshot defines a shape like a canary, but one for which Electric reads the table.
+func withSnapshot(canary string) string {
+	definition, _ := url.ParseQuery(canary)
+	definition.Del("log")
+	return definition.Encode()
 }
 
 // canaryOn defines a shape that holds no rows and logs nothing. It selects only the

@@ -3,6 +3,7 @@ package electric
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
@@ -15,11 +16,12 @@ import (
 // migration would take it for unused. So a decoy's table is given a new canary, and
 // Electric is kept from editing its publication until it has that.
 
-// Electric gives up an edit after 5 s, and so does a client's request that waits for one.
-// A hold lasts at most for these two budgets and that of sendDecoys.
 const (
-	holdBudget    = 500 * time.Millisecond
-	replaceBudget = 1500 * time.Millisecond
+	// holdBudget is how long a hold is waited for.
+	holdBudget = 2 * time.Second
+	// A hold then lasts for sendBudget and replaceBudget at most. Electric gives up an
+	// edit after 5 s, and so does a client's request that waits for one.
+	replaceBudget = 2 * time.Second
 )
 
 // keeps reports whether the table was published when its decoy was planned.
@@ -41,15 +43,32 @@ func (t *Target) keepPublished(ctx context.Context, survey *electricdb.Survey, p
 		return
 	}
 	defer release()
+	t.replaceCanaries(ctx, filter(purges, (*tablePurge).sent))
+}
+
+// replaceCanaries asks for a new canary as each one dies, and returns once Electric has counted them.
+func (t *Target) replaceCanaries(ctx context.Context, purges []*tablePurge) {
 	ctx, cancel := context.WithTimeout(ctx, replaceBudget)
 	defer cancel()
-	askEach(ctx, filter(purges, (*tablePurge).sent), func(ctx context.Context, _ int, p *tablePurge) {
+	var last atomic.Pointer[tablePurge]
+	askEach(ctx, purges, func(ctx context.Context, _ int, p *tablePurge) {
 		if pg.Poll(ctx, 10*time.Millisecond, func() (bool, error) { return t.applyPoll(p.Canary) != polling, nil }) == nil {
-			// A request with a dead handle makes the new shape, and alone is answered before the table is published.
-			_, _ = t.api.Resume(ctx, canaryOn(p.name, electricdb.Key(p.current.Table)), p.Canary.Handle)
+			// A request with a dead handle makes the shape, and unlike any other is answered during a hold.
+			_, _ = t.api.Resume(ctx, p.nextCanary(), p.Canary.Handle)
+			last.Store(p)
 		}
 	})
+	// Electric counts a shape a moment later. Of two on a table, it then serves the one that
+	// it counted second, without waiting for any edit.
+	if p := last.Load(); p != nil {
+		askEach(ctx, []string{p.nextCanary(), withSnapshot(p.nextCanary())}, func(ctx context.Context, _ int, definition string) {
+			_, _ = t.api.Subscribe(ctx, definition, false)
+			cancel()
+		})
+	}
 }
+
+func (p *tablePurge) nextCanary() string { return canaryOn(p.name, electricdb.Key(p.current.Table)) }
 
 // holdPublication keeps Electric from editing its publication until release is called.
 // Electric makes one edit at a time, so it is given one to make on a table whose lock we
@@ -107,7 +126,7 @@ func (t *Target) followUp(ctx context.Context, purges []*tablePurge) error {
 			next[i], p.failure = t.askAfterName(ctx, p)
 			return
 		}
-		_, err := t.api.Subscribe(ctx, canaryOn(p.name, electricdb.Key(p.current.Table)), false)
+		_, err := t.api.Subscribe(ctx, p.nextCanary(), false)
 		if !hasNoShape(err) {
 			p.failure = err
 		}

@@ -1,10 +1,10 @@
 package electric
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"time"
 
@@ -55,46 +55,39 @@ func (t *Target) nudgeTables(ctx context.Context, purges []*tablePurge) error {
 // nudge has Electric check its publication now. It asks for a shape on a table that
 // Electric remembers, and that is gone. That needs no right, of ours or of Electric's, and
 // leaves nothing behind. The answer is 409 once the check has found the table missing.
-func (t *Target) nudge(ctx context.Context) (err error) {
+func (t *Target) nudge(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, nudgeTimeout)
 	defer cancel()
-	// The check removes the shape while the request is waiting for it, and if the
-	// removal wins, Electric answers 500.
-	for range 3 {
-		bait := electricdb.NewBait(t.name)
-		if err := bait.Create(ctx, t.db); err != nil {
-			return err
-		}
-		err = t.api.Introduce(ctx, bait.Name)
-		dropping, cancel := pg.Detached(ctx, nudgeTimeout)
-		err = errors.Join(err, bait.Drop(dropping, t.db))
-		if cancel(); err != nil {
-			return err
-		}
-		switch _, err = t.api.Subscribe(ctx, noRows(bait.Name).Encode(), false); {
-		case errors.Is(err, api.ErrRefetch):
-			return nil
-		case err == nil:
-			return errors.New("it served a shape on a table that is gone")
-		}
+	bait := electricdb.NewBait(t.name)
+	if err := bait.Create(ctx, t.db); err != nil {
+		return err
 	}
-	return err
-}
-
-// noRows defines a shape that holds no row.
-func noRows(table pg.Name) url.Values {
-	return url.Values{"table": {table.String()}, "where": {"false"}}
+	err := t.api.Introduce(ctx, bait.Name)
+	dropping, cancel := pg.Detached(ctx, nudgeTimeout)
+	defer cancel()
+	if err := cmp.Or(err, bait.Drop(dropping, t.db)); err != nil {
+		return err
+	}
+	if _, err = t.api.Subscribe(ctx, noRows(bait.Name).Encode(), false); errors.Is(err, api.ErrRefetch) {
+		return nil
+	}
+	return cmp.Or(err, errors.New("it served a shape on a table that is gone"))
 }
 
 // askAfterName follows a nudge for a name that is in use again, or whose table lives on
 // under another. The check leaves the old OID in Electric's cache. While any shape has
 // that OID, Electric makes new ones from it, which read the new table once and are sent
-// none of its changes. A request that fails clears the cache, and one that is served
-// becomes the canary of another nudge.
+// none of its changes. A request that is served so becomes the canary of another nudge.
+// One that gets a 409 shows that there is no such shape, and most often clears the cache.
 func (t *Target) askAfterName(ctx context.Context, p *tablePurge) (served *shape, err error) {
-	definition, _ := url.ParseQuery(p.Canary.Definition)
-	definition.Del("log") // With no snapshot, it would be served even if no table had the name.
-	served, err = t.watch(ctx, p.name, p.relID, definition.Encode(), false)
+	for range 5 {
+		// With no snapshot, it would be served even if no table had the name.
+		served, err = t.watch(ctx, p.name, p.relID, withSnapshot(p.Canary.Definition), false)
+		// Once the cache is clear, a request would publish the table that has the name.
+		if !errors.Is(err, api.ErrRefetch) || p.current.Table != nil {
+			break
+		}
+	}
 	if hasNoShape(err) {
 		return nil, nil
 	}

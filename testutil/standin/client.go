@@ -103,9 +103,14 @@ func (s *Shape) Served() bool {
 func (s *Shape) Rows(columns ...string) []string {
 	t := s.client.T
 	t.Helper()
-	rows := replay{}
+	rows, refetches := replay{}, 0
 	for offset, handle, upToDate := "-1", "", false; !upToDate; {
 		answer := s.Ask(http.MethodGet, "offset", offset, "handle", handle)
+		if refetches++; answer.Status == http.StatusConflict && refetches < 10 {
+			rows, offset, handle = replay{}, "-1", ""
+			continue
+		}
+		refetches = 0
 		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
 		var messages []message
 		require.NoError(t, json.Unmarshal([]byte(answer.Body), &messages))
