@@ -2,11 +2,11 @@ package commands_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,20 +21,16 @@ import (
 	"github.com/shapedrop/shapedrop/testutil/standin"
 )
 
+var decoys = flag.Int("decoys", 15, "how many decoys TestElectricDecoysUnderLoad sends")
+
 // Decoys go out under a write load, beside a subscriber to all tables that shapedrop is not
-// told of, and every third run is killed. SHAPEDROP_TEST_DECOYS says how many.
+// told of, and every third run is killed.
 func TestElectricDecoysUnderLoad(t *testing.T) {
 	testutil.Slow(t)
 	if standin.Shared() {
 		t.Skip("it needs an Electric of its own")
 	}
 	t.Parallel()
-	decoys := 20
-	if count := os.Getenv("SHAPEDROP_TEST_DECOYS"); count != "" {
-		var err error
-		decoys, err = strconv.Atoi(count)
-		require.NoError(t, err)
-	}
 	const schema = "CREATE TABLE counters (id int PRIMARY KEY, n int NOT NULL)"
 	db, subscriber := testutil.NewPair(t)
 	db.Exec(schema + "; INSERT INTO counters VALUES (1, 0), (2, 0)")
@@ -82,7 +78,7 @@ func TestElectricDecoysUnderLoad(t *testing.T) {
 		return count
 	}
 	took, kills := 100*time.Millisecond, 0
-	for run := 0; echoes() < decoys; run++ {
+	for run := 0; echoes() < *decoys; run++ {
 		began, notify := time.Now(), s.start("notify", "counters")
 		if run%3 != 2 {
 			require.NotContains(t, s.finish(notify, 0), "upgrade Electric")

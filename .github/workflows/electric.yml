@@ -30,6 +30,6 @@ jobs:
         with:
           go-version-file: go.mod
       - run: docker compose up --wait
-      - run: go test -count=1 -v -timeout 20m -run '^TestContract' ./notify/electric
+      - run: go test -count=1 -v -p 1 -timeout 20m -run '^TestContract' ./testutil/standin ./notify/electric
       - if: failure()
         run: docker compose logs
