@@ -55,8 +55,8 @@ func TestElectricDecoysUnderLoad(t *testing.T) {
 	// Each write is in flight for a moment, adds a row, and moves a counter that an echo may be of.
 	var next, written atomic.Int64
 	next.Store(2)
-	writers := db.Write(2, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
-		_, err := conn.Exec(ctx, fmt.Sprintf("INSERT INTO counters VALUES (%d, 0); SELECT pg_sleep(0.02); UPDATE counters SET n = n + 1 WHERE id = %d",
+	writers := db.Write(4, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+		_, err := conn.Exec(ctx, fmt.Sprintf("INSERT INTO counters VALUES (%d, 0); SELECT pg_sleep(0.03); UPDATE counters SET n = n + 1 WHERE id = %d",
 			next.Add(1), 1+random.IntN(2)))
 		written.Add(1)
 		return err
@@ -90,18 +90,17 @@ func TestElectricDecoysUnderLoad(t *testing.T) {
 			s.run(0, "confirm")
 			kills++
 		}
-		// The next decoy would hide a write that this one's shape lacks.
-		if run%3 == 2 || run%10 == 0 {
-			ids := db.Rows("SELECT id::text FROM counters")
-			writers.Await(2)
-			newest := db.Value("SELECT max(id) FROM counters")
-			var has []string
-			testutil.Eventually(t, "the shape to catch up", func() bool {
-				has = shape.Rows("id")
-				return strings.Contains(" "+strings.Join(has, " ")+" ", " "+newest+" ")
-			})
-			require.Empty(t, missing(ids, has), "writes that the shape lacks after run %d", run)
-		}
+		// The next decoy would hide a write that this one's shape lacks. The stream is in order,
+		// so a shape that has a later row should have all of these.
+		writers.Await(8)
+		ids := db.Rows("SELECT id::text FROM counters")
+		later := db.Value("INSERT INTO counters VALUES ($1, 0) RETURNING id", -run)
+		var has []string
+		testutil.Eventually(t, "the shape to catch up", func() bool {
+			has = shape.Rows("id")
+			return slices.Contains(has, later)
+		})
+		require.Empty(t, missing(ids, has), "writes that the shape lacks after run %d", run)
 	}
 	stop()
 	<-stopped
@@ -109,7 +108,7 @@ func TestElectricDecoysUnderLoad(t *testing.T) {
 	subscriber.CatchUp(db)
 	t.Logf("%d decoys, %d kills, %d writes; the longest write took %s", echoes(), kills, written.Load(), writers.Longest())
 
-	require.Equal(t, fmt.Sprintf("%d|%d", written.Load()+2, written.Load()), db.Value("SELECT count(*), sum(n) FROM counters"))
+	require.Equal(t, fmt.Sprintf("%d|%d", written.Load()+2, written.Load()), db.Value("SELECT count(*), sum(n) FROM counters WHERE id > 0"))
 	require.Equal(t, db.Checksum("counters"), subscriber.Checksum("counters"))
 	require.Empty(t, subscriber.Admin.Rows("TABLE setbacks"))
 	require.Empty(t, db.Rows("SELECT relname FROM pg_class WHERE relname ~ '^(shapedrop_decoy|scratch)_'"))

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [oracle, kills, sequences, histories, resync, postgres-14, postgres-18, race, platforms]
+        part: [oracle, kills, sequences, histories, decoys, resync, postgres-14, postgres-18, race, platforms]
     steps:
       - uses: actions/checkout@v4
         with:

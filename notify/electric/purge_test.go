@@ -250,6 +250,9 @@ func TestOddTablesGetACanary(t *testing.T) {
 			w := newWorld(t, standin.Options{}, electric.Options{})
 			w.db.Exec(c.before)
 			w.electric.Subscribe("items")
+			if name != "new key" {
+				w.prepare()
+			}
 			w.confirms(w.change(c.change), electric.Witnessed)
 		})
 	}
