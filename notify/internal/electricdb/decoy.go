@@ -1,6 +1,7 @@
 package electricdb
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -41,44 +42,9 @@ type Pool interface {
 // record is called last in that transaction, with a position just short of its commit.
 // An error is a *Refusal, or else is worth another try.
 func (d Decoy) Send(ctx context.Context, db Pool, record func(pgx.Tx, pg.LSN) error) error {
-	aside := pg.Name{Schema: d.table.Schema, Table: "shapedrop_decoy_" + strings.ToLower(rand.Text())}
 	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) error {
-		filters, err := catalog.RowFilters(ctx, tx, d.filter)
+		committing, err := d.send(ctx, tx)
 		if err != nil {
-			return err
-		}
-		copied, err := tx.Exec(ctx, d.create(aside, filters))
-		if err != nil {
-			return err
-		}
-		blank := copied.RowsAffected() == 0
-		if blank && d.noBlank != nil {
-			return d.noBlank
-		}
-		results, err := tx.Conn().PgConn().Exec(ctx, d.change(aside, blank)).ReadAll()
-		if err != nil {
-			return err
-		}
-		// The script ends with its checks, its change, and then statements that return no rows.
-		var seen [][]byte
-		for _, result := range results {
-			if len(result.Rows) > 0 {
-				seen = append(seen, result.Rows[0]...)
-			}
-		}
-		switch {
-		case len(seen) < 4:
-			return errors.New("the table has the row that was made up for its decoy")
-		case string(seen[1]) == "t":
-			return &TwoParents
-		case seen[2] != nil:
-			return &Refusal{
-				What: fmt.Sprintf("an event trigger adds the decoy to publication %q, whose subscribers may lack the table", seen[2]),
-				Fix:  "have the trigger do nothing while the setting shapedrop.quiet is on",
-			}
-		}
-		var committing pg.LSN
-		if err := committing.Scan(seen[3]); err != nil {
 			return err
 		}
 		return record(tx, committing)
@@ -92,6 +58,88 @@ func (d Decoy) Send(ctx context.Context, db Pool, record func(pgx.Tx, pg.LSN) er
 	return err
 }
 
+func (d Decoy) send(ctx context.Context, tx pgx.Tx) (committing pg.LSN, err error) {
+	name := d.table.Name
+	aside := pg.Name{Schema: name.Schema, Table: "shapedrop_decoy_" + strings.ToLower(rand.Text())}
+	filters, err := catalog.RowFilters(ctx, tx, d.filter)
+	if err != nil {
+		return 0, err
+	}
+
+	// The rename alone would leave the partitions open to writers. What is read under
+	// the lock may have changed since the survey.
+	var forcesRLS, twoParents bool
+	if err := run(ctx, tx, []string{"LOCK " + d.rowsOf(name), fmt.Sprintf(
+		"SELECT relforcerowsecurity, (SELECT count(*) > 1 FROM pg_inherits WHERE inhrelid = c.oid) FROM pg_class c WHERE oid = %s::regclass",
+		pg.Literal(name.String()))}, &forcesRLS, &twoParents); err != nil {
+		return 0, err
+	}
+	if twoParents {
+		return 0, &TwoParents
+	}
+	moveAside := []string{fmt.Sprintf("ALTER TABLE %s RENAME TO %s", name, aside.Table)}
+	moveBack := []string{"DROP TABLE " + name.String(), fmt.Sprintf("ALTER TABLE %s RENAME TO %s", aside, pg.Ident(name.Table))}
+	if forcesRLS {
+		moveAside = append(moveAside, "ALTER TABLE "+aside.String()+" NO FORCE ROW LEVEL SECURITY")
+		moveBack = append(moveBack, "ALTER TABLE "+name.String()+" FORCE ROW LEVEL SECURITY")
+	}
+
+	// isReal says that the real table has the decoy's row.
+	var isReal bool
+	if err := run(ctx, tx, append(moveAside, d.create(aside, filters), "SELECT EXISTS (TABLE "+name.String()+")"), &isReal); err != nil {
+		return 0, err
+	}
+	keyed := len(d.table.Key) > 0
+	if !isReal {
+		key := d.madeUpKey()
+		if err := run(ctx, tx, []string{d.insertBlank(aside, key), d.findBlank(aside, key)}, &isReal); err != nil {
+			return 0, err
+		}
+		// With no key the whole row was compared, so it will do for an echo.
+		if isReal && keyed {
+			return 0, errors.New("the table has the key that was made up for its decoy")
+		}
+		keyed = keyed && len(key) == len(d.table.Key)
+	}
+
+	// This is checked ahead of the change, which a subscriber may apply before it commits.
+	var strays []string
+	if err := run(ctx, tx, append(d.publish(aside, keyed), d.findStrays(aside)), &strays); err != nil {
+		return 0, err
+	}
+	for _, publication := range strays {
+		if d.survey.mayBeRead(publication) {
+			return 0, &Refusal{
+				What: fmt.Sprintf("an event trigger adds the decoy to publication %q, which does not send all of the table, and a subscriber that lacks the rest would stop", publication),
+				Fix:  "have the trigger leave that publication alone while the setting shapedrop.quiet is on" + orVouch(publication),
+			}
+		}
+	}
+
+	change := "DELETE FROM " + name.String()
+	if isReal {
+		change = fmt.Sprintf("UPDATE %s SET %s = %[2]s", name, pg.Ident(d.columns[0]))
+	}
+	err = run(ctx, tx, slices.Concat([]string{change}, moveBack, []string{"SELECT pg_current_wal_insert_lsn()"}), &committing)
+	return committing, err
+}
+
+// run runs statements in one round trip, and scans the one row of the last.
+func run(ctx context.Context, tx pgx.Tx, statements []string, into ...any) error {
+	results, err := tx.Conn().PgConn().Exec(ctx, strings.Join(statements, ";\n")).ReadAll()
+	passing := pg.HasCode(err, pg.LockNotAvailable) ||
+		pg.HasClass(err, pg.ClassTransactionRollback, pg.ClassInsufficientResources, pg.ClassOperatorIntervention)
+	// An error has a context if a function raised it, and these statements call none but event triggers.
+	if failure := pg.ServerError(err); failure != nil && failure.Where != "" && !passing {
+		return &Refusal{What: "an event trigger fails on the decoy (" + failure.Message + ")", Fix: "have it do nothing while the setting shapedrop.quiet is on"}
+	}
+	if err != nil {
+		return err
+	}
+	last := results[len(results)-1]
+	return pgx.ScanRow(tx.Conn().TypeMap(), last.FieldDescriptions, last.Rows[0], into...)
+}
+
 // rowsOf spells a table as a source of its own rows, and its partitions'. Those of a
 // table that inherits from it travel under that table's name.
 func (d Decoy) rowsOf(name pg.Name) string {
@@ -101,10 +149,9 @@ func (d Decoy) rowsOf(name pg.Name) string {
 	return "ONLY " + name.String()
 }
 
-// create returns the SQL that puts the decoy in the table's place, with the echo's row if
-// there is to be one. It starts out unlogged, so that nobody is sent that row as new.
+// create returns the SQL that creates the decoy, with the echo's row if there is to be
+// one. It starts out unlogged, so that nobody is sent that row as new.
 func (d Decoy) create(aside pg.Name, filters map[uint32]string) string {
-	name, columns := d.table.Name, pg.Idents(d.columns)
 	condition := fmt.Sprint(!d.blank)
 	for _, filter := range filters {
 		condition += " AND (" + filter + ")"
@@ -113,78 +160,62 @@ func (d Decoy) create(aside pg.Name, filters map[uint32]string) string {
 	for _, column := range d.columns {
 		sizes = append(sizes, "pg_column_size("+pg.Ident(column)+")")
 	}
-	script := []string{
-		// The rename alone would leave the partitions open to writers.
-		"LOCK " + d.rowsOf(name),
-		fmt.Sprintf("ALTER TABLE %s RENAME TO %s", name, aside.Table),
-	}
-	if d.forcesRLS {
-		script = append(script, "ALTER TABLE "+aside.String()+" NO FORCE ROW LEVEL SECURITY")
-	}
 	// The smallest of a few rows, since the old row is sent whole, TOASTed values and all.
-	return strings.Join(append(script, fmt.Sprintf(
-		"CREATE UNLOGGED TABLE %s AS SELECT * FROM (SELECT %s FROM %s WHERE %s LIMIT 10) few ORDER BY greatest(%s) NULLS FIRST LIMIT 1",
-		name, columns, d.rowsOf(aside), condition, strings.Join(sizes, ", "))), ";\n")
+	return fmt.Sprintf("CREATE UNLOGGED TABLE %s AS SELECT * FROM (SELECT %s FROM %s WHERE %s LIMIT 10) few ORDER BY greatest(%s) NULLS FIRST LIMIT 1",
+		d.table.Name, pg.Idents(d.columns), d.rowsOf(aside), condition, strings.Join(sizes, ", "))
 }
 
-// change returns the SQL that publishes the decoy, changes it, and leaves all as it was.
-func (d Decoy) change(aside pg.Name, blank bool) string {
-	name, first := d.table.Name.String(), pg.Ident(d.columns[0])
-	var script []string
-	change, keyed := fmt.Sprintf("UPDATE %s SET %s = %[2]s", name, first), len(d.table.Key) > 0
-	if blank {
-		var insert string
-		insert, keyed = d.insertBlank(aside)
-		script, change = append(script, insert), "DELETE FROM "+name
+// insertBlank returns the SQL that gives the decoy a row that is NULL but for key.
+func (d Decoy) insertBlank(aside pg.Name, key map[string]string) string {
+	var values []string
+	for _, name := range d.columns {
+		// A field of a NULL row passes even a domain that forbids NULL.
+		values = append(values, cmp.Or(key[name], fmt.Sprintf("(NULL::%s).%s", aside, pg.Ident(name))))
 	}
+	return fmt.Sprintf("INSERT INTO %s SELECT %s", d.table.Name, strings.Join(values, ", "))
+}
+
+// findBlank returns the query for whether the real table has the row that the blank would delete.
+func (d Decoy) findBlank(aside pg.Name, key map[string]string) string {
+	identity := d.table.Key
+	if len(identity) == 0 {
+		identity = d.columns
+	}
+	var same []string
+	for _, name := range identity {
+		switch {
+		case key[name] != "":
+			same = append(same, pg.Ident(name)+" = "+key[name])
+		case d.table.Column(name).NotNull:
+			return "SELECT false"
+		default:
+			// IS NULL is also true of a composite value whose fields are NULL.
+			same = append(same, "num_nulls("+pg.Ident(name)+") = 1")
+		}
+	}
+	return fmt.Sprintf("SELECT EXISTS (SELECT FROM %s WHERE %s)", d.rowsOf(aside), strings.Join(same, " AND "))
+}
+
+// publish returns the SQL that readies the decoy for its change. keyed says that its row has a whole key.
+func (d Decoy) publish(aside pg.Name, keyed bool) []string {
+	name := d.table.Name.String()
 	// Electric drops its slot, and every shape, at an UPDATE that has no old row.
-	script = append(script, "ALTER TABLE "+name+" REPLICA IDENTITY FULL, SET LOGGED")
+	script := []string{"ALTER TABLE " + name + " REPLICA IDENTITY FULL, SET LOGGED"}
 	if keyed {
 		// wal2json names the primary key, and Supabase Realtime refuses a row with none.
 		script = append(script, fmt.Sprintf("ALTER TABLE %s ADD CONSTRAINT %s_key PRIMARY KEY (%s)", name, aside.Table, pg.Idents(d.table.Key)))
 	}
-	if !d.publication.AllTables {
-		script = append(script, "ALTER PUBLICATION "+pg.Ident(d.publication.Name)+" ADD TABLE "+name)
+	if own := d.survey.own(); !own.AllTables {
+		script = append(script, "ALTER PUBLICATION "+pg.Ident(own.Name)+" ADD TABLE "+name)
 	}
-	script = append(script, change+" RETURNING true",
-		// What may have changed since the survey, or could not be seen in it.
-		fmt.Sprintf(`SELECT (SELECT count(*) > 1 FROM pg_inherits WHERE inhrelid = %[1]s::regclass),
-			(SELECT min(pubname::text) FROM pg_publication p WHERE oid <> %[3]d AND oid IN (
-			   SELECT prpubid FROM pg_publication_rel WHERE prrelid = %[2]s::regclass
-			   EXCEPT SELECT prpubid FROM pg_publication_rel WHERE prrelid = %[1]s::regclass))`,
-			pg.Literal(aside.String()), pg.Literal(name), d.publication.OID),
-		"DROP TABLE "+name)
-	if d.forcesRLS {
-		script = append(script, "ALTER TABLE "+aside.String()+" FORCE ROW LEVEL SECURITY")
-	}
-	return strings.Join(append(script,
-		fmt.Sprintf("ALTER TABLE %s RENAME TO %s", aside, pg.Ident(d.table.Table)),
-		"SELECT pg_current_wal_insert_lsn()"), ";\n")
+	return script
 }
 
-// insertBlank returns the SQL that gives the decoy a row of NULLs with a made-up key,
-// unless the real table has such a row. keyed says that no part of the key is NULL.
-func (d Decoy) insertBlank(aside pg.Name) (insert string, keyed bool) {
-	keyed = len(d.table.Key) > 0
-	var values, same []string
-	for _, name := range d.columns {
-		// A field of a NULL row passes even a domain that forbids NULL.
-		column, value := d.table.Column(name), ""
-		if slices.Contains(d.table.Key, name) {
-			value = madeUp(column)
-			keyed = keyed && value != ""
-		}
-		switch {
-		case value != "":
-			values, same = append(values, value), append(same, pg.Ident(name)+" = "+value)
-			continue
-		case column.NotNull && len(d.table.Key) == 0 || value == "" && slices.Contains(d.table.Key, name):
-			same = append(same, "false")
-		case len(d.table.Key) == 0:
-			same = append(same, "num_nulls("+pg.Ident(name)+") = 1")
-		}
-		values = append(values, fmt.Sprintf("(NULL::%s).%s", aside, pg.Ident(name)))
-	}
-	return fmt.Sprintf("INSERT INTO %s SELECT %s WHERE NOT EXISTS (SELECT FROM %s WHERE %s)",
-		d.table.Name, strings.Join(values, ", "), d.rowsOf(aside), strings.Join(same, " AND ")), keyed
+// findStrays returns the query for the other publications that list the decoy, and do
+// not list the real table whole. Postgres 14 has no prattrs or prqual, hence to_jsonb.
+func (d Decoy) findStrays(aside pg.Name) string {
+	return fmt.Sprintf(`SELECT ARRAY(SELECT pubname::text FROM pg_publication WHERE oid <> %d AND oid IN (
+		SELECT prpubid FROM pg_publication_rel WHERE prrelid = %s::regclass EXCEPT
+		SELECT prpubid FROM pg_publication_rel r WHERE prrelid = %s::regclass AND num_nonnulls(to_jsonb(r) ->> 'prattrs', to_jsonb(r) ->> 'prqual') = 0))`,
+		d.survey.own().OID, pg.Literal(d.table.Name.String()), pg.Literal(aside.String()))
 }

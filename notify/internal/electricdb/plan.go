@@ -3,10 +3,8 @@ package electricdb
 import (
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"math"
 	mathrand "math/rand/v2"
-	"reflect"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -22,55 +20,49 @@ import (
 //	an echo   an UPDATE of a real row that changes nothing
 //	a blank   a DELETE of a row that is not there
 //
-// The echo is the rule. The blank is for an empty table, and for one whose rows might
-// stop a subscriber to another publication:
+// The echo is the rule. The blank is for an empty table, and, if there may be a subscriber,
+// for one whose rows might harm it:
 //
-//	it has no primary key           the subscriber compares every column, and json has no equality
-//	its columns or types changed    the subscriber may not have the change yet
-//	it was rewritten, and has a     the new value may be one that another row still has there
-//	second unique index
+//	it has no key to find a row by     the subscriber compares every column, and json has no equality
+//	it has a NOT VALID constraint      the subscriber checks the row, which may be one that fails
+//	its values, columns or key changed a subscriber that has yet to migrate cannot read the row,
+//	                                   or takes it in and then converts it a second time
+//
+// It has the columns that are sent of the real table, even those that a subscriber may
+// still lack. One that partitions the table would go on reading updates by the decoy's.
 type Decoy struct {
+	survey  *Survey
 	table   *catalog.Table
 	columns []string
 	blank   bool
-	// noBlank is set where a subscriber would have to find a partition for the blank.
-	noBlank   *Refusal
-	forcesRLS bool
-	// publication is Electric's, and filter the OID of its row for the table if that has a row filter.
-	publication *catalog.Publication
-	filter      []uint32
+	// retyped names the columns that a subscriber may still have as another type.
+	retyped []string
+	// filter is the OID of the table's row in Electric's publication, if that has a row filter.
+	filter []uint32
 }
+
+// rowsKept are the kinds of marker that leave a table's rows as a subscriber has them.
+var rowsKept = []notify.Kind{notify.Children, notify.Persistence, notify.Publication, notify.Manual}
 
 // Plan returns the decoy that follows a table's markers. Check Refusals first.
 func (s *Survey) Plan(t *catalog.Table, markers []notify.Marker) Decoy {
-	facts, carriers := s.facts.Tables[t.OID], s.carriers(t)
-	d := Decoy{table: t, columns: s.sentColumns(t), forcesRLS: facts.ForcesRLS, publication: s.Publication(s.sender.Stream.Publication)}
-	if member := d.publication.Members[t.OID]; member.Filtered {
+	d := Decoy{survey: s, table: t, columns: s.sentColumns(t)}
+	if member := s.own().Members[t.OID]; member.Filtered {
 		d.filter = []uint32{member.OID}
 	}
-	routed := slices.IndexFunc(carriers, func(p *catalog.Publication) bool { return t.Partitioned && p.ViaRoot && p.Delete })
-	if routed >= 0 {
-		d.noBlank = s.harm(carriers[routed], "would send the decoy of an empty partitioned table, and a subscriber that has no partition for it would stop")
-	}
-	if len(carriers) == 0 || routed >= 0 {
+	// No carrier is needed: a subscriber may read Electric's own publication.
+	if len(s.facts.Readers) == 0 {
 		return d
 	}
-	d.blank = len(t.Key) == 0
+	d.blank = len(t.Key) == 0 || t.KeyDeferrable || t.KeyInvalid || s.facts.Tables[t.OID].Unvalidated
 	for _, m := range markers {
-		change, err := m.Change()
-		if err != nil || change.Before == nil || change.After == nil {
-			continue
-		}
-		before, after := change.Before, change.After
-		d.blank = d.blank || m.Kind == notify.Rewritten && facts.OtherUnique || !slices.Equal(before.Columns, after.Columns) ||
-			!maps.EqualFunc(before.Types, after.Types, func(a, b notify.Type) bool { return reflect.DeepEqual(a, b) })
-		// A column that the subscriber lacks stops it, even if it holds only NULL.
-		known := slices.DeleteFunc(slices.Clone(d.columns), func(name string) bool {
-			named := func(c notify.Column) bool { return c.Name == name }
-			return slices.ContainsFunc(after.Columns, named) && !slices.ContainsFunc(before.Columns, named) && !slices.Contains(Key(t), name)
-		})
-		if len(known) > 0 {
-			d.columns = known
+		d.blank = d.blank || !slices.Contains(rowsKept, m.Kind)
+		if change, err := m.Change(); err == nil && change.Before != nil {
+			for _, before := range change.Before.Columns {
+				if now := t.Column(before.Name); now != nil && now.Type != before.Type {
+					d.retyped = append(d.retyped, before.Name)
+				}
+			}
 		}
 	}
 	return d
@@ -78,12 +70,8 @@ func (s *Survey) Plan(t *catalog.Table, markers []notify.Marker) Decoy {
 
 // sentColumns names the columns that every publication of the decoy sends of the real
 // table. In the decoy a generated column is a plain one, which all would send.
-func (s *Survey) sentColumns(t *catalog.Table) (names []string) {
-	own := s.Publication(s.sender.Stream.Publication)
-	if own == nil {
-		own = &catalog.Publication{}
-	}
-	names = own.Sends(t)
+func (s *Survey) sentColumns(t *catalog.Table) []string {
+	names := s.own().Sends(t)
 	for _, p := range s.carriers(t) {
 		sent := p.Sends(t)
 		names = slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(sent, name) })
@@ -91,8 +79,20 @@ func (s *Survey) sentColumns(t *catalog.Table) (names []string) {
 	return names
 }
 
+// madeUpKey returns the blank's key, as SQL by column, since some readers refuse a DELETE
+// whose key is NULL. A retyped column gets no value: only NULL suits both types.
+func (d Decoy) madeUpKey() map[string]string {
+	key := map[string]string{}
+	for _, name := range d.table.Key {
+		if value := madeUp(d.table.Column(name)); value != "" && !slices.Contains(d.retyped, name) {
+			key[name] = value
+		}
+	}
+	return key
+}
+
 // madeUp returns, as SQL, a value that is unlikely to be in a key column, or "" for a type
-// that it has none of. Some readers refuse a DELETE whose key is NULL.
+// that it has none of.
 func madeUp(column *catalog.Column) string {
 	var value any
 	switch column.TypeOID {

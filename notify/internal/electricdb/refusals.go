@@ -43,16 +43,23 @@ func (s *Survey) Refusals(t *catalog.Table) (refusals []*Refusal) {
 			Fix:  fmt.Sprintf("run GRANT CREATE ON SCHEMA %s TO %s", pg.Ident(t.Schema), pg.Ident(s.facts.Role)),
 		})
 	}
-	if sent := s.sentColumns(t); slices.ContainsFunc(Key(t), func(name string) bool { return !slices.Contains(sent, name) }) {
+	if sent := s.sentColumns(t); len(sent) == 0 {
+		add(&Refusal{What: "a decoy needs a column, and none of the table's is published", Fix: "give the table a column that is not generated"})
+	} else if slices.ContainsFunc(Key(t), func(name string) bool { return !slices.Contains(sent, name) }) {
 		add(&Refusal{
 			What: "Electric's replication crashes on a row that lacks part of its primary key, and a publication leaves part out",
 			Fix:  "have each publication of the table send all the columns of its key",
 		})
 	}
 	for _, p := range s.carriers(t) {
-		if above := p.SentAs(t); above != t {
+		switch {
+		case p.SentAs(t) != t:
 			add(s.harm(p, "would send the decoy, though it sends nothing under the table's own name, and a subscriber that lacks the table would stop"))
-		} else if s.feedsZero(p) {
+		case p.ViaRoot && t.Partitioned:
+			// It finds no partition for a blank. After an echo, its worker keeps the decoy's
+			// columns for that partition, and no later Relation message of the table's resets them.
+			add(s.harm(p, "would send the decoy as a partitioned table's root, and a subscriber that partitions the table would stop, or miss updates to columns that are added later"))
+		case s.feedsZero(p):
 			add(s.harm(p, "would send the decoy to Zero, which stops at a table that it does not know"))
 		}
 	}
@@ -62,13 +69,17 @@ func (s *Survey) Refusals(t *catalog.Table) (refusals []*Refusal) {
 // harm is the refusal for what a publication's readers might suffer, or nil if the user
 // has vouched for it, or for all that might read it.
 func (s *Survey) harm(p *catalog.Publication, would string) *Refusal {
-	if s.vouched(p.Name) || !slices.ContainsFunc(s.facts.Readers, func(name string) bool { return !s.vouched(name) }) {
+	if !s.mayBeRead(p.Name) {
 		return nil
 	}
 	return &Refusal{
 		What: fmt.Sprintf("publication %q %s", p.Name, would),
-		Fix:  "have that publication list its tables by name; or, if it has no such reader, pass --electric-vouch " + display.Shell(p.Name),
+		Fix:  "have that publication list its tables by name" + orVouch(p.Name),
 	}
+}
+
+func orVouch(publication string) string {
+	return "; or, if it has no such reader, pass --electric-vouch " + display.Shell(publication)
 }
 
 // Zero always has a publication _APP_metadata_SHARD, and slots that begin APP_SHARD. It
@@ -104,9 +115,9 @@ func (s *Survey) PublicationRight() *Refusal {
 		refusal.Fix = fmt.Sprintf("stop Electric, and start it again after you run ALTER ROLE %s IN DATABASE %s SET role = %s; %s",
 			pg.Ident(owner.Name), pg.Ident(s.facts.Database), role, handOver)
 	case owner.Superuser:
-		refusal.Fix = fmt.Sprintf("give Electric a role of its own; or, to let this role become a superuser, run GRANT %s TO %s", pg.Ident(owner.Name), role)
+		refusal.Fix = "give Electric a role of its own; or, to let this role become a superuser, run " + s.grant(owner)
 	default:
-		refusal.Fix = fmt.Sprintf("run GRANT %s TO %s", pg.Ident(owner.Name), role)
+		refusal.Fix = "run " + s.grant(owner)
 	}
 	return refusal
 }
@@ -118,12 +129,26 @@ func (s *Survey) tableRight(t *catalog.Table) *Refusal {
 	}
 	refusal := &Refusal{
 		What: fmt.Sprintf("role %q lacks the rights of the table's owner, %q", s.facts.Role, owner.Name),
-		Fix:  fmt.Sprintf("run GRANT %s TO %s", pg.Ident(owner.Name), role),
+		Fix:  "run " + s.grant(owner),
 	}
 	if owner.Superuser || owner.Member {
 		refusal.Fix = fmt.Sprintf("run ALTER TABLE %s OWNER TO %s", t.Name, role)
 	}
 	return refusal
+}
+
+// grant returns the SQL that gives the sender an owner's rights. From Postgres 16 each
+// membership says whether they are inherited, and that of a role's creator says no.
+func (s *Survey) grant(o owner) string {
+	role := pg.Ident(s.facts.Role)
+	grant := fmt.Sprintf("GRANT %s TO %s", pg.Ident(o.Name), role)
+	switch {
+	case !o.Uninherited:
+		return grant
+	case s.facts.Version >= 16:
+		return grant + " WITH INHERIT TRUE"
+	}
+	return grant + "; ALTER ROLE " + role + " INHERIT"
 }
 
 // maxNamed is the most tables that one problem names.

@@ -1,6 +1,7 @@
 package electricdb
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -28,6 +29,7 @@ type Survey struct {
 	sender Sender
 	facts  struct {
 		Role, Database   string
+		Version          int
 		Lineage          []uint32
 		PublicationOwner owner
 		Tables           map[uint32]tableFacts
@@ -39,16 +41,16 @@ type Survey struct {
 type tableFacts struct {
 	Owner     owner
 	MayCreate bool
-	ForcesRLS bool
-	// OtherUnique says that it has a unique or exclusion index besides its primary key.
-	OtherUnique bool
+	// Unvalidated says that its rows may fail a NOT VALID constraint.
+	Unvalidated bool
 }
 
 // owner is a role that owns something. Held says that the sender has its rights, Member
 // that it is itself a member of the sender, and CreatesOurs that it may CREATE in our schema.
+// Uninherited says that a plain GRANT of it would not give the sender its rights.
 type owner struct {
-	Name                                 string
-	Held, Superuser, Member, CreatesOurs bool
+	Name                                              string
+	Held, Superuser, Member, CreatesOurs, Uninherited bool
 }
 
 //go:embed survey.sql
@@ -84,10 +86,16 @@ func (s *Survey) Members() []*catalog.Table {
 // Membership returns the OID of a table's row in Electric's publication, or 0. Electric
 // serves no table that lacks one, not even a partition of a table that has one.
 func (s *Survey) Membership(t *catalog.Table) uint32 {
-	if p := s.Publication(s.sender.Stream.Publication); p != nil && t != nil {
-		return p.Members[t.OID].OID
+	if t == nil {
+		return 0
 	}
-	return 0
+	return s.own().Members[t.OID].OID
+}
+
+// own returns Electric's publication, or an empty one if that is gone.
+func (s *Survey) own() *catalog.Publication {
+	name := s.sender.Stream.Publication
+	return cmp.Or(s.Publication(name), &catalog.Publication{Name: name})
 }
 
 // Key returns the columns that Electric takes for a table's primary key.
@@ -104,6 +112,11 @@ func (s *Survey) carriers(t *catalog.Table) []*catalog.Publication {
 		return p.Name == s.sender.Stream.Publication || len(s.facts.Readers) == 0 ||
 			!p.AllTables && !slices.Contains(p.Schemas, t.Schema) || !p.Update && !p.Delete
 	})
+}
+
+// mayBeRead reports whether a publication may have a reader that the user has not vouched for.
+func (s *Survey) mayBeRead(publication string) bool {
+	return !s.vouched(publication) && slices.ContainsFunc(s.facts.Readers, func(name string) bool { return !s.vouched(name) })
 }
 
 func (s *Survey) vouched(name string) bool {

@@ -7,6 +7,7 @@ WITH RECURSIVE sender AS (
   SELECT oid, json_build_object(
            'Name', rolname, 'Held', pg_has_role(role, oid, 'USAGE'), 'Superuser', rolsuper,
            'CreatesOurs', has_schema_privilege(oid, to_regnamespace('shapedrop'), 'CREATE'),
+           'Uninherited', pg_has_role(role, oid, 'MEMBER') OR NOT (SELECT rolinherit FROM pg_roles WHERE rolname = role),
            -- Membership cannot run in a circle, so such a role cannot be granted to the sender.
            'Member', NOT rolsuper AND pg_has_role(oid, role, 'MEMBER')) AS owner
   FROM pg_roles, sender
@@ -15,14 +16,15 @@ WITH RECURSIVE sender AS (
   UNION SELECT inhparent FROM pg_inherits JOIN lineage ON inhrelid = oid
 )
 SELECT json_build_object(
-  'Role', role, 'Database', current_database(), 'Lineage', ARRAY(SELECT oid::bigint FROM lineage),
+  'Role', role, 'Database', current_database(), 'Version', current_setting('server_version_num')::int / 10000,
+  'Lineage', ARRAY(SELECT oid::bigint FROM lineage),
   'PublicationOwner', (SELECT owner FROM pg_publication p JOIN owners o ON o.oid = p.pubowner WHERE pubname = $2::name),
   'Tables', (
     SELECT json_object_agg(c.oid, json_build_object(
              'Owner', (SELECT owner FROM owners WHERE oid = c.relowner),
              'MayCreate', has_schema_privilege(role, c.relnamespace, 'CREATE'),
-             'ForcesRLS', c.relforcerowsecurity,
-             'OtherUnique', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion) AND NOT indisprimary)))
+             -- Any domain counts, since one may lie deep inside a column's type. A subscriber checks no foreign key.
+             'Unvalidated', EXISTS (SELECT FROM pg_constraint WHERE conrelid IN (c.oid, 0) AND contype IN ('c', 'n') AND NOT convalidated)))
     FROM pg_class c WHERE c.oid = ANY ($1::oid[])),
   -- Nobody can see which publications a slot is read with, so any of these may read any.
   -- From Postgres 16 so may a slot on a standby, which shows here only as that standby.
