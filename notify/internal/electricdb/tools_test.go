@@ -1,0 +1,5 @@
+//go:build tools
+
+package electricdb_test
+
+func init() { needsTools = true }
