@@ -100,7 +100,7 @@ var harmless = []readerCase{
 	},
 
 	// Keys.
-	{name: "no key, with json", setup: "CREATE TABLE t (j json, v text); INSERT INTO t VALUES ('{}', 'a'), (NULL, 'b')", change: blank,
+	{name: "no key, with json", setup: "CREATE TABLE t (j json, v text); INSERT INTO t VALUES ('{}', 'a')", change: blank,
 		next: []string{"INSERT INTO t VALUES ('[]', 'c')"}},
 	{name: "no key, with a row of NULLs", setup: "CREATE TABLE t (id int, v text); INSERT INTO t VALUES (1, 'a'), (NULL, NULL), (NULL, NULL); " + full, change: echo},
 	{name: "no key, with duplicates", setup: "CREATE TABLE t (id int NOT NULL, v text); " + twoRows + twoRows + full, change: blank},

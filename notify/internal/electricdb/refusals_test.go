@@ -115,7 +115,6 @@ func TestEachFixForAMissingRightWorks(t *testing.T) {
 			refusals := s.Refusals(table)
 			require.Len(t, refusals, 1)
 			require.Contains(t, refusals[0].What, c.what)
-			require.Contains(t, refusals[0].Fix, c.fix)
 			require.ErrorAs(t, s.Plan(table, nil).Send(t.Context(), deploy.Pool, recordNothing), new(*electricdb.Refusal), "Postgres refuses it too")
 
 			sender.Role = "Deploy " + db.Name
@@ -126,6 +125,7 @@ func TestEachFixForAMissingRightWorks(t *testing.T) {
 			db.Admin.Exec(fix)
 			_, err := send(t, deploy, "t", nil)
 			require.NoError(t, err)
+			require.Contains(t, refusals[0].Fix, c.fix)
 		})
 	}
 }
