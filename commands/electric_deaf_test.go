@@ -30,12 +30,7 @@ func TestElectricThatPurgesNothing(t *testing.T) {
 				}
 				s.migration(change.sql)
 				s.unconfirmed("still alive", command...)
-				if name == "recreate" {
-					// Asking after the canary could publish the new table.
-					require.Contains(t, s.run(3, "confirm"), "outlived the decoy")
-				} else {
-					s.unconfirmed("still alive", "confirm")
-				}
+				s.unconfirmed("still alive", "confirm")
 				require.Equal(t, "0", s.db.Value(`SELECT count(*) FROM shapedrop.ledger JOIN shapedrop.markers ON id = marker
 					WHERE evidence IS NOT NULL AND table_name = $1`, change.table))
 				require.True(t, s.electric.Has(shape))
