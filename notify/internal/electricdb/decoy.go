@@ -198,7 +198,7 @@ func (d Decoy) findBlank(aside pg.Name, key map[string]string) string {
 
 // publish returns the SQL that readies the decoy for its change. keyed says that its row has a whole key.
 func (d Decoy) publish(aside pg.Name, keyed bool) []string {
-	name := d.table.Name.String()
+	name := d.table.String()
 	// Electric drops its slot, and every shape, at an UPDATE that has no old row.
 	script := []string{"ALTER TABLE " + name + " REPLICA IDENTITY FULL, SET LOGGED"}
 	if keyed {
@@ -217,5 +217,5 @@ func (d Decoy) findStrays(aside pg.Name) string {
 	return fmt.Sprintf(`SELECT ARRAY(SELECT pubname::text FROM pg_publication WHERE oid <> %d AND oid IN (
 		SELECT prpubid FROM pg_publication_rel WHERE prrelid = %s::regclass EXCEPT
 		SELECT prpubid FROM pg_publication_rel r WHERE prrelid = %s::regclass AND num_nonnulls(to_jsonb(r) ->> 'prattrs', to_jsonb(r) ->> 'prqual') = 0))`,
-		d.survey.own().OID, pg.Literal(d.table.Name.String()), pg.Literal(aside.String()))
+		d.survey.own().OID, pg.Literal(d.table.String()), pg.Literal(aside.String()))
 }

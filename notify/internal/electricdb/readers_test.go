@@ -295,7 +295,7 @@ func openSlots(t *testing.T, db *testutil.DB) (plugins []string) {
 		_, err := db.Pool.Exec(t.Context(), "SELECT pg_create_logical_replication_slot($1, $1)", plugin)
 		// Only Debian packages wal2json, and CI installs it there.
 		const undefinedFile = "58P01"
-		if plugin == "wal2json" && pg.HasCode(err, undefinedFile) && !(needsTools && isDebians(db)) {
+		if plugin == "wal2json" && pg.HasCode(err, undefinedFile) && (!needsTools || !isDebians(db)) {
 			continue
 		}
 		require.NoError(t, err)
@@ -363,7 +363,7 @@ func (c readerCase) checkElectrics(t *testing.T, db *testutil.DB, table *catalog
 	if table.Partitioned {
 		own = ""
 	}
-	there := db.Admin.Value("SELECT EXISTS (SELECT FROM " + own + table.Name.String() + " WHERE " + strings.Join(same, " AND ") + ")")
+	there := db.Admin.Value("SELECT EXISTS (SELECT FROM " + own + table.String() + " WHERE " + strings.Join(same, " AND ") + ")")
 	require.Equal(t, kind == echo, there == "t", "whether the table has the row")
 	return kind, row
 }
