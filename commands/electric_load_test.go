@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -56,8 +57,8 @@ func TestElectricDecoysUnderLoad(t *testing.T) {
 	var next, written atomic.Int64
 	next.Store(2)
 	writers := db.Write(4, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
-		_, err := conn.Exec(ctx, fmt.Sprintf("INSERT INTO counters VALUES (%d, 0); SELECT pg_sleep(0.03); UPDATE counters SET n = n + 1 WHERE id = %d",
-			next.Add(1), 1+random.IntN(2)))
+		_, err := conn.Exec(ctx, fmt.Sprintf("INSERT INTO counters VALUES (%d, 0); SELECT pg_sleep(%f); UPDATE counters SET n = n + 1 WHERE id = %d",
+			next.Add(1), 0.04*math.Pow(random.Float64(), 3), 1+random.IntN(2)))
 		written.Add(1)
 		return err
 	})
@@ -68,7 +69,7 @@ func TestElectricDecoysUnderLoad(t *testing.T) {
 		defer close(stopped)
 		for following.Err() == nil {
 			shape.Ask("GET", "offset", "now")
-			time.Sleep(5 * time.Millisecond)
+			time.Sleep(10 * time.Millisecond)
 		}
 	}()
 

@@ -147,7 +147,7 @@ func warehouse(t *testing.T, s *shop) func() {
 }
 
 // unnamedWarehouse is given shapedrop's tables and then never named, so it gets no migration.
-// It must go on running, and hold no row that was never true.
+// It must go on running, with the rows that it would have had anyway.
 func unnamedWarehouse(t *testing.T, s *shop) func() {
 	subscriber := subscribeToAll(t, s)
 	s.run(0, "install", "--subscriber", "once="+subscriber.SubscriptionOwner().URL)
@@ -155,7 +155,7 @@ func unnamedWarehouse(t *testing.T, s *shop) func() {
 	return func() {
 		s.db.Exec("INSERT INTO prices VALUES (3, 3)")
 		subscriber.CatchUp(s.db)
-		require.Equal(t, []string{"1|100", "2|2", "3|3"}, subscriber.Rows("TABLE prices ORDER BY 1"), "the echo has mended one row")
+		require.Equal(t, []string{"1|1", "2|2", "3|3"}, subscriber.Rows("TABLE prices ORDER BY 1"))
 		require.Equal(t, []string{"1|ok", "2|ok"}, subscriber.Rows("TABLE moods ORDER BY 1"))
 		require.Equal(t, []string{"1|1", "2|2"}, subscriber.Rows("TABLE events ORDER BY 1"))
 	}

@@ -50,8 +50,10 @@ func (s *Survey) Plan(t *catalog.Table, markers []notify.Marker) Decoy {
 	if member := s.own().Members[t.OID]; member.Filtered {
 		d.filter = []uint32{member.OID}
 	}
-	// No carrier is needed: a subscriber may read Electric's own publication.
-	if len(s.facts.Readers) == 0 {
+	// A publication that is kept by hand may have subscribers of its own. Nobody subscribes to
+	// one that Electric owns, whose tables come and go.
+	shared := len(s.facts.Readers) > 0 && s.sender.Stream.Role != s.facts.PublicationOwner.Name
+	if len(s.carriers(t)) == 0 && !shared {
 		return d
 	}
 	d.blank = len(t.Key) == 0 || t.KeyDeferrable || t.KeyInvalid || s.facts.Tables[t.OID].Unvalidated

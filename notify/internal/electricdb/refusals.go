@@ -45,10 +45,10 @@ func (s *Survey) Refusals(t *catalog.Table) (refusals []*Refusal) {
 	}
 	if sent := s.sentColumns(t); len(sent) == 0 {
 		add(&Refusal{What: "a decoy needs a column, and none of the table's is published", Fix: "give the table a column that is not generated"})
-	} else if slices.ContainsFunc(Key(t), func(name string) bool { return !slices.Contains(sent, name) }) {
+	} else if len(t.Key) == 0 && len(sent) < len(t.Columns) || slices.ContainsFunc(Key(t), func(name string) bool { return !slices.Contains(sent, name) }) {
 		add(&Refusal{
 			What: "Electric's replication crashes on a row that lacks part of its primary key, and a publication leaves part out",
-			Fix:  "have each publication of the table send all the columns of its key",
+			Fix:  "have each publication of the table send all the columns of its key, or all its columns if it has no key",
 		})
 	}
 	for _, p := range s.carriers(t) {

@@ -98,7 +98,7 @@ func (s *Survey) own() *catalog.Publication {
 	return cmp.Or(s.Publication(name), &catalog.Publication{Name: name})
 }
 
-// Key returns the columns that Electric takes for a table's primary key.
+// Key returns the columns that Electric takes for a table's primary key. With none, it takes them all.
 func Key(t *catalog.Table) []string { return slices.Concat(t.Key, t.KeyIncluded) }
 
 // Inspectable reports whether Electric can look a table up without crashing. Its query
