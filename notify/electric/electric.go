@@ -20,6 +20,7 @@
 //	nudge.go         the nudge
 //	decoy.go         the decoy, and what is done where there may be none
 //	keep.go          keeping a table published while its shapes are removed
+//	follow_up.go     looking for a wrong shape that the purge itself brought about
 //	poll.go          the live request that sees a shape die
 //	observe.go       finding out whether each shape is alive, where no poll can tell
 //	evidence.go      judging the evidence: confirmed, waiting or stuck

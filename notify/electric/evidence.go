@@ -14,7 +14,6 @@ import (
 // Every Result is decided in this file. The first row that applies wins.
 //
 //	decoy or nudge  what is known                                    result
-//	any             a second instance is waiting for the slot        wait
 //	any             the secret, slot or publication is wrong         stuck
 //	any             not published since before the change            Unused
 //	any             a request, the decoy or the nudge failed         wait
@@ -29,6 +28,8 @@ import (
 //	refused         there is no live canary on the marked table      stuck
 //	refused         they have had reconcilerWait to notice           stuck
 //	refused         anything else                                    wait
+//
+// Evidence of any kind is held back while a second instance is waiting for the slot.
 
 const (
 	// removalWait is how long Electric is given to remove a shape, which it does only
@@ -61,7 +62,7 @@ func (t *Target) findUnused(ctx context.Context, purges []*tablePurge) {
 	}
 }
 
-// weakest returns the result of a marker that waits for those purges, and applies the first row.
+// weakest returns the result of a marker that waits for those purges.
 func weakest(purges []*tablePurge, slot slotState) notify.Result {
 	order := []string{"", Consumed, Witnessed, Unused}
 	p := slices.MinFunc(purges, func(a, b *tablePurge) int {
@@ -76,7 +77,7 @@ func weakest(purges []*tablePurge, slot slotState) notify.Result {
 	return notify.Result{Evidence: p.Evidence, Note: p.Note}
 }
 
-// judgeSetUp applies the next two rows. A table counts as Unused only once Electric is
+// judgeSetUp applies the first two rows. A table counts as Unused only once Electric is
 // seen to be running on the publication that it was absent from.
 func (p *tablePurge) judgeSetUp(slot slotState) {
 	if slot.problem != nil {
@@ -181,8 +182,6 @@ func (p *tablePurge) anyAlive() bool {
 func (p *tablePurge) allDead() bool {
 	return p.Canary.is(dead) && !slices.ContainsFunc(p.Named, func(s *shape) bool { return !s.gone() })
 }
-
-func isRename(m notify.Marker) bool { return m.Kind == notify.Renamed }
 
 // noticedByElectric reports whether Electric's own checks can see a change. They
 // compare a table's OID, name and key, and its columns' names, types and nullability.

@@ -2,7 +2,6 @@ package electric
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -104,57 +103,4 @@ func (t *Target) holdPublication(ctx context.Context, survey *electricdb.Survey)
 		return nil, locking
 	}
 	return release, false
-}
-
-// maxRepeats is how often a decoy is sent again because its table did not stay published.
-// The shapes that may lack a write go with the next decoy.
-const maxRepeats = 2
-
-const lostWrite = "the table left Electric's publication for a moment, so a write of that moment may be missing from its new shapes: " +
-	"upgrade Electric to 1.8, which waits for such writes"
-
-// followUp looks once more at each table whose canary has just died, and starts its
-// purge over if a wrong shape may have come of the purge itself.
-func (t *Target) followUp(ctx context.Context, purges []*tablePurge) error {
-	purges = filter(purges, func(p *tablePurge) bool { return p.failure == nil && p.needsFollowUp() })
-	if len(purges) == 0 {
-		return nil
-	}
-	next := make([]*shape, len(purges))
-	askEach(ctx, purges, func(ctx context.Context, i int, p *tablePurge) {
-		if p.Nudged {
-			next[i], p.failure = t.askAfterName(ctx, p)
-			return
-		}
-		_, err := t.api.Subscribe(ctx, p.nextCanary(), false)
-		if !hasNoShape(err) {
-			p.failure = err
-		}
-	})
-	if _, err := t.readTables(ctx, purges); err != nil {
-		return err
-	}
-	for i, p := range purges {
-		p.followedUp = p.failure == nil
-		switch left := p.keeps() && p.current.membership != p.Canary.Membership && t.api.Version().LosesWrites(); {
-		case next[i] != nil && !p.current.served():
-			p.Canary = next[i]
-			p.startOver()
-		case left && p.followedUp && p.Repeats < maxRepeats:
-			p.Repeats++
-			p.startOver()
-		case left:
-			p.warning = lostWrite
-		}
-	}
-	return nil
-}
-
-// needsFollowUp reports whether the canary is dead, and followUp has yet to look.
-func (p *tablePurge) needsFollowUp() bool {
-	if p.followedUp || !p.sent() || !p.allDead() || p.current.Table != nil && !electricdb.Inspectable(p.current.Table) {
-		return false
-	}
-	renamed := slices.ContainsFunc(p.markers, isRename)
-	return p.keeps() || p.Nudged && !p.keptName() && (p.current.Table != nil || renamed)
 }

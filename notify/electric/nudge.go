@@ -73,23 +73,3 @@ func (t *Target) nudge(ctx context.Context) error {
 	}
 	return cmp.Or(err, errors.New("it served a shape on a table that is gone"))
 }
-
-// askAfterName follows a nudge for a name that is in use again, or whose table lives on
-// under another. The check leaves the old OID in Electric's cache. While any shape has
-// that OID, Electric makes new ones from it, which read the new table once and are sent
-// none of its changes. A request that is served so becomes the canary of another nudge.
-// One that gets a 409 shows that there is no such shape, and most often clears the cache.
-func (t *Target) askAfterName(ctx context.Context, p *tablePurge) (served *shape, err error) {
-	for range 5 {
-		// With no snapshot, it would be served even if no table had the name.
-		served, err = t.watch(ctx, p.name, p.relID, withSnapshot(p.Canary.Definition), false)
-		// Once the cache is clear, a request would publish the table that has the name.
-		if !errors.Is(err, api.ErrRefetch) || p.current.Table != nil {
-			break
-		}
-	}
-	if hasNoShape(err) {
-		return nil, nil
-	}
-	return served, err
-}

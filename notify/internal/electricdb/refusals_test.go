@@ -66,8 +66,11 @@ func TestTablesThatCanHaveNoDecoy(t *testing.T) {
 	t.Parallel()
 	db := testutil.NewDB(t)
 	db.Exec(`CREATE TABLE a (id int); CREATE TABLE b (); CREATE TABLE t () INHERITS (a, b);
-		CREATE TABLE derived (n int, id int GENERATED ALWAYS AS (n + 1) STORED PRIMARY KEY);` + published)
-	for table, reason := range map[string]string{"t": "two parents", "b": "needs a column", "derived": "part of its primary key"} {
+		CREATE TABLE derived (n int, id int GENERATED ALWAYS AS (n + 1) STORED PRIMARY KEY);
+		CREATE TABLE keyless (n int, m int GENERATED ALWAYS AS (n + 1) STORED);` + published)
+	for table, reason := range map[string]string{
+		"t": "two parents", "b": "needs a column", "derived": "part of its primary key", "keyless": "part of its primary key",
+	} {
 		require.Contains(t, reasons(t, db, table, "*"), reason)
 	}
 }
