@@ -39,8 +39,10 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 	if err := t.coverOwed(ctx, purges); err != nil {
 		return nil, err
 	}
-	if err = down; err == nil {
-		err = t.advance(ctx, slot, filter(purges, (*tablePurge).open))
+	if open := filter(purges, (*tablePurge).open); len(open) > 0 {
+		if err = down; err == nil {
+			err = t.advance(ctx, slot, open)
+		}
 	}
 
 	// What was seen is kept even if time has run out, since it may not be seen again.
