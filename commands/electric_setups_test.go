@@ -277,3 +277,19 @@ func TestElectricLacksAGrant(t *testing.T) {
 	s.run(0, "confirm")
 	s.run(0, "doctor")
 }
+
+func TestElectricTableThatAMigrationPublishesAgain(t *testing.T) {
+	testutil.Slow(t)
+	if standin.Shared() {
+		t.Skip("it needs an Electric of its own")
+	}
+	t.Parallel()
+	s, electric := setUps["manual publishing"].start(t)
+	shape := electric.Subscribe("prices")
+	s.migration("ALTER PUBLICATION electric_publication_default DROP TABLE prices")
+	s.migration("UPDATE prices SET v = 9")
+	s.migration("ALTER PUBLICATION electric_publication_default ADD TABLE prices")
+	require.Contains(t, s.run(0, "up"), "witnessed")
+	testutil.Eventually(t, "the shape to go", func() bool { return !shape.Served() })
+	require.Equal(t, []string{"9", "9"}, shape.Rows("v"))
+}

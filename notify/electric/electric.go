@@ -12,6 +12,7 @@
 //	examine.go       checking the set-up
 //	prepare.go       before a migration: putting a canary on each published table
 //	history.go       which tables Electric has published since then
+//	republished.go   marking a table that left its publication and came back
 //	purge.go         after a migration: the steps of a purge, in order
 //	table_purge.go   one table's purge, and what has become of the table
 //	notes.go         storing how far each has got, for a later process
@@ -122,6 +123,9 @@ type Target struct {
 	history     atomic.Pointer[history]
 	polls       sync.Map // of poll, by handle
 
+	// prepared holds the canaries that Prepare took, by table.
+	prepared map[uint32]*shape
+
 	// The rest belongs to Purge, which is never called twice at once.
 	// tidy says that no finished note and no bait is left from before.
 	tidy     bool
@@ -187,14 +191,20 @@ func (t *Target) Owned() (slots, publications []string) {
 	return []string{t.stream().Name}, []string{t.stream().Publication}
 }
 
-// Hook returns a hook that calls Glance for each migration that has changed a table.
+// Hook returns a hook that calls Glance for each migration that has changed a table, and
+// marks the tables that one has published again.
 func (t *Target) Hook() migrate.Hook {
-	return migrate.Hook{Captured: func(ctx context.Context, _ *pgx.Conn, markers []notify.Marker) error {
-		if len(markers) > 0 {
-			t.Glance(ctx)
-		}
-		return nil
-	}}
+	return migrate.Hook{
+		Captured: func(ctx context.Context, _ *pgx.Conn, markers []notify.Marker) error {
+			if len(markers) > 0 {
+				t.Glance(ctx)
+			}
+			return nil
+		},
+		After: func(ctx context.Context, _ *pgx.Conn, _ []notify.Marker, _ error) error {
+			return t.markRepublished(ctx)
+		},
+	}
 }
 
 // Close ends the polls held on canaries. The canaries stay.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
@@ -18,8 +19,9 @@ import (
 //	any             not published since before the change            Unused
 //	any             a request, the decoy or the nudge failed         wait
 //	to come, or not yet delivered                                    wait
+//	delivered       the name is in use, and Electric has it wrong    stuck
 //	delivered       the canary is dead, and every named shape gone   Witnessed
-//	delivered       a watched shape is alive                         wait, and later send again
+//	delivered       a watched shape is alive                         wait and send again; in the end, stuck
 //	delivered       one was alive too long, or was lost sight of     stuck
 //	delivered       that is not yet certain, or was a moment ago     wait
 //	delivered       anything else                                    Consumed; stuck under RequireWitness
@@ -68,10 +70,10 @@ func weakest(purges []*tablePurge, slot slotState) notify.Result {
 	p := slices.MinFunc(purges, func(a, b *tablePurge) int {
 		return cmp.Compare(slices.Index(order, a.Evidence), slices.Index(order, b.Evidence))
 	})
-	switch waiting := waitingInstance(slot.Name); {
+	switch waiting := waitingInstance(slot.Slot); {
 	case p.open():
 		return p.result
-	case slot.Awaited:
+	case slot.Waiter != 0:
 		return notify.Result{Note: waiting.What + ": " + waiting.Fix}
 	}
 	return notify.Result{Evidence: p.Evidence, Note: p.Note}
@@ -102,6 +104,8 @@ func (t *Target) judge(p *tablePurge, confirmed pg.LSN) {
 	if p.Canary.is(alive) {
 		p.SeenAlive = time.Now()
 	}
+	// Electric's check spares a shape under the old name if the table has one under its new name too.
+	p.misnamed = p.misnamed || p.moved != nil && p.Repeats > 0 && p.anyAlive() && p.overdue()
 	// The way out that is always left.
 	waive := "if that still cannot tell: shapedrop markers " + display.Shell(display.Name(p.name.Schema, p.name.Table)) + " --waive " + display.Shell(t.name)
 	reset := "restart Electric on empty storage, which purges every table, and run confirm once a client is back (" + waive + ")"
@@ -110,12 +114,25 @@ func (t *Target) judge(p *tablePurge, confirmed pg.LSN) {
 		p.result = notify.Result{Note: p.failure.Error()}
 	case !p.due() && p.sent():
 		p.result = notify.Result{Note: "waiting for slot " + t.stream().Name + " to pass the decoy"}
+	case !p.due() && p.FailedSends > 0:
+		p.result = notify.Result{Note: "the decoy is not sent yet: " + electricdb.ErrBusy.Error()}
 	case !p.due():
 		p.result = notify.Result{Note: "waiting its turn to be purged"}
+	case p.misnamed && p.current.Table != nil:
+		p.result = notify.Result{Stuck: true, Note: t.misnaming(p)}
+	case p.sent() && p.anyAlive() && p.overdue() && p.Resends >= maxResends:
+		p.result = notify.Result{Stuck: true, Note: "a shape on the table is still alive after several decoys: check that slot " +
+			t.stream().Name + " is this Electric's, or " + reset}
 	case p.sent():
+		if p.misnamed {
+			p.warning = t.misnaming(p)
+		}
 		p.result = p.judgeDelivered(confirmed, t.options.RequireWitness, reset)
 	default:
 		p.result = p.judgeWithoutDecoy(reset)
+	}
+	if p.result.Evidence != "" && p.warning != "" {
+		p.result.Note += "; but " + p.warning
 	}
 	if p.result.Evidence != "" {
 		p.Evidence, p.Note = p.result.Evidence, p.result.Note
@@ -128,8 +145,6 @@ func (p *tablePurge) judgeDelivered(confirmed pg.LSN, requireWitness bool, reset
 		done = "Electric has checked its publication, "
 	}
 	switch {
-	case p.allDead() && p.warning != "":
-		return notify.Result{Evidence: Witnessed, Note: done + "and the canary is dead; but " + p.warning}
 	case p.allDead():
 		return notify.Result{Evidence: Witnessed, Note: done + "and the canary is dead"}
 	case p.anyAlive():

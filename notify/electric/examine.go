@@ -35,7 +35,7 @@ func (t *Target) examineDatabase(ctx context.Context, active bool) (problems []n
 	case slot.problem != nil:
 		return []notify.Problem{*slot.problem}, nil
 	case active && !slot.Active:
-		problems = append(problems, notify.Problem{What: fmt.Sprintf("Electric is active, but nothing reads slot %q", slot.Name), Fix: slot.hint})
+		problems = append(problems, notify.Problem{What: fmt.Sprintf("Electric is active, but nothing reads slot %q", slot.Name), Fix: slot.Hint})
 	}
 	survey, err := t.sender().SurveyPublished(ctx, t.db)
 	if err != nil {
@@ -48,8 +48,13 @@ func (t *Target) examineDatabase(ctx context.Context, active bool) (problems []n
 // foresee returns what would leave a change to one of the published tables unconfirmed.
 // Electric's version is known only if it is active.
 func (t *Target) foresee(ctx context.Context, survey *electricdb.Survey, active bool) (problems []notify.Problem, err error) {
-	if t.stream().Awaited {
-		problems = append(problems, waitingInstance(t.stream().Name))
+	if t.stream().Waiter != 0 {
+		problems = append(problems, waitingInstance(t.stream().Slot))
+	}
+	for _, rival := range t.stream().Rivals {
+		if ambiguity := t.ambiguity(rival); ambiguity != nil {
+			problems = append(problems, notify.Problem(*ambiguity))
+		}
 	}
 	for _, table := range filter(survey.Members(), isOurs) {
 		problems = append(problems, notify.Problem{

@@ -98,7 +98,7 @@ func (t *Target) sample(ctx context.Context, h *history) bool {
 	var schemas, tables []string
 	ctx, cancel := context.WithTimeout(ctx, maxSampleGap)
 	defer cancel()
-	err := t.db.QueryRow(ctx, fmt.Sprintf(historySQL, electricdb.SlotLocks), publications, known, electricdb.SlotPrefix, electricdb.PublicationPrefix).
+	err := t.db.QueryRow(ctx, fmt.Sprintf(historySQL, electricdb.SlotLocked), publications, known, electricdb.SlotPrefix, electricdb.PublicationPrefix).
 		Scan(&fingerprint, &unlisted, &relIDs, &schemas, &tables)
 
 	h.mu.Lock()

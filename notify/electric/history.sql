@@ -15,7 +15,7 @@ WITH candidate AS (
             AND CASE WHEN starts_with(s.slot_name, $3)
                      THEN NOT EXISTS (SELECT FROM pg_publication WHERE pubname = replace(s.slot_name, $3, $4))
                      WHEN starts_with(s.slot_name, 'shapedrop_') THEN false
-                     ELSE true IN (%s) END) -- electricdb.SlotLocks
+                     ELSE %s END) -- electricdb.SlotLocked
 ), listed AS (
   SELECT oid, prrelid FROM pg_publication_rel WHERE prpubid IN (SELECT oid FROM candidate)
 ), fingerprint AS (

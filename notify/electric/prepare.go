@@ -52,9 +52,10 @@ func (t *Target) Prepare(ctx context.Context) error {
 	watched, failures := make([]watchedShapes, len(tables)), make([]error, len(tables))
 	askEach(ctx, tables, func(ctx context.Context, i int, table member) { watched[i], failures[i] = t.watchTable(ctx, table) })
 	notes := map[string]any{}
+	t.prepared = map[uint32]*shape{}
 	for i, table := range tables {
 		if watched[i].Canary != nil {
-			notes[preparedKey(table.Name)] = watched[i]
+			notes[preparedKey(table.Name)], t.prepared[table.OID] = watched[i], watched[i].Canary
 		}
 	}
 	return cmp.Or(t.putNotes(ctx, t.db, notes), cmp.Or(failures...), unforeseen)

@@ -86,8 +86,12 @@ func (t *Target) advance(ctx context.Context, slot slotState, purges []*tablePur
 	return nil
 }
 
-// resendAfter is how long one process waits to repeat a decoy that did nothing.
-const resendAfter = time.Minute
+// One process repeats a decoy that did nothing after resendAfter, and at most maxResends
+// times, since each locks the table and may be purging another Electric.
+const (
+	resendAfter = time.Minute
+	maxResends  = 2
+)
 
 // recheck judges what earlier calls sent. What has had no effect is sent again, if a
 // second could be judged any better.
@@ -102,10 +106,14 @@ func (t *Target) recheck(ctx context.Context, purges []*tablePurge) error {
 		return err
 	}
 	for _, p := range filter(purges, (*tablePurge).sent) {
-		due := p.Nudged || p.Sender != t.runID || time.Since(p.Sent) > resendAfter
+		ours := p.Sender == t.runID
+		due := p.Nudged || !ours || time.Since(p.Sent) > resendAfter && p.Resends < maxResends
 		alive := p.anyAlive()
 		provable := alive && p.overdue() || !alive && (p.current.acceptsShapes() || p.current.Table != nil && p.doubted())
-		if p.open() && p.asked && p.failure == nil && due && provable && (alive || p.result.Stuck) {
+		if p.open() && p.asked && p.failure == nil && due && provable && (alive || p.result.Stuck) && !p.misnamed {
+			if p.Resends++; p.Nudged || !ours {
+				p.Resends = 0
+			}
 			p.startOver()
 		}
 	}
@@ -118,6 +126,7 @@ func (t *Target) recheck(ctx context.Context, purges []*tablePurge) error {
 //	has its name, and is published                                  decoy
 //	has its name, and has left the publication with a live canary   decoy, if it may have one
 //	has lost its name to another, and needs a new witness           decoy on the other, if it may have one
+//	has its name, and is another Electric's, which may be this one  refused
 //	anything else                                                   nudge
 func (t *Target) route(ctx context.Context, purges []*tablePurge) ([]*tablePurge, *electricdb.Survey, error) {
 	if purges = filter(purges, func(p *tablePurge) bool { return !p.sent() }); len(purges) == 0 {
@@ -139,11 +148,14 @@ func (t *Target) route(ctx context.Context, purges []*tablePurge) ([]*tablePurge
 		if p.keptName() {
 			p.nudging = !p.current.served() && (refused != nil || !p.Canary.is(alive))
 		} else {
-			needsWitness := p.doubted() || t.options.RequireWitness && p.current.acceptsShapes()
+			// A decoy does not correct a name that Electric has wrong.
+			needsWitness := p.doubted() && (p.moved == nil || p.current.acceptsShapes()) || t.options.RequireWitness && p.current.acceptsShapes()
 			p.nudging = refused != nil || !needsWitness || p.Canary.is(alive, dead)
 		}
 		if !p.nudging {
 			p.refused = refused
+		} else if rival := t.rivalFor(survey, p); rival != nil {
+			p.refused, p.nudging = rival, false
 		}
 	}
 	return purges, survey, err

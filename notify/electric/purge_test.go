@@ -395,3 +395,18 @@ func TestAManualMarkerReachesTheTablesThatShareItsRows(t *testing.T) {
 	w.electric.SetDeaf(true)
 	w.leaves(w.change("SELECT shapedrop.notify('one')"), "still alive")
 }
+
+func TestOneProcessGivesUpResending(t *testing.T) {
+	w := newWorld(t, standin.Options{Version: "1.8.0"}, electric.Options{})
+	w.electric.Subscribe("items")
+	w.electric.SetDeaf(true)
+	markers := w.change(rewrite)
+	w.until(markers, func(r notify.Result) bool {
+		// As if an hour had passed.
+		w.db.Exec(`UPDATE shapedrop.notes SET value = value || jsonb_build_object('sent', t, 'delivered', t)
+			FROM (SELECT now() - interval '1 hour') AS earlier (t) WHERE value ? 'delivered'`)
+		return r.Stuck
+	})
+	w.sticks(markers, "after several decoys")
+	require.Len(t, w.decoys(), 3)
+}

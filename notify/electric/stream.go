@@ -20,8 +20,6 @@ type slotState struct {
 	electricdb.Stream
 	// problem is set if either is missing, or is not an Electric's.
 	problem *notify.Problem
-	// hint says how to name another slot.
-	hint string
 }
 
 // readSlot finds the stream anew, since a temporary slot has another name after each
@@ -39,7 +37,7 @@ func (t *Target) readSlot(ctx context.Context) (slotState, error) {
 	}
 	stream, problem := server.Find(t.given, claimed)
 	t.found.Store(&stream)
-	return slotState{stream, problem, server.Hint()}, nil
+	return slotState{stream, problem}, nil
 }
 
 // checkRunning checks that Electric is up and reading its slot. An error may pass
@@ -52,17 +50,40 @@ func (t *Target) checkRunning(ctx context.Context) (slotState, error) {
 	}
 	slot, err := t.readSlot(ctx)
 	if err == nil && slot.problem == nil && !slot.Active {
-		err = fmt.Errorf("this Electric is active, but nothing reads slot %q: %s", slot.Name, slot.hint)
+		err = fmt.Errorf("this Electric is active, but nothing reads slot %q: %s", slot.Name, slot.Hint)
 	}
 	return slot, err
 }
 
-// waitingInstance is the problem of a slot that is Awaited.
-func waitingInstance(slot string) notify.Problem {
+// waitingInstance is the problem of a slot that has a Waiter. The connection of one that
+// was killed stays, since Postgres does not look at it while it waits.
+func waitingInstance(slot electricdb.Slot) notify.Problem {
 	return notify.Problem{
-		What: fmt.Sprintf("a second Electric is waiting to take over slot %q, and until then it serves shapes that the first has purged", slot),
-		Fix:  "let its deploy finish, or stop it",
+		What: fmt.Sprintf("a second Electric is waiting to take over slot %q, and until then it serves shapes that the first has purged", slot.Name),
+		Fix:  fmt.Sprintf("let its deploy finish, or stop it; if it has stopped already, run SELECT pg_terminate_backend(%d)", slot.Waiter),
 	}
+}
+
+// ambiguity is the problem of one of the stream's Rivals, or nil if the user has vouched for it.
+func (t *Target) ambiguity(rival electricdb.Stream) *electricdb.Refusal {
+	if t.sender().Vouches(rival.Name) {
+		return nil
+	}
+	return &electricdb.Refusal{
+		What: fmt.Sprintf("slots %q and %q are both an Electric's, and nothing says which is this one's", t.stream().Name, rival.Name),
+		Fix:  t.stream().Hint,
+	}
+}
+
+// rivalFor returns the ambiguity that matters to a table which this Electric seems not to
+// publish. A nudge would be answered, and purge nothing, by the one that does.
+func (t *Target) rivalFor(survey *electricdb.Survey, p *tablePurge) *electricdb.Refusal {
+	for _, rival := range t.stream().Rivals {
+		if theirs := survey.Publication(rival.Publication); p.keptName() && theirs != nil && theirs.Members[p.relID].OID != 0 {
+			return t.ambiguity(rival)
+		}
+	}
+	return nil
 }
 
 // positions returns how far Electric has confirmed its slot, and where the next

@@ -56,6 +56,23 @@ func TestAMistakenStreamIDIsNotGuessedAway(t *testing.T) {
 	w.sticks(w.change(rewrite), "pass --electric-stream-id "+w.db.Name)
 }
 
+func TestTheDefaultSlotIsNotTakenOnTrustBesideAnother(t *testing.T) {
+	w := newWorld(t, standin.Options{Slot: "electric_slot_default", Publication: "electric_publication_default"}, electric.Options{})
+	eu := standin.Start(t, w.db, standin.Options{StreamID: "eu"})
+	shape := eu.Subscribe("items")
+	w.instance = electric.Instance{Name: "electric", URL: eu.URL, Secret: standin.Secret}
+	w.restart(electric.Options{})
+	require.Contains(t, w.problems(), "--electric-stream-id eu")
+	w.prepare()
+	markers := w.change(rewrite)
+	w.sticks(markers, "--electric-stream-id eu")
+
+	w.instance.StreamID = "eu"
+	w.restart(electric.Options{})
+	w.confirms(markers, electric.Witnessed)
+	require.False(t, eu.Has(shape))
+}
+
 func TestSeveralInstances(t *testing.T) {
 	w := newWorld(t, standin.Options{}, electric.Options{})
 	second := standin.Start(t, w.db, standin.Options{StreamID: w.db.Name + "b"})
@@ -87,6 +104,7 @@ func TestNothingIsConfirmedOverAWaitingInstance(t *testing.T) {
 			require.False(t, w.electric.Has(shape), "the active one is purged all the same")
 			w.leaves(markers, why)
 
+			require.Regexp(t, `pg_terminate_backend\([1-9]`, w.problems())
 			second.Stop()
 			w.confirms(markers, electric.Witnessed)
 		})

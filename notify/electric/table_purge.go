@@ -32,9 +32,11 @@ type progress struct {
 
 	attempt
 	// FailedSends counts the calls whose decoy failed, most often for want of the table's
-	// lock. Repeats counts the decoys that were sent again since a write may have been lost.
+	// lock. Repeats counts the purges that a follow-up started over, and Resends the decoys that
+	// one process has sent again to no effect.
 	FailedSends int `json:"busy,omitempty"`
 	Repeats     int `json:"repeats,omitempty"`
+	Resends     int `json:"resends,omitempty"`
 	// Survived says that a shape was alive when it should have been gone. Lost says that
 	// the poll on a canary failed. Either way, only a canary's death is evidence now.
 	// Otherwise a proxy that breaks polls would be enough to get a marker confirmed.
@@ -71,17 +73,20 @@ type tablePurge struct {
 	// The rest lasts for one call to Purge. stored is the progress as its note has
 	// it, or "" if this purge is new.
 	stored string
-	// current is the table that has the name now. Its Table is nil if none does.
+	// current is the table that has the name now. Its Table is nil if none does. moved is
+	// the marked table, if that lives on under another name.
 	current member
+	moved   *catalog.Table
 	// nudging says that this purge goes by a nudge, and not by a decoy.
 	nudging bool
 	refused *electricdb.Refusal
 	// asked says that Electric was asked what no poll could tell, and followedUp
-	// that it has been looked at once more since the canary died.
-	asked, followedUp bool
-	warning           string
-	failure           error
-	result            notify.Result
+	// that it has been looked at once more since the canary died. misnamed and warning are
+	// what that found.
+	asked, followedUp, misnamed bool
+	warning                     string
+	failure                     error
+	result                      notify.Result
 }
 
 func (p *tablePurge) open() bool    { return p.Evidence == "" }
@@ -157,11 +162,12 @@ func (t *Target) withRelatives(c *catalog.Catalog, m notify.Marker) []notify.Mar
 	return all
 }
 
-// readTables finds out which table has each purge's name now.
+// readTables finds out what has become of each marked table, and of its name.
 func (t *Target) readTables(ctx context.Context, purges []*tablePurge) (*electricdb.Survey, error) {
 	var schemas, tables []string
+	var marked []uint32
 	for _, p := range purges {
-		schemas, tables = append(schemas, p.name.Schema), append(tables, p.name.Table)
+		schemas, tables, marked = append(schemas, p.name.Schema), append(tables, p.name.Table), append(marked, p.relID)
 	}
 	rows, _ := t.db.Query(ctx, `
 		SELECT c.oid FROM unnest($1::text[]::name[], $2::text[]::name[]) AS wanted (schema, name)
@@ -171,13 +177,15 @@ func (t *Target) readTables(ctx context.Context, purges []*tablePurge) (*electri
 	if err != nil {
 		return nil, fmt.Errorf("look up tables: %w", err)
 	}
-	survey, err := t.sender().Survey(ctx, t.db, holders)
+	survey, err := t.sender().Survey(ctx, t.db, append(holders, marked...))
 	if err != nil {
 		return nil, err
 	}
 	for _, p := range purges {
 		table := survey.Named(p.name)
-		p.current = member{table, survey.Membership(table)}
+		if p.current, p.moved = (member{table, survey.Membership(table)}), nil; !p.keptName() {
+			p.moved = survey.Table(p.relID)
+		}
 	}
 	return survey, nil
 }

@@ -68,3 +68,14 @@ func TestContractGeneratedColumnsNeedPostgres18(t *testing.T) {
 	c.status(want, c.get("items", "columns", "id,twice"))
 	c.status(http.StatusOK, c.get("items", "columns", "id,price"))
 }
+
+func TestContractAnOldNameOutlivesItsTablesEviction(t *testing.T) {
+	c := newContract(t, standin.Options{})
+	c.cache("items")
+	c.exec("ALTER TABLE ~.items RENAME TO old; CREATE TABLE ~.items (id int PRIMARY KEY, price int)")
+	c.cache("old")
+	for range 10 {
+		c.status(http.StatusConflict, c.get("items"))
+	}
+	require.Empty(t, c.membership("items"))
+}

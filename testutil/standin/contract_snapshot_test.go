@@ -82,7 +82,7 @@ func TestContractChangesBeforeASnapshotAreNotSentAgain(t *testing.T) {
 	c := newContract(t, standin.Options{})
 	c.subscribe("items")
 	c.sync()
-	release := c.hold()
+	release := c.hold(false)
 	// The table's last shape goes and a new one waits, while the table stays published.
 	old := c.subscribe("items")
 	c.exec("TRUNCATE ~.items")

@@ -79,7 +79,7 @@ func TestOnlyATableThatWasAddedCountsAsPublished(t *testing.T) {
 	c.subscribe("items")
 	c.subscribe("items", "where", "id = 1")
 	c.nudge()
-	c.hold()()
+	c.hold(false)()
 	require.Equal(t, []string{"public.items"}, electric.Published())
 	c.sync()
 	require.Empty(t, electric.Relations())

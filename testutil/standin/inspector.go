@@ -81,8 +81,22 @@ func newInspector(pool *pgxpool.Pool, crashed func(crashError)) *inspector {
 	return &inspector{pool: pool, crashed: crashed, oids: map[name]uint32{}, tables: map[uint32]*table{}}
 }
 
+// byName trusts a name that it knows. Evicting a table forgets only its latest name, so
+// an earlier one goes on leading to it.
 func (i *inspector) byName(ctx context.Context, n name) (*table, error) {
-	return i.lookUp(ctx, func() uint32 { return i.oids[n] }, "nspname = $1 AND relname = $2", n.schema, n.table)
+	i.mu.Lock()
+	oid, known := i.oids[n]
+	i.mu.Unlock()
+	if !known {
+		return i.lookUp(ctx, func() uint32 { return i.oids[n] }, "nspname = $1 AND relname = $2", n.schema, n.table)
+	}
+	t, err := i.byOID(ctx, oid)
+	if err == nil && t.name != n {
+		renamed := *t
+		renamed.name = n
+		return &renamed, nil
+	}
+	return t, err
 }
 
 func (i *inspector) byOID(ctx context.Context, oid uint32) (*table, error) {

@@ -24,8 +24,8 @@ const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; ` + pg.FixedSettings + `;
 	SET LOCAL idle_in_transaction_session_timeout = '5s';
 	SET LOCAL shapedrop.quiet = on`
 
-// ErrBusy means that a table's lock was not to be had.
-var ErrBusy = errors.New("the table is in use")
+// ErrBusy means that a lock was not to be had. Electric holds its publication's while it waits for any table.
+var ErrBusy = errors.New("the table is in use, or Electric is waiting to publish another")
 
 // Pool is a *pgxpool.Pool.
 type Pool interface {

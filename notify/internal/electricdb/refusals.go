@@ -94,7 +94,7 @@ func (s *Survey) feedsZero(p *catalog.Publication) bool {
 		}
 		own := s.Publication("_" + match[1] + "_public_" + match[2])
 		return (own == nil || own == p) && slices.ContainsFunc(s.facts.Readers, func(slot string) bool {
-			return strings.HasPrefix(slot, match[1]+"_"+match[2]) && !s.vouched(slot)
+			return strings.HasPrefix(slot, match[1]+"_"+match[2]) && !s.sender.Vouches(slot)
 		})
 	})
 }

@@ -28,19 +28,23 @@ const (
 	PublicationPrefix = "electric_publication_"
 )
 
-// SlotLocks selects, for a slot s, whether each request for the advisory lock on its name
-// is granted. An Electric takes that lock before it reads the slot, and any role can see it.
-const SlotLocks = `SELECT l.granted FROM pg_locks l
+// slotLocks is the requests for the advisory lock on the name of a slot s. An Electric takes
+// that lock before it reads the slot, and any role can see it.
+const slotLocks = ` FROM pg_locks l
 	WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.database = s.datoid
 	  AND (l.classid::bigint << 32 | l.objid::bigint) = hashtext(s.slot_name::text)`
+
+// SlotLocked is SQL that is true of a slot s that an Electric is in charge of.
+const SlotLocked = `EXISTS (SELECT` + slotLocks + ` AND l.granted)`
 
 // Slot is a pgoutput slot of this database.
 type Slot struct {
 	Name   string
 	Active bool
-	// Locked says that an Electric is in charge of it, and Awaited that another
-	// instance is waiting to take over.
-	Locked, Awaited bool
+	// Locked says that an Electric is in charge of it. Waiter is the backend of another
+	// instance that is waiting to take over, or 0.
+	Locked bool
+	Waiter int
 	// Role is that of its reader, if it has one.
 	Role string
 	// Reads names its reader's publication. Only that role and pg_read_all_stats see it.
@@ -61,7 +65,7 @@ func ReadServer(ctx context.Context, db sql.DB) (s Server, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT (SELECT json_object_agg(pubname, oid::bigint) FROM pg_publication), json_agg(slot ORDER BY name)
 		FROM (SELECT s.slot_name AS name, s.active, a.usename AS role,
-		             true IN (`+SlotLocks+`) AS locked, false IN (`+SlotLocks+`) AS awaited,
+		             `+SlotLocked+` AS locked, (SELECT min(l.pid)`+slotLocks+` AND NOT l.granted) AS waiter,
 		             substring(a.query FROM $$publication_names '"?([^'"]+)$$) AS reads
 		      FROM pg_replication_slots s LEFT JOIN pg_stat_activity a ON a.pid = s.active_pid
 		      WHERE s.database = current_database() AND s.plugin = 'pgoutput') slot`).Scan(&s.Publications, &s.Slots)
@@ -77,6 +81,10 @@ type Stream struct {
 	Publication string
 	// PublicationOID is 0 if there is no such publication.
 	PublicationOID uint32
+	// Rivals are the other Electrics' streams that could be this one's, since no name was given.
+	Rivals []Stream
+	// Hint says which flag names each Electric that shows here.
+	Hint string
 }
 
 // Names is what the user has said of an Electric's stream. Any of it may be empty.
@@ -108,13 +116,18 @@ func (s Server) Find(names Names, claimed []string) (Stream, *notify.Problem) {
 	if names.ID == "" && names.Publication == "" {
 		stream.Publication = cmp.Or(s.publicationOf(stream.Slot), s.onlyPublication(), stream.Publication)
 	}
-	stream.PublicationOID = s.Publications[stream.Publication]
+	stream.PublicationOID, stream.Hint = s.Publications[stream.Publication], s.hint()
+	for _, slot := range found {
+		if names == (Names{}) && slot.Name != stream.Name {
+			stream.Rivals = append(stream.Rivals, Stream{Slot: slot, Publication: s.publicationOf(slot)})
+		}
+	}
 
 	switch {
 	case at < 0:
-		return stream, &notify.Problem{What: fmt.Sprintf("this database has no pgoutput slot %q", stream.Name), Fix: s.Hint()}
+		return stream, &notify.Problem{What: fmt.Sprintf("this database has no pgoutput slot %q", stream.Name), Fix: stream.Hint}
 	case stream.Active && !stream.Locked:
-		return stream, &notify.Problem{What: fmt.Sprintf("what reads slot %q is not an Electric", stream.Name), Fix: s.Hint()}
+		return stream, &notify.Problem{What: fmt.Sprintf("what reads slot %q is not an Electric", stream.Name), Fix: stream.Hint}
 	case stream.Reads != "" && !strings.EqualFold(stream.Reads, stream.Publication):
 		return stream, &notify.Problem{
 			What: fmt.Sprintf("slot %q reads publication %q, not %q", stream.Name, stream.Reads, stream.Publication),
@@ -139,8 +152,7 @@ func (s Server) Streams() (streams []Stream) {
 	return streams
 }
 
-// Hint says which flag names each Electric that shows here.
-func (s Server) Hint() string {
+func (s Server) hint() string {
 	var flags []string
 	for _, slot := range s.Slots {
 		if id, ok := strings.CutPrefix(slot.Name, SlotPrefix); ok && s.Publications[PublicationPrefix+id] != 0 {

@@ -61,7 +61,7 @@ func (s Sender) Survey(ctx context.Context, db sql.DB, tables []uint32) (*Survey
 	survey := &Survey{sender: s}
 	// With no OID at all, Read would return every table.
 	tables = append([]uint32{0}, tables...)
-	err := db.QueryRow(ctx, fmt.Sprintf(surveyQuery, SlotLocks), tables, s.Stream.Publication, s.Role).Scan(&survey.facts)
+	err := db.QueryRow(ctx, fmt.Sprintf(surveyQuery, SlotLocked), tables, s.Stream.Publication, s.Role).Scan(&survey.facts)
 	if err != nil {
 		return nil, fmt.Errorf("check who may send a decoy: %w", err)
 	}
@@ -116,11 +116,12 @@ func (s *Survey) carriers(t *catalog.Table) []*catalog.Publication {
 
 // mayBeRead reports whether a publication may have a reader that the user has not vouched for.
 func (s *Survey) mayBeRead(publication string) bool {
-	return !s.vouched(publication) && slices.ContainsFunc(s.facts.Readers, func(name string) bool { return !s.vouched(name) })
+	return !s.sender.Vouches(publication) && slices.ContainsFunc(s.facts.Readers, func(name string) bool { return !s.sender.Vouches(name) })
 }
 
-func (s *Survey) vouched(name string) bool {
-	return slices.ContainsFunc(s.sender.Vouched, func(pattern string) bool {
+// Vouches reports whether a name is among Vouched.
+func (s Sender) Vouches(name string) bool {
+	return slices.ContainsFunc(s.Vouched, func(pattern string) bool {
 		prefix, wild := strings.CutSuffix(pattern, "*")
 		return name == pattern || wild && strings.HasPrefix(name, prefix)
 	})

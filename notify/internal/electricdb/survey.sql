@@ -33,7 +33,7 @@ SELECT json_build_object(
     WHERE CASE slot_type
           WHEN 'physical' THEN current_setting('server_version_num')::int >= 160000
           ELSE database = current_database() AND plugin = 'pgoutput' AND NOT (temporary AND starts_with(slot_name, 'shapedrop_'))
-               AND NOT starts_with(slot_name, 'electric_slot_') AND true NOT IN (%s) END -- SlotLocks
+               AND NOT starts_with(slot_name, 'electric_slot_') AND NOT %s END -- SlotLocked
     UNION ALL
     -- Only a physical walsender has no database.
     SELECT r.application_name FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)
