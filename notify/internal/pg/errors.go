@@ -21,6 +21,7 @@ const (
 	InsufficientPrivilege        = "42501"
 	SyntaxError                  = "42601"
 	InvalidName                  = "42602"
+	UndefinedColumn              = "42703"
 	UndefinedObject              = "42704"
 	DatatypeMismatch             = "42804"
 	CannotCoerce                 = "42846"

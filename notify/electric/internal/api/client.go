@@ -129,6 +129,16 @@ func (c *Client) send(ctx context.Context, method, route string, query url.Value
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	response, err := c.do(ctx, method, route, query)
+	if err != nil {
+		return reply{}, err
+	}
+	defer response.Body.Close()
+	return c.read(response, route)
+}
+
+// do sends one request that no cache should answer. The caller closes the body.
+func (c *Client) do(ctx context.Context, method, route string, query url.Values) (*http.Response, error) {
 	full := c.base.Query()
 	maps.Copy(full, query)
 	full.Set("cache-buster", rand.Text())
@@ -136,10 +146,9 @@ func (c *Client) send(ctx context.Context, method, route string, query url.Value
 	address.RawQuery = full.Encode()
 	response, err := c.http.Do(ctx, method, address, http.Header{"Cache-Control": {"no-cache, no-store"}}, nil)
 	if err != nil {
-		return reply{}, unreachable(err)
+		return nil, unreachable(err)
 	}
-	defer response.Body.Close()
-	return c.read(response, route)
+	return response, nil
 }
 
 func (c *Client) read(response *http.Response, route string) (reply, error) {

@@ -42,7 +42,7 @@ type Log struct {
 	definition url.Values
 	at         Position
 	// request sends the next request. silence ends it if Electric stops answering.
-	request func(method string, address *url.URL) (*http.Response, error)
+	request func(method string, query url.Values) (*http.Response, error)
 	silence *time.Timer
 	cancel  context.CancelFunc
 	// body is nil between replies.
@@ -58,8 +58,8 @@ func (c *Client) OpenLog(ctx context.Context, definition url.Values) (*Log, erro
 	// Electric discards the handle of a first request. A random one defeats a cache.
 	l := &Log{client: c, definition: definition, at: Position{rand.Text(), "-1"}, cancel: cancel, silence: time.AfterFunc(pollTimeout, cancel)}
 	defer l.silence.Stop()
-	l.request = func(method string, address *url.URL) (*http.Response, error) {
-		return c.http.Do(ctx, method, address, http.Header{"Cache-Control": {"no-cache, no-store"}}, nil)
+	l.request = func(method string, query url.Values) (*http.Response, error) {
+		return c.do(ctx, method, "shape", query)
 	}
 	if err := l.fetch(); err != nil {
 		l.Close()
@@ -125,14 +125,12 @@ func (l *Log) fetch() error {
 	if c.Version().atLeast(hasPost) {
 		method = http.MethodPost
 	}
-	query := c.base.Query()
-	maps.Copy(query, l.definition)
-	maps.Copy(query, url.Values{"handle": {from.Handle}, "offset": {from.Offset}, "cache-buster": {rand.Text()}})
-	address := c.base.JoinPath("v1", "shape")
-	address.RawQuery = query.Encode()
-	response, err := l.request(method, address) //nolint:bodyclose // closeBody does
+	query := maps.Clone(l.definition)
+	query.Set("handle", from.Handle)
+	query.Set("offset", from.Offset)
+	response, err := l.request(method, query) //nolint:bodyclose // closeBody does
 	if err != nil {
-		return unreachable(err)
+		return err
 	}
 	l.body, l.limited = response.Body, io.LimitedReader{R: response.Body, N: maxMessage}
 	r, err := c.read(response, "shape")

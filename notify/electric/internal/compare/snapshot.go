@@ -19,8 +19,6 @@ const settings = pg.FixedSettings + `; SET LOCAL shapedrop.quiet = on; SET LOCAL
 	SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL transform_null_equals = off;
 	SET LOCAL DateStyle = 'ISO, DMY'; SET LOCAL IntervalStyle = iso_8601; SET LOCAL extra_float_digits = 1`
 
-const undefinedColumn = "42703"
-
 // Snapshot is a table at one moment, and as much of a shape's log as leads up to
 // that moment. Its transaction never commits, so it leaves nothing behind.
 type Snapshot struct {
@@ -126,7 +124,7 @@ func (s *Snapshot) runUnlessGone(ctx context.Context, statement string) error {
 		// Unlike Exec, this refuses a second statement.
 		return tx.Conn().PgConn().ExecParams(ctx, statement, nil, nil, nil, nil).Read().Err
 	})
-	if pg.HasCode(err, pg.UndefinedTable, pg.InvalidSchemaName, undefinedColumn) {
+	if pg.HasCode(err, pg.UndefinedTable, pg.InvalidSchemaName, pg.UndefinedColumn) {
 		s.gone = pg.ServerError(err).Message
 		return nil
 	}
