@@ -81,6 +81,21 @@ func TestTheSlotMustPassTheDecoy(t *testing.T) {
 	testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
 }
 
+// With no canary, the slot is all the evidence that there is.
+func TestADecoyIsConsumedOnlyOnceTheSlotHasPassedIt(t *testing.T) {
+	w := newWorld(t, standin.Options{}, electric.Options{})
+	shape := w.electric.Subscribe("items")
+	w.answer(func(r *http.Request) bool { return r.URL.Query().Get("log") == "changes_only" }, func(out http.ResponseWriter, _ *http.Request) {
+		out.WriteHeader(http.StatusBadRequest)
+	})
+	markers := w.change(rewrite)
+	w.electric.SetStalled(true)
+	w.leaves(markers, "to pass the decoy")
+	w.electric.SetStalled(false)
+	w.confirms(markers, electric.Consumed)
+	testutil.Eventually(t, "the purge", func() bool { return !w.electric.Has(shape) })
+}
+
 func TestALaterProcessFinishesWithoutASecondDecoy(t *testing.T) {
 	w := newWorld(t, standin.Options{Version: "1.8.0"}, electric.Options{})
 	w.electric.Subscribe("items")
