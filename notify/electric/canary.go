@@ -90,11 +90,9 @@ func canaryOn(table pg.Name, key []string) string {
 	return definition.Encode()
 }
 
-// noShape holds the errors that say that a definition has no shape, and is not going to.
-var noShape = []error{api.ErrInvalid, api.ErrRefetch, api.ErrTable}
-
+// hasNoShape reports whether Electric has answered that it makes no shape for a definition.
 func hasNoShape(err error) bool {
-	return slices.ContainsFunc(noShape, func(refusal error) bool { return errors.Is(err, refusal) })
+	return errors.Is(err, api.ErrInvalid) || errors.Is(err, api.ErrRefetch) || errors.Is(err, api.ErrTable)
 }
 
 // watch finds or creates a shape on the table with relID, and holds a poll on it.

@@ -70,10 +70,11 @@ func weakest(purges []*tablePurge, slot slotState) notify.Result {
 	p := slices.MinFunc(purges, func(a, b *tablePurge) int {
 		return cmp.Compare(slices.Index(order, a.Evidence), slices.Index(order, b.Evidence))
 	})
-	switch waiting := waitingInstance(slot.Slot); {
+	switch {
 	case p.open():
 		return p.result
 	case slot.Waiter != 0:
+		waiting := waitingInstance(slot.Slot)
 		return notify.Result{Note: waiting.What + ": " + waiting.Fix}
 	}
 	return notify.Result{Evidence: p.Evidence, Note: p.Note}
@@ -106,9 +107,6 @@ func (t *Target) judge(p *tablePurge, confirmed pg.LSN) {
 	}
 	// Electric's check spares a shape under the old name if the table has one under its new name too.
 	p.misnamed = p.misnamed || p.moved != nil && p.Repeats > 0 && p.anyAlive() && p.overdue()
-	// The way out that is always left.
-	waive := "if that still cannot tell: shapedrop markers " + display.Shell(display.Name(p.name.Schema, p.name.Table)) + " --waive " + display.Shell(t.name)
-	reset := "restart Electric on empty storage, which purges every table, and run confirm once a client is back (" + waive + ")"
 	switch {
 	case p.failure != nil:
 		p.result = notify.Result{Note: p.failure.Error()}
@@ -122,14 +120,14 @@ func (t *Target) judge(p *tablePurge, confirmed pg.LSN) {
 		p.result = notify.Result{Stuck: true, Note: t.misnaming(p)}
 	case p.sent() && p.anyAlive() && p.overdue() && p.Resends >= maxResends:
 		p.result = notify.Result{Stuck: true, Note: "a shape on the table is still alive after several decoys: check that slot " +
-			t.stream().Name + " is this Electric's, or " + reset}
+			t.stream().Name + " is this Electric's, or " + t.resetAdvice(p)}
 	case p.sent():
 		if p.misnamed {
 			p.warning = t.misnaming(p)
 		}
-		p.result = p.judgeDelivered(confirmed, t.options.RequireWitness, reset)
+		p.result = t.judgeDelivered(p, confirmed)
 	default:
-		p.result = p.judgeWithoutDecoy(reset)
+		p.result = t.judgeWithoutDecoy(p)
 	}
 	if p.result.Evidence != "" && p.warning != "" {
 		p.result.Note += "; but " + p.warning
@@ -139,7 +137,13 @@ func (t *Target) judge(p *tablePurge, confirmed pg.LSN) {
 	}
 }
 
-func (p *tablePurge) judgeDelivered(confirmed pg.LSN, requireWitness bool, reset string) notify.Result {
+// resetAdvice is the way out that is always left.
+func (t *Target) resetAdvice(p *tablePurge) string {
+	return "restart Electric on empty storage, which purges every table, and run confirm once a client is back (if that still cannot tell: " +
+		"shapedrop markers " + display.Shell(display.Name(p.name.Schema, p.name.Table)) + " --waive " + display.Shell(t.name) + ")"
+}
+
+func (t *Target) judgeDelivered(p *tablePurge, confirmed pg.LSN) notify.Result {
 	done := "Electric has read the decoy, "
 	if p.Nudged {
 		done = "Electric has checked its publication, "
@@ -149,23 +153,23 @@ func (p *tablePurge) judgeDelivered(confirmed pg.LSN, requireWitness bool, reset
 		return notify.Result{Evidence: Witnessed, Note: done + "and the canary is dead"}
 	case p.anyAlive():
 		// Once another table has the name, a later process could not ask after the shape.
-		p.Survived = p.Survived || p.overdue() || p.current.Table != nil && !p.keptName()
+		p.Survived = p.Survived || p.overdue() || p.nameReused()
 		return notify.Result{Note: done + "but a shape on the table is still alive"}
 	case p.Survived:
-		return notify.Result{Stuck: true, Note: done + "but a shape was alive afterwards, and has not been seen to die: " + reset}
+		return notify.Result{Stuck: true, Note: done + "but a shape was alive afterwards, and has not been seen to die: " + t.resetAdvice(p)}
 	case p.Lost && (p.Canary == nil || p.Canary.is(unknown)):
-		return notify.Result{Stuck: true, Note: done + "but a failed poll lost sight of the canary: " + reset}
+		return notify.Result{Stuck: true, Note: done + "but a failed poll lost sight of the canary: " + t.resetAdvice(p)}
 	case !p.Nudged && confirmed < p.Barrier:
 		return notify.Result{Note: "waiting for Electric's slot to pass the decoy"}
-	case p.Nudged && !p.keptName() && p.current.Table != nil && time.Since(p.Delivered) < unseenWait:
+	case p.Nudged && p.nameReused() && time.Since(p.Delivered) < unseenWait:
 		return notify.Result{Note: errRemoving.Error()}
-	case requireWitness:
+	case t.options.RequireWitness:
 		return notify.Result{Stuck: true, Note: done + "but no canary witnessed it: to settle for that, run confirm without --require witnessed"}
 	}
 	return notify.Result{Evidence: Consumed, Note: done + "and no canary could be watched"}
 }
 
-func (p *tablePurge) judgeWithoutDecoy(reset string) notify.Result {
+func (t *Target) judgeWithoutDecoy(p *tablePurge) notify.Result {
 	noticed := slices.ContainsFunc(p.markers, noticedByElectric)
 	// Electric's own checks go by OID, so only a canary on the marked table will do.
 	witness := p.Canary != nil && p.Canary.RelID == p.relID
@@ -186,7 +190,7 @@ func (p *tablePurge) judgeWithoutDecoy(reset string) notify.Result {
 	}
 	// With no canary left, the next call takes one, to witness what the operator does.
 	p.Chosen = p.Canary != nil && !p.Canary.gone()
-	return notify.Result{Stuck: true, Note: why + ". To have one sent, " + p.refused.Fix + ", and run confirm. Or " + reset}
+	return notify.Result{Stuck: true, Note: why + ". To have one sent, " + p.refused.Fix + ", and run confirm. Or " + t.resetAdvice(p)}
 }
 
 func (p *tablePurge) anyAlive() bool {

@@ -64,7 +64,7 @@ func (p *tablePurge) needsFollowUp() bool {
 		// Electric sets that identity, and never takes it back.
 		return p.Canary != nil || p.moved.Identity == "f"
 	}
-	return p.allDead() && p.current.Table != nil && !p.keptName()
+	return p.allDead() && p.nameReused()
 }
 
 // askAfterName follows a nudge for a name that is in use again, or whose table lives on

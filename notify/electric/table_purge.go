@@ -96,6 +96,9 @@ func (p *tablePurge) doubted() bool { return p.Survived || p.Lost }
 // keptName reports whether the marked table still has its name.
 func (p *tablePurge) keptName() bool { return p.current.Table != nil && p.current.OID == p.relID }
 
+// nameReused reports whether another table has the name now.
+func (p *tablePurge) nameReused() bool { return p.current.Table != nil && !p.keptName() }
+
 // startOver makes the purge choose its shapes and send again.
 func (p *tablePurge) startOver() {
 	p.attempt, p.Chosen, p.Started, p.asked, p.followedUp = attempt{}, false, time.Now(), false, false
