@@ -8,12 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
 // migrationFailure reports why m failed. That is the migration's own fault only if
@@ -72,13 +69,12 @@ func (r *replayer) remedy(ctx context.Context, err error) string {
 	if cause == nil {
 		return ""
 	}
+	if fix := r.roleRemedy(cause); fix != "" {
+		return fix
+	}
 	from := func(routines ...string) bool { return slices.Contains(routines, cause.Routine) }
 	undefined := cause.Code == pg.UndefinedObject
 	switch {
-	case undefined && from("get_role_oid", "get_rolespec_tuple", "regrolein", "DropRole", "RenameRole"),
-		// SET ROLE fails as a bad value for any setting does.
-		cause.Code == pg.InvalidParameterValue && from("call_string_check_hook") && sqltext.Contains(r.failed.SQL, "role|authorization"):
-		return fmt.Sprintf("Put CREATE ROLE %s; in a file, and pass it with --setup.", r.redact(quotedName(cause)))
 	case from("parse_extension_control_file", "internal_load_library"):
 		return "Install the extension for the Postgres that check starts (SHAPEDROP_PG_BINDIR chooses which), or name a server that has it with --scratch-db."
 	case undefined && from("get_required_extension"):
@@ -88,8 +84,6 @@ func (r *replayer) remedy(ctx context.Context, err error) string {
 	case cause.Code == pg.OutOfMemory && cause.File == "lock.c":
 		r.lockTableFull = true
 		return "Name a server with the real one's max_locks_per_transaction with --scratch-db, or skip the history with --baseline."
-	case cause.Code == pg.InsufficientPrivilege:
-		return "If the real deploy has this right, give it to the role in --scratch-db, or grant it in a --setup file."
 	case r.live == nil && undefined && from("get_publication_oid", "AlterPublication", "AlterPublicationOwner"):
 		return "If the publication was made by hand, pass --db, or create it in a --setup file."
 	case r.live != nil && (cause.Code == pg.UndefinedFunction || undefined && (slices.Contains(extensionObjects, cause.File) || from("get_object_address_type"))):
@@ -101,13 +95,4 @@ func (r *replayer) remedy(ctx context.Context, err error) string {
 		}
 	}
 	return ""
-}
-
-// quotedName returns the name that an error is about, with its quotes. Postgres gives
-// a role's name only within the message. This is for advice, and decides nothing.
-func quotedName(cause *pgconn.PgError) string {
-	if first, last := strings.Index(cause.Message, `"`), strings.LastIndex(cause.Message, `"`); first < last {
-		return cause.Message[first : last+1]
-	}
-	return "NAME"
 }

@@ -14,13 +14,10 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// These find the roles and publications that the history names, which must not exist
-// before it runs. They go by the text so as to see into DO blocks, which is where such
+// namesPublication finds the publications that the history names, which must not exist
+// before it runs. It goes by the text so as to see into DO blocks, which is where such
 // statements are made conditional.
-var (
-	namesRole        = regexp.MustCompile(`(?i)\balter\s+(?:role|user|group)\s+\S+\s+rename\s+to\s+(".*|\S+)`)
-	namesPublication = regexp.MustCompile(`(?i)\b(?:create\s+publication|alter\s+publication\s+\S+\s+rename\s+to)\s+(".*|\S+)`)
-)
+var namesPublication = regexp.MustCompile(`(?i)\b(?:create\s+publication|alter\s+publication\s+\S+\s+rename\s+to)\s+(".*|\S+)`)
 
 // historyNames returns the names that pattern captures in the deployed files.
 func (r *replayer) historyNames(pattern *regexp.Regexp) (names []string) {
@@ -34,10 +31,8 @@ func (r *replayer) historyNames(pattern *regexp.Regexp) (names []string) {
 
 // runSetup supplies what migrations take for granted: the real roles, and --setup.
 func (r *replayer) runSetup(ctx context.Context) error {
-	if r.live != nil {
-		if err := r.scratch.AddRoles(ctx, r.conn, without(r.live.Roles, r.historyNames(namesRole))); err != nil {
-			return fmt.Errorf("create the roles of --db on the scratch server: %w", err)
-		}
+	if err := r.addRoles(ctx); err != nil {
+		return err
 	}
 	return r.load(ctx, r.setup)
 }
