@@ -10,9 +10,9 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 )
 
 // The evidence for a marker. Each also means that the subscriber has passed its commit.

@@ -9,7 +9,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/sql"
 )
 

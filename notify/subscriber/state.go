@@ -11,8 +11,8 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/owed"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
-	"github.com/shapedrop/shapedrop/notify/subscriber/internal/reach"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
