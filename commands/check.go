@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"regexp"
@@ -16,7 +15,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v2"
 
-	"github.com/shapedrop/shapedrop/commands/internal/format"
 	"github.com/shapedrop/shapedrop/notify/check"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 )
@@ -39,7 +37,7 @@ func checkCommand() *cli.Command {
 			stringFlag("scratch-db", "use a temporary database on the server at `URL`"),
 			listFlag("var", "let ENVSUB read `NAME[=VALUE]`; it reads no other variable"),
 			stringFlag("fail-on", "exit 4 from this `LEVEL` up: note, warning, error (the default) or never"),
-			stringFlag("format", "print as `FORMAT`: text, json, sarif, github or markdown"),
+			stringFlag("format", "print as `FORMAT`: text, json, sarif, github, gitlab or markdown"),
 			listFlag("report", "also write `FORMAT=FILE`"),
 			jsonFlag(),
 			durationFlag("timeout", 10*time.Minute, "how long the check may take"),
@@ -143,38 +141,4 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 		_, err = migrationDir(c)
 	}
 	return options, err
-}
-
-// checkOutputs returns what writes a report to stdout and to each --report file.
-func checkOutputs(c *cli.Context) (func(finding.Report) error, error) {
-	name := c.String("format")
-	switch {
-	case c.Bool("json") && name != "" && name != "json":
-		return nil, usagef("--json and --format %s disagree: pass one, and write the other with --report", name)
-	case c.Bool("json"):
-		name = "json"
-	case name == "" && os.Getenv("GITHUB_ACTIONS") == "true":
-		name = "github"
-	}
-	stdout, err := format.Named(cmp.Or(name, "text"))
-	if err != nil {
-		return nil, usagef("--format: %w", err)
-	}
-	files := map[string]format.Format{}
-	for _, pair := range c.StringSlice("report") {
-		name, path, _ := strings.Cut(pair, "=")
-		if path == "" {
-			return nil, usagef("--report takes FORMAT=FILE, such as sarif=check.sarif")
-		}
-		if files[path], err = format.Named(name); err != nil {
-			return nil, usagef("--report: %w", err)
-		}
-	}
-	return func(report finding.Report) error {
-		_, err := io.WriteString(c.App.Writer, stdout(report))
-		for path, file := range files {
-			err = errors.Join(err, os.WriteFile(path, []byte(file(report)), 0o644))
-		}
-		return err
-	}, nil
 }
