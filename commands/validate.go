@@ -39,6 +39,9 @@ func runValidate(c *cli.Context) error {
 		Error       string `json:"error,omitempty"`
 	}
 	out, outlines := newPrinter(c), []outline{}
+	if len(files) == 0 {
+		out.Progress("there are no migrations in " + c.String("dir") + ": pass their folder as --dir")
+	}
 	var problems []error
 	for _, file := range files {
 		if file.Go {

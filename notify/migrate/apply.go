@@ -57,7 +57,7 @@ func (a *attempt) run(ctx context.Context) (err error) {
 			return err
 		}
 		m.sources.current = a.source
-		a.queued.Queue(undoDump)
+		a.queued.Queue(pg.UndoDump)
 		// A Provider parses a file once, and ours differs with the direction.
 		if provider, err = m.providerFor(a.file); err != nil {
 			return err

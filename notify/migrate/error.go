@@ -50,6 +50,11 @@ func (a *attempt) explain(ctx context.Context, err error) error {
 			e.Line = a.source.text.LineAt(a.line, string(text[:max(pgErr.Position, 0)]))
 		}
 		e.message = strings.Replace(e.message, pgErr.Error(), describe(pgErr), 1)
+		if a.line > 0 {
+			if cut := a.source.text.CutBody(a.source.statements[a.source.begun-1:][:1]); cut != nil {
+				e.Line, e.message = cut.Line, cut.Error()
+			}
+		}
 	}
 	interrupted := ctx.Err() != nil && !a.done &&
 		(fromServer && pgErr.Code == pg.QueryCanceled || errors.Is(err, ctx.Err()) || errors.Is(err, dbsql.ErrTxDone))

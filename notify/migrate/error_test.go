@@ -27,10 +27,11 @@ func TestErrorLine(t *testing.T) {
 		up + "SELECT 1;\nSELECT\n2\n\n-- +goose Down\nSELECT 1;":                    "x.sql:4: the statement has no end",
 		up + "SELECT 1,\n-- +goose ENVSUB OFF\nnope;":                               "x.sql:4: column \"nope\"",
 		up + "SELECT 1;\n-- +goose Sideways":                                        "x.sql:3: goose does not know this annotation",
-		up + "VACUUM;":                                                              "put -- +goose NO TRANSACTION in it",
-		up + "SELECT 'caf\xe9';":                                                    "Save it as UTF-8",
-		"SELECT 1;":                                                                 "A file starts with -- +goose Up",
-		"-\x00-\x00":                                                                "save it as UTF-8",
+		up + "SELECT 1;\nDO $$ BEGIN\nPERFORM 1;\nEND $$;":                          "x.sql:3: goose ends this statement at the semicolon on line 4",
+		up + "VACUUM;":           "put -- +goose NO TRANSACTION in it",
+		up + "SELECT 'caf\xe9';": "Save it as UTF-8",
+		"SELECT 1;":              "start the file with -- +goose Up",
+		"-\x00-\x00":             "save it as UTF-8",
 	} {
 		for _, ending := range []string{"\n", "\r\n"} {
 			_, err := open(t, db, migrate.Options{FS: folder("1_x.sql", strings.ReplaceAll(file, "\n", ending))}).Up(t.Context())

@@ -14,8 +14,9 @@ import (
 type source struct {
 	name string
 	text goosefile.File
-	// starts holds the first line of each statement that is still to run.
-	starts []int
+	// statements are all of its statements, of which goose has begun that many.
+	statements []goosefile.Statement
+	begun      int
 }
 
 // readSource reads one direction of a file, and refuses what goose would.
@@ -30,14 +31,14 @@ func readSource(fsys fs.FS, name string, down bool, redactor *goosefile.Redactor
 	}
 	s := &source{name: name, text: goosefile.Split(text).Half(down)}
 	redactor.Add(s.text)
-	s.starts, err = s.text.Statements(os.LookupEnv)
+	s.statements, err = s.text.Statements(os.LookupEnv)
 	return s, err
 }
 
 // next returns the line of the statement that goose is about to run.
 func (s *source) next() (line int) {
-	if len(s.starts) > 0 {
-		line, s.starts = s.starts[0], s.starts[1:]
+	if s.begun < len(s.statements) {
+		line, s.begun = s.statements[s.begun].First, s.begun+1
 	}
 	return line
 }

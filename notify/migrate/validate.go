@@ -18,15 +18,14 @@ type Outline struct {
 // Validate reads both halves of a SQL migration as goose does, with no database.
 func Validate(ctx context.Context, fsys fs.FS, file File) (outline Outline, err error) {
 	a := &attempt{m: &Migrator{}, step: step{file: file}}
-	up, err := readSource(fsys, file.Name, false, &a.m.redactor)
-	if err != nil {
-		return outline, a.explain(ctx, err)
+	for i, count := range []*int{&outline.Up, &outline.Down} {
+		half, err := readSource(fsys, file.Name, i == 1, &a.m.redactor)
+		if err != nil {
+			return outline, a.explain(ctx, err)
+		} else if cut := half.text.CutBody(half.statements); cut != nil {
+			return outline, a.explain(ctx, cut)
+		}
+		*count, outline.Transaction = len(half.statements), half.text.Line(goosefile.NoTransaction) == 0
 	}
-	outline = Outline{Up: len(up.starts), Transaction: up.text.Line(goosefile.NoTransaction) == 0}
-	down, err := readSource(fsys, file.Name, true, &a.m.redactor)
-	if err != nil {
-		return outline, a.explain(ctx, err)
-	}
-	outline.Down = len(down.starts)
 	return outline, nil
 }

@@ -55,8 +55,12 @@ func TestStatements(t *testing.T) {
 	for text, want := range accepted {
 		decoded, err := Decode([]byte(text))
 		require.NoError(t, err, text)
-		starts, err := Split(decoded).Half(false).Statements(os.LookupEnv)
+		statements, err := Split(decoded).Half(false).Statements(os.LookupEnv)
 		require.NoError(t, err, text)
+		var starts []int
+		for _, s := range statements {
+			starts = append(starts, s.First)
+		}
 		require.Equal(t, want, starts, text)
 	}
 	for text, want := range refused {
@@ -64,6 +68,28 @@ func TestStatements(t *testing.T) {
 		var syntax *SyntaxError
 		require.ErrorAs(t, err, &syntax, "%.80s", text)
 		require.Equal(t, want, syntax.Line, "%.80s", text)
+	}
+}
+
+func TestCutBody(t *testing.T) {
+	const body = "DO $$ BEGIN\nPERFORM 1;\nEND $$;\n"
+	for text, want := range map[string]int{
+		"SELECT 1;\n" + body: 3,
+		"CREATE FUNCTION f() RETURNS int BEGIN ATOMIC\nSELECT 1;\nEND;": 2,
+		"SELECT 'a;\nb';":                2,
+		begin + body + end:               0,
+		"DO $$ BEGIN PERFORM 1; END $$;": 0,
+		"SELECT (1;\nSELECT 2;":          0,
+	} {
+		file := Split(up + text)
+		statements, err := file.Statements(os.LookupEnv)
+		require.NoError(t, err)
+		if cut := file.CutBody(statements); want == 0 {
+			require.Nil(t, cut, text)
+		} else {
+			require.NotNil(t, cut, text)
+			require.Equal(t, want, cut.Line, text)
+		}
 	}
 }
 
@@ -101,18 +127,18 @@ func FuzzAgainstGoose(f *testing.F) {
 			_, refusal := provider.ApplyVersion(t.Context(), 1, !down)
 			require.NoError(t, db.Close())
 
-			starts, err := half.Statements(os.LookupEnv)
+			statements, err := half.Statements(os.LookupEnv)
 			if strings.Contains(strings.Join(ran.statements, ""), "\x00") {
 				require.Error(t, err, "the protocol cannot carry a NUL")
 				continue
 			}
 			require.Equal(t, refusal == nil, err == nil, "goose: %.200v; ours: %v", refusal, err)
-			require.Len(t, starts, len(ran.statements))
+			require.Len(t, statements, len(ran.statements))
 			require.Equal(t, ran.began, err == nil && file.Line(NoTransaction) == 0)
-			for i, line := range starts {
-				require.Equal(t, file[line-1], half[line-1])
+			for i, s := range statements {
+				require.Equal(t, file[s.First-1], half[s.First-1])
 				if file.Line(EnvsubOn) == 0 && isCode(ran.statements[i]) {
-					require.True(t, strings.HasPrefix(ran.statements[i], strings.TrimSpace(file[line-1])))
+					require.Equal(t, strings.Fields(ran.statements[i]), strings.Fields(half.SQL(s)))
 				}
 			}
 		}

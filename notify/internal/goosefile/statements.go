@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/mfridman/interpolate"
+
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
 // maxLine is the size of goose's buffer for one line.
@@ -15,22 +17,32 @@ const maxLine = 4 << 20
 // SyntaxError says why goose would refuse a file. It may quote a value from ENVSUB.
 type SyntaxError struct {
 	// Line is 0 where the fault is in no one line.
-	Line    int
-	Message string
+	Line int
+	// Message names the fault, and Fix the next step.
+	Message, Fix string
 }
 
-func (e *SyntaxError) Error() string { return e.Message }
+func (e *SyntaxError) Error() string { return e.Message + ": " + e.Fix }
 
-const (
-	noUp = "it has no Up annotation before any SQL or other annotation\n" +
-		"A file starts with -- +goose Up, and each statement ends with a semicolon. shapedrop validate checks that."
-	noSemicolon = "the statement has no end: add a semicolon"
-)
+func noUp(line int) error {
+	return &SyntaxError{line, "it has no Up annotation before any SQL or other annotation", "start the file with -- +goose Up"}
+}
 
-// Statements returns the first line of code of each statement that goose would run
-// from a [File.Half], in order. lookup gives ENVSUB its values, since one may end
-// a statement. The error is a [*SyntaxError].
-func (f File) Statements(lookup func(name string) (string, bool)) ([]int, error) {
+func noSemicolon(line int) error {
+	return &SyntaxError{line, "the statement has no end", "add a semicolon"}
+}
+
+func noBlockEnd(line int) error {
+	return &SyntaxError{line, "the block has no end", "add -- +goose StatementEnd"}
+}
+
+// Statement is what goose sends in one message: the lines from First, where its code
+// starts, to Last.
+type Statement struct{ First, Last int }
+
+// Statements returns what goose would run from a [File.Half], in order. lookup gives
+// ENVSUB its values, since one may end a statement. The error is a [*SyntaxError].
+func (f File) Statements(lookup func(name string) (string, bool)) ([]Statement, error) {
 	s := splitter{lookup: lookup}
 	for i, line := range f {
 		if err := s.read(i+1, line); err != nil {
@@ -39,19 +51,19 @@ func (f File) Statements(lookup func(name string) (string, bool)) ([]int, error)
 	}
 	switch {
 	case s.half == "":
-		return nil, &SyntaxError{0, noUp}
+		return nil, noUp(0)
 	case s.block == StatementBegin:
-		return nil, &SyntaxError{s.blockLine, "the block has no end: add -- +goose StatementEnd"}
+		return nil, noBlockEnd(s.blockLine)
 	case s.unfinished:
-		return nil, &SyntaxError{s.lastCode, noSemicolon}
+		return nil, noSemicolon(s.lastCode)
 	}
-	return s.starts, nil
+	return s.statements, nil
 }
 
 // splitter is the state of goose's parser.
 type splitter struct {
-	lookup func(string) (string, bool)
-	starts []int
+	lookup     func(string) (string, bool)
+	statements []Statement
 	// half is Up or Down. block is StatementBegin from blockLine on, and then
 	// StatementEnd until the block has become a statement.
 	half, block Annotation
@@ -65,7 +77,7 @@ type splitter struct {
 
 func (s *splitter) read(number int, line string) (err error) {
 	if len(line) >= maxLine {
-		return &SyntaxError{number, "the line is longer than the 4 MiB that goose can read: break it up"}
+		return &SyntaxError{number, "the line is longer than the 4 MiB that goose can read", "break it up"}
 	}
 	if annotation := Annotated(line); annotation != "" {
 		if err := s.annotate(number, annotation); err != nil || annotation != StatementEnd {
@@ -80,21 +92,25 @@ func (s *splitter) read(number int, line string) (err error) {
 	}
 	if s.envsub && s.block != StatementEnd {
 		if line, err = interpolate.Expand(line, interpolate.LookupFunc(s.lookup)); err != nil {
-			return &SyntaxError{number, fmt.Sprintf("variable substitution failed: %v", err)}
+			return &SyntaxError{number, fmt.Sprintf("variable substitution failed: %v", err), "set the variable, or mend the line"}
 		}
 	}
 	switch {
 	case s.block != StatementEnd && strings.Contains(line, "\x00"):
 		// The protocol cannot carry one. The usual cause is UTF-16 with no byte order mark.
-		return &SyntaxError{number, "it holds a NUL byte: save it as UTF-8"}
+		return &SyntaxError{number, "it holds a NUL byte", "save it as UTF-8"}
 	case s.half == "":
-		return &SyntaxError{number, noUp}
+		return noUp(number)
 	case code:
 		s.firstCode, s.lastCode = cmp.Or(s.firstCode, number), number
 	}
 	s.begun, s.unfinished = true, s.unfinished || strings.TrimSpace(line) != ""
 	if s.block == StatementEnd || s.block == "" && endsStatement(line) {
-		s.starts = append(s.starts, cmp.Or(s.firstCode, number))
+		statement := Statement{First: cmp.Or(s.firstCode, number), Last: number}
+		if s.block == StatementEnd {
+			statement.Last--
+		}
+		s.statements = append(s.statements, statement)
 		s.block, s.begun, s.unfinished, s.firstCode = "", false, false, 0
 	}
 	return nil
@@ -103,7 +119,7 @@ func (s *splitter) read(number int, line string) (err error) {
 func (s *splitter) annotate(number int, annotation Annotation) error {
 	switch annotation {
 	case Invalid:
-		return &SyntaxError{number, "goose does not know this annotation. Start the line with -- +goose and one of " +
+		return &SyntaxError{number, "goose does not know this annotation", "start the line with -- +goose and one of " +
 			"Up, Down, StatementBegin, StatementEnd, NO TRANSACTION, ENVSUB ON and ENVSUB OFF"}
 	case EnvsubOn, EnvsubOff:
 		s.envsub = annotation == EnvsubOn
@@ -113,15 +129,15 @@ func (s *splitter) annotate(number int, annotation Annotation) error {
 	}
 	switch {
 	case s.half == "" && annotation != Up:
-		return &SyntaxError{number, noUp}
+		return noUp(number)
 	case s.half != "" && annotation == Up, s.half == Down && annotation == Down:
-		return &SyntaxError{number, fmt.Sprintf("the file has a -- +goose %s already: take this one out", annotation)}
+		return &SyntaxError{number, fmt.Sprintf("the file has a -- +goose %s already", annotation), "take this one out"}
 	case s.block == StatementBegin && annotation != StatementEnd:
-		return &SyntaxError{s.blockLine, "the block has no end: add -- +goose StatementEnd"}
+		return noBlockEnd(s.blockLine)
 	case s.block != StatementBegin && annotation == StatementEnd:
-		return &SyntaxError{number, "no block has begun: add -- +goose StatementBegin above it"}
+		return &SyntaxError{number, "no block has begun", "add -- +goose StatementBegin above it"}
 	case s.unfinished && annotation == Down:
-		return &SyntaxError{s.lastCode, noSemicolon}
+		return noSemicolon(s.lastCode)
 	case annotation == Up || annotation == Down:
 		s.half, s.block, s.begun, s.firstCode = annotation, "", false, 0
 	default:
@@ -144,22 +160,45 @@ func endsStatement(line string) (ends bool) {
 	return ends
 }
 
-// Lines returns the number in f of each line of a statement, as goose ran it. That
+// SQL returns a statement's text, with an empty line for each annotation within it.
+func (f File) SQL(s Statement) string {
+	lines := slices.Clone(f[s.First-1 : s.Last])
+	for i, line := range lines {
+		if Annotated(line) != "" {
+			lines[i] = ""
+		}
+	}
+	return lines.String()
+}
+
+// CutBody returns the fault of the first statement that goose ends inside a body, such
+// as a function's, or nil. goose accepts such a file, and Postgres then refuses a piece.
+func (f File) CutBody(statements []Statement) *SyntaxError {
+	for _, s := range statements {
+		// What does not end even with the rest of the file has some other fault.
+		if !sqltext.Complete(f.SQL(s)) {
+			if !sqltext.Complete(f.SQL(Statement{s.First, len(f)})) {
+				return nil
+			}
+			return &SyntaxError{s.First, fmt.Sprintf("goose ends this statement at the semicolon on line %d, which is inside it", s.Last),
+				"put -- +goose StatementBegin above the statement, and -- +goose StatementEnd below it"}
+		}
+	}
+	return nil
+}
+
+// LineAt returns the line on which a prefix of a statement ends, as goose ran it. That
 // may begin with comments, and lacks the annotations that the file has within it.
 // start is its first line of code.
-func (f File) Lines(start int, sql string) []int {
-	var numbers []int
+func (f File) LineAt(start int, prefix string) int {
 	line, begun := start, false
-	for text := range strings.SplitSeq(sql, "\n") {
+	for text := range strings.SplitSeq(prefix, "\n") {
 		if begun && line < len(f) {
 			for line++; line < len(f) && Annotated(f[line-1]) != ""; {
 				line++
 			}
 		}
-		numbers, begun = append(numbers, line), begun || isCode(text)
+		begun = begun || isCode(text)
 	}
-	return numbers
+	return line
 }
-
-// LineAt returns the line on which a prefix of such a statement ends.
-func (f File) LineAt(start int, prefix string) int { return slices.Max(f.Lines(start, prefix)) }

@@ -31,6 +31,16 @@ func AnyStarts(text string, patterns ...string) bool {
 	}
 }
 
+// Complete reports whether a semicolon after text would end a statement. It would not
+// within a string, a comment, parentheses or a function's body.
+func Complete(text string) bool {
+	var last Tokens
+	for scanner := NewScanner(text + "\n;x"); scanner.pos < len(scanner.text); {
+		last = scanner.statementTokens(longestPattern)
+	}
+	return len(last) > 0 && last[0].Start > len(text)
+}
+
 // Contains reports whether any of the patterns, which are of words alone, occurs
 // outside comments and quoted names. It looks into strings too, since the body of
 // a DO block or a function is one. So false is reliable, and true is a maybe.

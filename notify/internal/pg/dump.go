@@ -1,13 +1,13 @@
-package migrate
+package pg
 
-// As under goose, what a file sets for its session holds for the next files of the
-// run. But pg_dump's preamble empties the search_path, after which no ordinary
-// file can run, and lifts the role's timeouts, which nobody chose to do.
+// UndoDump resets all that pg_dump's preamble sets, if a migration has made the
+// search_path lead nowhere.
 //
-// undoDump resets all that the preamble sets, if a file has made the path lead
-// nowhere. It goes out with the file's last statements, so that behind a pooler it
-// reaches the server connection that the file changed.
-const undoDump = `
+// As under goose, what a file sets for its session holds for the next files of the
+// run. But that preamble empties the path, after which no ordinary file can run, and
+// lifts the role's timeouts, which nobody chose to do. Send this with the file's last
+// statements, so that behind a pooler it reaches the server connection that the file changed.
+const UndoDump = `
 	SELECT pg_catalog.set_config(name, NULL, false) FROM pg_catalog.unnest(ARRAY[
 		'search_path', 'statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout',
 		'client_encoding', 'standard_conforming_strings', 'check_function_bodies', 'xmloption', 'client_min_messages',
