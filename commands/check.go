@@ -17,6 +17,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/check"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 )
 
 func checkCommand() *cli.Command {
@@ -24,24 +25,26 @@ func checkCommand() *cli.Command {
 		Name:     "check",
 		Usage:    "run pending migrations on a throwaway Postgres, and say what they would break",
 		Category: categorySetUp,
-		Flags: []cli.Flag{
+		Flags: append([]cli.Flag{
 			dirFlag(),
-			tableFlag(),
+			stringFlag("tool", "read the folder as tool `NAME` would: "+strings.Join(tool.Names(), ", ")+" (default: the one that it looks like)"),
+			stringFlag("table", "the tool's history `TABLE`, if it is not the usual one", "GOOSE_TABLE"),
 			stringFlag("db", "the real database, as a `URL`: optional, and only read", "GOOSE_DBSTRING", "DATABASE_URL"),
 			listFlag("subscriber", "the `URL` of a native subscriber, which is only read"),
 			electricVouchFlag(),
 			stringFlag("since", "the migrations newer than `VERSION` are pending"),
 			stringFlag("git-base", "the migrations added since git `REF` are pending"),
+			boolFlag("down", "check the down halves of the pending migrations too"),
 			stringFlag("baseline", "start from the pg_dump in `FILE`, not from the history"),
 			stringFlag("setup", "run the SQL in `FILE` first, for roles and extensions"),
 			stringFlag("scratch-db", "use a temporary database on the server at `URL`"),
-			listFlag("var", "let ENVSUB read `NAME[=VALUE]`; it reads no other variable"),
+			listFlag("var", "let ENVSUB or a placeholder read `NAME[=VALUE]`; it reads no other variable"),
 			stringFlag("fail-on", "exit 4 from this `LEVEL` up: note, warning, error (the default) or never"),
 			stringFlag("format", "print as `FORMAT`: text, json, sarif, github, gitlab or markdown"),
 			listFlag("report", "also write `FORMAT=FILE`"),
 			jsonFlag(),
 			durationFlag("timeout", 10*time.Minute, "how long the check may take"),
-		},
+		}, publishFlags()...),
 		Action: runCheck,
 	}
 }
@@ -71,7 +74,7 @@ func runCheck(c *cli.Context) error {
 
 	report, err := check.Run(ctx, options)
 	switch {
-	case errors.Is(err, check.ErrSameCluster):
+	case errors.Is(err, check.ErrSameCluster), errors.Is(err, check.ErrNoSuchVersion):
 		return usage(err)
 	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return fmt.Errorf("the check did not finish in %s: raise --timeout, or skip the history with --baseline", c.Duration("timeout"))
@@ -87,35 +90,18 @@ func runCheck(c *cli.Context) error {
 	return nil
 }
 
-var variableName = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)
-
 func checkOptions(c *cli.Context) (options check.Options, err error) {
-	source := check.Goose{Table: c.String("table"), Vars: map[string]string{}}
+	out := newPrinter(c)
 	options = check.Options{
-		Dir: c.String("dir"), Source: source, GitBase: c.String("git-base"),
-		Setup: c.String("setup"), Baseline: c.String("baseline"), Progress: newPrinter(c).Progress,
+		Dir: c.String("dir"), Since: c.String("since"), GitBase: c.String("git-base"), Down: c.Bool("down"),
+		Setup: c.String("setup"), Baseline: c.String("baseline"), Progress: out.Progress,
 		ElectricVouched: words(c, "electric-vouch"),
 	}
-	if since := c.String("since"); since != "" {
-		version, err := strconv.ParseInt(since, 10, 64)
-		if err != nil || version < 0 {
-			return options, usagef("--since takes a migration's version, such as 42")
-		} else if options.GitBase != "" {
-			return options, usagef("--since and --git-base both say what is pending: pass one")
-		}
-		options.Since = strconv.FormatInt(version, 10)
+	if options.Since != "" && options.GitBase != "" {
+		return options, usagef("--since and --git-base both say what is pending: pass one")
 	}
-	for i, pair := range c.StringSlice("var") {
-		name, value, given := strings.Cut(pair, "=")
-		if !given {
-			value, given = os.LookupEnv(name)
-		}
-		if !given || strings.ContainsAny(value, "\r\n") {
-			// A word that does not look like a name may be a secret given without NAME=, so it is not quoted.
-			return options, usagef("--var %s needs a value of one line: set the variable, or write NAME=VALUE",
-				cmp.Or(variableName.FindString(name), fmt.Sprint("number ", i+1)))
-		}
-		source.Vars[name] = value
+	if options.Publish, err = publishOptions(c, out); err != nil {
+		return options, err
 	}
 
 	connection := func(flag, address string) *pgx.ConnConfig {
@@ -138,7 +124,42 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 		}
 	}
 	if err == nil {
-		_, err = migrationDir(c)
+		options.Source, err = checkSource(c)
 	}
 	return options, err
+}
+
+var variableName = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)
+
+// checkSource returns the tool that --tool names, or else the one whose folder --dir is.
+func checkSource(c *cli.Context) (tool.Source, error) {
+	options := tool.Options{Table: c.String("table"), Vars: map[string]string{}}
+	for i, pair := range c.StringSlice("var") {
+		name, value, given := strings.Cut(pair, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if !given || strings.ContainsAny(value, "\r\n") {
+			// A word that does not look like a name may be a secret given without NAME=, so it is not quoted.
+			return nil, usagef("--var %s needs a value of one line: set the variable, or write NAME=VALUE",
+				cmp.Or(variableName.FindString(name), fmt.Sprint("number ", i+1)))
+		}
+		options.Vars[name] = value
+	}
+	folder, err := migrationDir(c)
+	if err != nil {
+		return nil, err
+	}
+	if name := c.String("tool"); name != "" {
+		source, err := tool.Named(name, options)
+		if err != nil {
+			return nil, usagef("--tool: %w", err)
+		}
+		return source, nil
+	}
+	source, err := tool.Detect(folder, options)
+	if err != nil {
+		return nil, fmt.Errorf("in %s: %w", c.String("dir"), err)
+	}
+	return source, nil
 }

@@ -20,13 +20,13 @@ func publishFlags() []cli.Flag {
 }
 
 // publishOptions returns nil if no publication is named.
-func (s *session) publishOptions() (*publish.Options, error) {
+func publishOptions(c *cli.Context, out *render.Printer) (*publish.Options, error) {
 	options := &publish.Options{
-		Publication:    s.flags.String("publish"),
-		InsertOnly:     s.flags.String("publish-insert-only"),
-		Schemas:        s.flags.StringSlice("publish-schema"),
-		ExcludeSchemas: s.flags.StringSlice("publish-exclude-schema"),
-		Report:         func(change publish.Change) { s.out.Progress(render.Text(describeUpkeep(change))) },
+		Publication:    c.String("publish"),
+		InsertOnly:     c.String("publish-insert-only"),
+		Schemas:        c.StringSlice("publish-schema"),
+		ExcludeSchemas: c.StringSlice("publish-exclude-schema"),
+		Report:         func(change publish.Change) { out.Progress(render.Text(describeUpkeep(change))) },
 	}
 	switch {
 	case options.Publication != "" || options.InsertOnly != "":

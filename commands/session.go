@@ -69,7 +69,7 @@ func newSession(c *cli.Context) (*session, error) {
 		SlotConfig: s.direct, Slot: s.slotOptions(),
 		Install: sql.InstallOptions{AllTables: c.Bool("allow-all-tables"), Owner: c.String("owner"), EventTriggers: c.Bool("event-triggers")},
 	}
-	if options.Publish, err = s.publishOptions(); err != nil {
+	if options.Publish, err = publishOptions(s.flags, s.out); err != nil {
 		return nil, err
 	}
 	if s.Database, err = run.Open(s.config, options); err != nil {

@@ -29,7 +29,8 @@ func (m *migration) allows() (allows []*allow, invalid []finding.Finding) {
 	statements := m.statements()
 	for _, comment := range m.comments() {
 		fields := strings.Fields(comment.Text)
-		if len(fields) == 0 || !strings.HasPrefix(fields[0], directive) {
+		// A file with both halves has one header, which the up half reads.
+		if len(fields) == 0 || !strings.HasPrefix(fields[0], directive) || m.sharesFile && comment.Line <= m.Header {
 			continue
 		}
 		refuse := func(format string, args ...any) {
@@ -70,7 +71,7 @@ func (m *migration) canAllow(rule finding.Rule) bool {
 	return true
 }
 
-// comments returns the line comments of what runs going up, without their -- or //.
+// comments returns the line comments of this half, without their -- or //.
 func (m *migration) comments() (comments []sqltext.Token) {
 	if m.isProgram() {
 		for i, line := range m.lines {
@@ -106,8 +107,8 @@ func (m *migration) scope(line int, statements []sqltext.Statement) (first, last
 // and reports the directives that are malformed or unused.
 func (a *analysis) applyDirectives() {
 	var invalid []finding.Finding
-	for _, m := range a.migrations {
-		if slices.Contains(a.plan.pending, m) || m.isProgram() {
+	for _, m := range slices.Concat(a.migrations, a.downs()) {
+		if slices.Contains(a.plan.pending, m) || m.isProgram() || m.isDown {
 			allows, malformed := m.allows()
 			a.allows, invalid = append(a.allows, allows...), append(invalid, malformed...)
 		}

@@ -3,10 +3,12 @@ package check
 import (
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/testutil"
 )
@@ -73,7 +75,9 @@ func FuzzMigration(f *testing.F) {
 	f.Add("-- +goose Up\n-- +goose ENVSUB ON\nSELECT ${A:-$B} $$ ${;\n${C:--- +goose ENVSUB ON}\n-- +goose StatementEnd\n-- +goose Down")
 	f.Add("ALTER TABLE t ADD c int DEFAULT f(1), ADD; GRANT x ON DATABASE; ALTER ROLE; COMMENT ON DATABASE d; DO $a$ $b$ x")
 	f.Fuzz(func(t *testing.T, text string) {
-		m := parseMigration(Goose{Vars: map[string]string{"A": "a"}}, "1_m.sql", newFile("1_m.sql", text))
+		read, _ := tool.Goose{Vars: map[string]string{"A": "a"}}.Read(t.Context(), fstest.MapFS{"1_m.sql": {Data: []byte(text)}})
+		m := newMigration("", read[0])
+		text = m.text
 		allows, _ := m.allows()
 		for _, a := range allows {
 			_, exists := a.rule.About()

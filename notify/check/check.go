@@ -43,7 +43,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 
@@ -51,19 +53,30 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
+	"github.com/shapedrop/shapedrop/notify/migrate"
+	"github.com/shapedrop/shapedrop/notify/publish"
 )
 
 // ErrSameCluster is wrapped by the refusal to run migrations beside real data.
 var ErrSameCluster = errors.New("migrations would run there: name a disposable server, or leave the flag out for a throwaway one")
 
+// ErrNoSuchVersion is the refusal of an Options.Since that names no migration.
+var ErrNoSuchVersion = errors.New("--since takes a migration's version, such as 42, or its name")
+
 // Options says what to check. Only Dir is needed.
 type Options struct {
-	// Dir holds the migrations, and Source reads them. The default is Goose{}.
+	// Dir holds the migrations, and Source reads them. The default is the one that
+	// tool.Detect finds.
 	Dir    string
-	Source Source
+	Source tool.Source
 	// Since makes the migrations above that version pending, or else GitBase those
 	// added since that git ref. With neither, they are those that DB has not applied.
 	Since, GitBase string
+	// Down checks the down halves of the pending migrations too, after the up halves.
+	Down bool
+	// Publish, if not nil, is the publication upkeep that the deploy does.
+	Publish *publish.Options
 	// DB is the real database. It and the subscribers are only read.
 	DB          *pgx.ConnConfig
 	Subscribers []Subscriber
@@ -88,7 +101,13 @@ type Subscriber struct {
 // analysis is one run of check.
 type analysis struct {
 	Options
-	migrations      []*migration
+	tool tool.About
+	// described is what the Source read, and migrations are its up halves.
+	described  []tool.Migration
+	migrations []*migration
+	// upToSince is true of those that are no newer than Since.
+	upToSince       map[*migration]bool
+	upkeep          migrate.Hook
 	setup, baseline *file
 	git             *gitBase
 	// live is the real database, if one is given, and applied holds its versions.
@@ -107,9 +126,6 @@ type analysis struct {
 // an error means that check itself could not work.
 func Run(ctx context.Context, options Options) (finding.Report, error) {
 	a := &analysis{Options: options}
-	if a.Source == nil {
-		a.Source = Goose{}
-	}
 	if a.Progress == nil {
 		a.Progress = func(string) {}
 	}
@@ -121,7 +137,7 @@ func Run(ctx context.Context, options Options) (finding.Report, error) {
 	// Migrations come in the order that they run, after any other file.
 	order := map[string]int{}
 	for i, m := range a.migrations {
-		order[m.path] = i + 1
+		order[m.path], order[cmp.Or(m.down, m).path] = i+1, i+1
 	}
 	slices.SortStableFunc(a.report.Findings, func(x, y finding.Finding) int {
 		return cmp.Or(order[x.File]-order[y.File], cmp.Compare(x.File, y.File), cmp.Compare(x.Line, y.Line))
@@ -148,8 +164,13 @@ func cannotAnalyse(fix, format string, args ...any) finding.Finding {
 }
 
 func (a *analysis) readFiles(ctx context.Context) (err error) {
-	if a.migrations, err = readMigrations(notify.WithProgress(ctx, a.Progress), a.Source, a.Dir); err != nil {
+	if err := a.readMigrations(ctx); err != nil {
 		return err
+	}
+	if a.Publish != nil {
+		if a.upkeep, err = publish.Hook(*a.Publish); err != nil {
+			return err
+		}
 	}
 	if a.setup, err = readScript("--setup", a.Setup); err != nil {
 		return err
@@ -163,6 +184,29 @@ func (a *analysis) readFiles(ctx context.Context) (err error) {
 	return err
 }
 
+func (a *analysis) readMigrations(ctx context.Context) (err error) {
+	folder := limited{os.DirFS(a.Dir)}
+	if a.Source == nil {
+		a.Source, err = tool.Detect(folder, tool.Options{})
+	}
+	if err == nil {
+		a.tool = a.Source.About()
+		a.described, err = a.Source.Read(notify.WithProgress(ctx, a.Progress), folder)
+	}
+	if err != nil {
+		return fmt.Errorf("in %s: %w", a.Dir, err)
+	} else if len(a.described) == 0 {
+		return fmt.Errorf("there are no migrations in %s: pass their folder as --dir", a.Dir)
+	}
+	for _, described := range a.described {
+		m := newMigration(a.Dir, described)
+		if a.migrations = append(a.migrations, m); !utf8.ValidString(m.text) {
+			a.Progress(m.path + " is in another encoding than UTF-8: save it as UTF-8")
+		}
+	}
+	return a.resolveSince()
+}
+
 func (a *analysis) readDatabases(ctx context.Context) (err error) {
 	var scratch live.Cluster
 	if a.ScratchDB != nil {
@@ -172,7 +216,7 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 	}
 	if a.DB != nil {
 		if a.live, err = live.Read(ctx, a.DB, a.ElectricVouched, func(conn *pgx.Conn) (uint32, error) {
-			history, err := a.Source.History(ctx, conn)
+			history, err := a.Source.History(ctx, conn, a.described)
 			a.applied = history.Applied
 			return history.Table, cmp.Or(err, history.Hidden)
 		}); err != nil {
@@ -231,23 +275,18 @@ func (a *analysis) replayOnce(ctx context.Context) (err error) {
 }
 
 // reviewFiles adds the findings that need no database.
-func (a *analysis) reviewFiles(ctx context.Context) error {
-	a.report.Basis = a.plan.basis
+func (a *analysis) reviewFiles(context.Context) error {
+	a.report.Tool, a.report.Basis = a.tool.Name, a.plan.basis
 	for _, m := range a.plan.pending {
 		a.report.Pending = append(a.report.Pending, m.path)
-		if a.git != nil && cmp.Or(a.git.tip[m.Version], m.Name) != m.Name {
-			f := newFinding(finding.OutOfOrder, "%s has given version %s to %s, and only one file can have it", a.git.ref, m.Version, a.git.tip[m.Version])
-			f.Severity = finding.Error
-			a.add(m.at(0, f))
-		} else if a.Source.Compare(m.Version, a.plan.newest) < 0 {
-			a.add(m.at(0, newFinding(finding.OutOfOrder, "version %s comes after %s, which is not pending", m.Version, a.plan.newest)))
+		if a.add(a.outOfOrder(m)...); a.Down && m.down == nil {
+			a.Progress(m.path + " has no down half")
 		}
 	}
-	if a.git == nil {
-		return nil
+	if a.git != nil {
+		edits, allows := a.git.edits(a.migrations)
+		a.add(edits...)
+		a.allows = append(a.allows, allows...)
 	}
-	edits, allows, err := a.git.edits(ctx, a.migrations)
-	a.add(edits...)
-	a.allows = append(a.allows, allows...)
-	return err
+	return nil
 }

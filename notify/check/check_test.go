@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -210,9 +211,9 @@ func TestFindings(t *testing.T) {
 			"SET LOCAL search_path = shapedrop, public;\nSELECT notify('orders');", "SELECT 1;"},
 			want: []string{"2:3 note table-marked public.orders"}},
 		{name: "a failure at commit", history: orders + "ALTER TABLE orders ADD UNIQUE (total) DEFERRABLE INITIALLY DEFERRED;",
-			pending: []string{"SELECT 1;", "INSERT INTO orders VALUES (1, 1), (2, 1);"}, want: []string{"3:1 error migration-failed"}},
+			pending: []string{"SELECT 1;", "INSERT INTO orders VALUES (1, 1), (2, 1);"}, want: []string{"3:2 error migration-failed"}},
 		{name: "a file that goose cannot read", history: orders, pending: []string{"SELECT 1;", "DROP TABLE orders"},
-			want: []string{"3:1 error migration-failed"}},
+			want: []string{"3:2 error migration-failed"}},
 		{name: "a history that fails", history: "SELECT 1;\nSELECT nothing();", pending: []string{"SELECT 1;"},
 			want: []string{"1:3 error could-not-analyse"}},
 		{name: "a history that calls notify", history: orders + "DROP TABLE orders;\nSELECT shapedrop.notify('orders') WHERE false;", pending: []string{"SELECT 1;"}},
@@ -328,7 +329,7 @@ func TestWhatCannotBeAnalysedNeverPasses(t *testing.T) {
 func TestMigrationsReadOnlyTheVariablesGiven(t *testing.T) {
 	testutil.Slow(t)
 	t.Setenv("CHECK_TEST_SECRET", "hunter2")
-	report := run(t, Options{Since: "1", Source: Goose{Vars: map[string]string{"TABLE": "orders"}}, Dir: folder(t, orders,
+	report := run(t, Options{Since: "1", Source: tool.Goose{Vars: map[string]string{"TABLE": "orders"}}, Dir: folder(t, orders,
 		"-- +goose ENVSUB ON\nDROP TABLE ${TABLE};", "-- +goose  env\u017fub on\nSELECT 'x${CHECK_TEST_SECRET}'::int;")})
 	require.Equal(t, []string{"2:3 error table-dropped public.orders", "3:3 error variable-withheld", "3:3 error migration-failed"}, brief(report.Findings))
 	require.NotContains(t, fmt.Sprint(report), "hunter2")
@@ -338,7 +339,7 @@ func TestAFailureDoesNotQuoteAVariable(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()
 	for _, statement := range []string{"SELECT '${KEY}'::int;", "SELECT ${KEY};", "SELECT '$KEY'::uuid;"} {
-		report := run(t, Options{Source: Goose{Vars: map[string]string{"KEY": "Hunter2-Hunter3"}}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
+		report := run(t, Options{Source: tool.Goose{Vars: map[string]string{"KEY": "Hunter2-Hunter3"}}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
 		require.NotContains(t, strings.ToLower(only(t, report, finding.MigrationFailed).Message), "hunter")
 	}
 }
@@ -347,7 +348,7 @@ func TestAFindingDoesNotQuoteAShortVariable(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()
 	for _, statement := range []string{"SELECT '${PIN}'::int;", "SELECT * FROM pin${PIN};", "GRANT USAGE ON SCHEMA public TO ${PIN};"} {
-		report := run(t, Options{Source: Goose{Vars: map[string]string{"PIN": "X7q"}}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
+		report := run(t, Options{Source: tool.Goose{Vars: map[string]string{"PIN": "X7q"}}, Dir: folder(t, "-- +goose ENVSUB ON\n"+statement)})
 		require.Len(t, report.Findings, 1)
 		require.Contains(t, report.Findings[0].Message, "${PIN}")
 		require.NotContains(t, strings.ToLower(report.Findings[0].Message+report.Findings[0].Fix), "x7q")

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
@@ -21,9 +22,10 @@ func (r *replayer) migrationFailure(ctx context.Context, m *migration, err error
 			cannotAnalyse("Take the statement out, and check again.", "nothing can be captured once the schema shapedrop is dropped"))
 	}
 	if r.trace == nil {
-		return m.at(r.failed.line, r.failure(ctx, "this older migration", err, ""))
+		return m.at(r.failed.line, r.failure(ctx, "this older migration", err, r.mend(err)))
 	}
 	f := newFinding(finding.MigrationFailed, "the migration fails: %s", r.errorMessage(err))
+	f.Fix = cmp.Or(r.mend(err), f.Fix)
 	if fix := r.remedy(ctx, err); fix != "" {
 		f = cannotAnalyse(fix, "the migration fails on the scratch server: %s", r.errorMessage(err))
 	}
@@ -31,6 +33,19 @@ func (r *replayer) migrationFailure(ctx context.Context, m *migration, err error
 		f.Fix = "--db has already applied a pending migration, so the publications mirrored from it may be too new. If not: " + f.Fix
 	}
 	return m.at(r.failed.line, f)
+}
+
+// mend says how to mend a file, where its error shows that. It is "" otherwise.
+func (r *replayer) mend(err error) string {
+	switch fault, refused := errors.AsType[faultError](err); {
+	case refused && fault.Fix != "":
+		return strings.ToUpper(fault.Fix[:1]) + strings.TrimSuffix(fault.Fix[1:], ".") + "."
+	case pg.HasCode(err, pg.CharacterNotInRepertoire):
+		return "The file is in another encoding than UTF-8: save it as UTF-8."
+	case pg.HasCode(err, pg.ActiveSQLTransaction):
+		return r.tool.OptOut
+	}
+	return ""
 }
 
 // failure reports an error that is not a pending migration's fault. fix is the
@@ -49,11 +64,10 @@ func (r *replayer) errorMessage(err error) string {
 }
 
 func (r *replayer) redact(message string) string {
-	var migrations []Migration
-	for _, m := range r.migrations {
-		migrations = append(migrations, m.Migration)
+	if source, ok := r.Source.(tool.Redactor); ok {
+		return source.Redact(message, r.described)
 	}
-	return r.Source.Redact(message, migrations)
+	return message
 }
 
 // extensionObjects are the files of Postgres's source that look up what extensions

@@ -1,14 +1,15 @@
 package check
 
 import (
-	"context"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
@@ -27,23 +28,14 @@ func newFile(path, text string) *file {
 	return &file{path: filepath.ToSlash(path), repoPath: repoPath(path), text: text, lines: strings.Split(text, "\n")}
 }
 
-// readFile reads a text. ifBinary says what is wrong with one that holds a NUL byte.
-func readFile(path, ifBinary string) (*file, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > maxFileSize {
-		return nil, fmt.Errorf("%s is over the limit of %d MB: leave its rows out", path, maxFileSize>>20)
+// limited is a folder that refuses to open a file past maxFileSize.
+type limited struct{ folder fs.FS }
+
+func (l limited) Open(name string) (fs.File, error) {
+	if info, err := fs.Stat(l.folder, name); err == nil && info.Size() > maxFileSize {
+		return nil, fmt.Errorf("%s is over the limit of %d MB: leave its rows out", name, maxFileSize>>20)
 	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	text, err := goosefile.Decode(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.ToSlash(path), err)
-	}
-	if strings.Contains(text, "\x00") {
-		return nil, fmt.Errorf("%s %s", path, ifBinary)
-	}
-	return newFile(path, text), nil
+	return l.folder.Open(name)
 }
 
 // readScript reads the psql script that a flag names, if it names one.
@@ -51,11 +43,15 @@ func readScript(flag, path string) (*file, error) {
 	if path == "" {
 		return nil, nil
 	}
-	script, err := readFile(path, "is not plain SQL: write it with pg_dump --schema-only --format=plain, or convert it with pg_restore --file")
+	data, err := fs.ReadFile(limited{os.DirFS(filepath.Dir(path))}, filepath.Base(path))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
+		return nil, fmt.Errorf("%s %s: %w", flag, path, err)
 	}
-	return script, nil
+	text, err := goosefile.Decode(data)
+	if err != nil || strings.Contains(text, "\x00") {
+		return nil, fmt.Errorf("%s: %s is not plain SQL: write it with pg_dump --schema-only --format=plain, or convert it with pg_restore --file", flag, path)
+	}
+	return newFile(path, text), nil
 }
 
 // repoPath spells path from the root of its git work tree, if it is in one.
@@ -86,35 +82,39 @@ func (s *file) at(line int, f finding.Finding) finding.Finding {
 	return f
 }
 
-// migration is a file with what its Source makes of it.
+// migration is one direction of a migration, with the file that it is in.
 type migration struct {
 	*file
-	Migration
+	tool.Script
+	Version, Language string
+	Repeatable        bool
+	// down is the other direction, if there is one. It has isDown set, and sharesFile if
+	// both are in one file.
+	down               *migration
+	isDown, sharesFile bool
 	// analysed is set for a pending one that ran to its end.
 	analysed bool
 }
 
-func parseMigration(source Source, name string, f *file) *migration {
-	parsed, _ := source.Parse(name, f.text)
-	return &migration{file: f, Migration: parsed}
+func newMigration(dir string, described tool.Migration) *migration {
+	half := func(script tool.Script) *migration {
+		return &migration{
+			file: newFile(filepath.Join(dir, script.Name), script.Text), Script: script,
+			Version: described.Version, Language: described.Language, Repeatable: described.Repeatable,
+		}
+	}
+	m := half(described.Up)
+	if described.Down != nil {
+		m.down = half(*described.Down)
+		m.down.isDown, m.down.sharesFile = true, m.down.Name == m.Name
+	}
+	return m
 }
 
-func readMigrations(ctx context.Context, source Source, dir string) (migrations []*migration, err error) {
-	names, err := source.List(ctx, os.DirFS(dir))
-	if err != nil {
-		return nil, err
-	}
-	if len(names) == 0 {
-		return nil, fmt.Errorf("there are no migrations in %s: pass their folder as --dir", dir)
-	}
-	for _, name := range names {
-		f, err := readFile(filepath.Join(dir, name), "holds a NUL byte: save it as UTF-8")
-		if err != nil {
-			return nil, err
-		}
-		migrations = append(migrations, parseMigration(source, name, f))
-	}
-	return migrations, nil
+// at puts f on a line of the migration. Line 0 stands for the file as a whole.
+func (m *migration) at(line int, f finding.Finding) finding.Finding {
+	f.Down = m.isDown
+	return m.file.at(line, f)
 }
 
 func (m *migration) isProgram() bool { return m.Language != "" }

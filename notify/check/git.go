@@ -4,75 +4,107 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
+	"testing/fstest"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 )
 
 // gitBase is the migrations folder where the branch under review left its base.
 type gitBase struct {
-	source           Source
 	ref, dir, commit string
-	// files holds the names in commit by version, and tip those in ref, which may
+	// files holds the migrations in commit by version, and tip those in ref, which may
 	// have moved on since.
-	files, tip map[string]string
-	// changed holds the names whose text in the work tree is not the commit's.
-	changed []string
+	files, tip map[string]*migration
 }
 
-func readGitBase(ctx context.Context, source Source, dir, ref string) (*gitBase, error) {
-	g := &gitBase{source: source, ref: ref, dir: dir}
+func readGitBase(ctx context.Context, source tool.Source, dir, ref string) (*gitBase, error) {
+	g := &gitBase{ref: ref, dir: dir}
 	tip, err := g.git(ctx, "rev-parse", "--verify", "--end-of-options", ref+"^{commit}")
-	if err != nil {
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, errors.New("--git-base needs git, which is not on the PATH: install it, or pass --since")
+	} else if err != nil {
 		return nil, fmt.Errorf("--git-base %s names no commit in the repository of %s (in CI, fetch it first): %w", ref, dir, err)
 	}
 	if g.commit, err = g.git(ctx, "merge-base", tip, "HEAD"); err != nil {
 		return nil, fmt.Errorf("--git-base %s shares no history with HEAD (if the clone is shallow, run git fetch --unshallow): %w", ref, err)
 	}
-	if g.files, err = g.list(ctx, g.commit); err != nil {
-		return nil, err
+	if g.files, err = g.read(ctx, source, g.commit); err != nil || tip == g.commit {
+		g.tip = g.files
+		return g, err
 	}
-	if g.tip, err = g.list(ctx, tip); err != nil {
-		return nil, err
-	}
-	changed, err := g.git(ctx, "diff", "--name-only", "--no-renames", "--relative", "-z", g.commit, "--", ".")
-	g.changed = strings.Split(changed, "\x00")
+	g.tip, err = g.read(ctx, source, tip)
 	return g, err
 }
 
-func (g *gitBase) list(ctx context.Context, commit string) (map[string]string, error) {
-	out, err := g.git(ctx, "ls-tree", "--name-only", "-z", commit)
-	files := map[string]string{}
-	for name := range strings.SplitSeq(out, "\x00") {
-		if m, ok := g.source.Parse(name, ""); ok {
-			files[m.Version] = name
+// read has source read the folder as a commit has it. What source finds wrong with that
+// is not this branch's fault, and may be what it mends.
+func (g *gitBase) read(ctx context.Context, source tool.Source, commit string) (map[string]*migration, error) {
+	names, err := g.git(ctx, "ls-tree", "-r", "--name-only", "-z", commit)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := g.git(ctx, "diff", "--name-only", "--no-renames", "--relative", "-z", commit, "--", ".")
+	if err != nil {
+		return nil, err
+	}
+	folder := lazyFolder{files: fstest.MapFS{}, read: func(name string) ([]byte, error) {
+		// The work tree's copy is quicker to read, and has been through git's filters.
+		if !strings.Contains("\x00"+changed, "\x00"+name+"\x00") {
+			return fs.ReadFile(limited{os.DirFS(g.dir)}, name)
+		}
+		return exec.CommandContext(ctx, "git", "-C", g.dir, "cat-file", "blob", commit+":./"+name).Output()
+	}}
+	for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == 0 }) {
+		folder.files[name] = &fstest.MapFile{}
+	}
+	described, _ := source.Read(notify.WithProgress(ctx, func(string) {}), folder)
+	migrations := map[string]*migration{}
+	for _, m := range described {
+		migrations[m.Version] = newMigration(g.dir, m)
+	}
+	return migrations, ctx.Err()
+}
+
+// lazyFolder reads a file only once it is opened, since the folder may be a whole
+// repository. MapFS is the one in-memory fs.FS in the standard library.
+type lazyFolder struct {
+	files fstest.MapFS
+	read  func(name string) ([]byte, error)
+}
+
+func (l lazyFolder) Open(name string) (_ fs.File, err error) {
+	if file := l.files[name]; file != nil && file.Data == nil {
+		if file.Data, err = l.read(name); err != nil {
+			return nil, err
 		}
 	}
-	return files, err
+	return l.files.Open(name)
+}
+
+// adds reports whether the tool would run m on a database that is at the base.
+func (g *gitBase) adds(m *migration) bool {
+	old := g.files[m.Version]
+	return old == nil || m.Repeatable && !slices.Equal(old.lines, m.lines)
 }
 
 // edits reports the old migrations that are gone or now do something else, and
 // returns the directives that the branch adds to accept that.
-func (g *gitBase) edits(ctx context.Context, migrations []*migration) (findings []finding.Finding, allows []*allow, err error) {
-	for version, name := range g.files {
+func (g *gitBase) edits(migrations []*migration) (findings []finding.Finding, allows []*allow) {
+	for version, old := range g.files {
 		i := slices.IndexFunc(migrations, func(m *migration) bool { return m.Version == version })
-		if i >= 0 && migrations[i].Name == name && !slices.Contains(g.changed, name) {
+		if old.Repeatable || i >= 0 && migrations[i].text == old.text {
 			continue
 		}
-		text, err := g.git(ctx, "cat-file", "blob", g.commit+":./"+name)
-		if err != nil {
-			return nil, nil, err
-		}
-		// A text that cannot be decoded is taken for empty, and so for edited.
-		text, _ = goosefile.Decode([]byte(text))
-		old := parseMigration(g.source, name, newFile(filepath.Join(g.dir, name), text))
 		if i < 0 {
 			// Only a warning, since squashing old migrations leaves no file to put a directive in.
-			deleted := newFinding(finding.MigrationEdited, "%s is in %s, and is deleted here", name, g.ref)
+			deleted := newFinding(finding.MigrationEdited, "%s is in %s, and is deleted here", old.Name, g.ref)
 			deleted.Severity = finding.Warning
 			findings = append(findings, old.at(0, deleted))
 			continue
@@ -82,7 +114,7 @@ func (g *gitBase) edits(ctx context.Context, migrations []*migration) (findings 
 			continue
 		}
 		findings = append(findings, m.at(firstEdit(old, m),
-			newFinding(finding.MigrationEdited, "%s is already in %s, and is edited here", name, g.ref)))
+			newFinding(finding.MigrationEdited, "%s is already in %s, and is edited here", old.Name, g.ref)))
 		// A directive that accepted an earlier edit does not accept this one.
 		added, invalid := m.allows()
 		earlier, _ := old.allows()
@@ -92,7 +124,7 @@ func (g *gitBase) edits(ctx context.Context, migrations []*migration) (findings 
 				slices.ContainsFunc(earlier, func(e *allow) bool { return e.rule == a.rule && e.reason == a.reason })
 		})...)
 	}
-	return findings, allows, nil
+	return findings, allows
 }
 
 // normalised is equal for two texts that differ only in layout, case and comments.

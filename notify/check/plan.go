@@ -3,8 +3,13 @@ package check
 import (
 	"cmp"
 	"fmt"
-	"maps"
+	"path"
+	"regexp"
 	"slices"
+	"strings"
+
+	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 )
 
 // plan divides the migrations by when check runs them.
@@ -16,8 +21,8 @@ type plan struct {
 	onlyInBaseline []*migration
 	// basis says in words what makes a migration pending.
 	basis string
-	// newest is the highest version that is not pending, or "".
-	newest string
+	// newest has the highest version that is not pending, which may be "".
+	newest *migration
 }
 
 // makePlan takes the versions that a baseline records as applied. A dump without
@@ -29,23 +34,31 @@ func (a *analysis) makePlan(dumped map[string]bool) plan {
 	}
 	known := a.live != nil || len(dumped) > 0
 
-	p := plan{basis: "all of them, for want of --db, --since or --git-base"}
-	pending := func(string) bool { return true }
+	p := plan{basis: "all of them, for want of --db, --since or --git-base", newest: &migration{}}
+	pending := func(*migration) bool { return true }
 	switch {
 	case a.Since != "":
 		p.basis = "newer than version " + a.Since
-		pending = func(version string) bool { return a.Source.Compare(version, a.Since) > 0 }
+		pending = func(m *migration) bool { return m.Repeatable || !a.upToSince[m] }
 	case a.git != nil:
-		p.basis, p.newest = "added since "+a.git.ref, highest(a.Source, a.git.tip)
-		pending = func(version string) bool { return a.git.files[version] == "" }
+		p.basis, p.newest, pending = "added since "+a.git.ref, highest(a.git.tip), a.git.adds
 	case known:
-		p.newest = highest(a.Source, applied)
-		p.basis = fmt.Sprintf("%s is at version %s", where, cmp.Or(p.newest, "0"))
-		pending = func(version string) bool { return !applied[version] }
+		byVersion := map[string]*migration{}
+		for version := range applied {
+			byVersion[version] = &migration{Version: version}
+		}
+		for _, m := range a.migrations {
+			if applied[m.Version] {
+				byVersion[m.Version] = m
+			}
+		}
+		p.newest = highest(byVersion)
+		p.basis = fmt.Sprintf("%s is at version %s", where, cmp.Or(p.newest.label(), "0"))
+		pending = func(m *migration) bool { return !applied[m.Version] }
 	}
 	for _, m := range a.migrations {
 		switch {
-		case pending(m.Version):
+		case pending(m):
 			p.pending = append(p.pending, m)
 		case dumped[m.Version]:
 			if !applied[m.Version] {
@@ -61,7 +74,83 @@ func (a *analysis) makePlan(dumped map[string]bool) plan {
 	return p
 }
 
-// highest returns the highest version among the keys, or "".
-func highest[V any](source Source, byVersion map[string]V) string {
-	return slices.MaxFunc(append(slices.Collect(maps.Keys(byVersion)), ""), source.Compare)
+// highest returns the migration with the highest version, or an empty one.
+func highest(migrations map[string]*migration) *migration {
+	newest := &migration{}
+	for _, m := range migrations {
+		if !m.Repeatable && tool.CompareVersions(m.Version, newest.Version) > 0 {
+			newest = m
+		}
+	}
+	return newest
+}
+
+// stem is the name that people know a migration by: its folder's, or its file's
+// without the extension.
+func (m *migration) stem() string {
+	if folder, file := path.Split(m.Name); strings.EqualFold(file, "migration.sql") {
+		return path.Base(folder)
+	}
+	return strings.TrimSuffix(path.Base(m.Name), path.Ext(m.Name))
+}
+
+// label is the version, unless that is a number which the name does not show.
+func (m *migration) label() string {
+	if m.Name == "" || strings.Contains(strings.ReplaceAll(m.Name, "_", "."), strings.ReplaceAll(m.Version, "_", ".")) {
+		return m.Version
+	}
+	return m.stem()
+}
+
+var versionNumber = regexp.MustCompile(`^\d[\d.]*$`)
+
+// resolveSince fills in upToSince. Since may be a version, a name, or the number that a
+// name starts with. If no migration has it, it is a version between two.
+func (a *analysis) resolveSince() error {
+	same := func(version string) bool { return tool.CompareVersions(version, a.Since) == 0 }
+	last := slices.IndexFunc(a.migrations, func(m *migration) bool { return same(m.Version) })
+	for i := len(a.migrations) - 1; last < 0 && i >= 0; i-- {
+		m := a.migrations[i]
+		if number, _, _ := strings.Cut(m.stem(), "_"); same(number) || a.Since == m.Name || a.Since == m.stem() {
+			last = i
+		}
+	}
+	if last < 0 && a.Since != "" && !versionNumber.MatchString(a.Since) {
+		return ErrNoSuchVersion
+	}
+	a.upToSince = map[*migration]bool{}
+	for i, m := range a.migrations {
+		a.upToSince[m] = i <= last || last < 0 && tool.CompareVersions(m.Version, a.Since) < 0
+	}
+	return nil
+}
+
+// downs returns the down halves to check, in the order that they run.
+func (a *analysis) downs() (downs []*migration) {
+	for _, m := range slices.Backward(a.plan.pending) {
+		if a.Down && m.down != nil {
+			downs = append(downs, m.down)
+		}
+	}
+	return downs
+}
+
+// outOfOrder returns the finding for a pending migration whose version is taken or too low.
+func (a *analysis) outOfOrder(m *migration) (found []finding.Finding) {
+	var f finding.Finding
+	switch {
+	case m.Repeatable:
+		return nil
+	case a.git != nil && cmp.Or(a.git.tip[m.Version], m).Name != m.Name:
+		f = newFinding(finding.OutOfOrder, "%s has given version %s to %s, and only one file can have it", a.git.ref, m.Version, a.git.tip[m.Version].Name)
+		f.Severity = finding.Error
+	case tool.CompareVersions(m.Version, a.plan.newest.Version) < 0:
+		f = newFinding(finding.OutOfOrder, "version %s comes after %s, which is not pending", m.label(), a.plan.newest.label())
+		if f.Downstream = a.tool.OutOfOrder; a.tool.Skips {
+			f.Severity = finding.Error
+		}
+	default:
+		return nil
+	}
+	return []finding.Finding{m.at(0, f)}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/check/internal/live"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -73,8 +74,33 @@ func (r *replayer) load(ctx context.Context, script *file) error {
 	return r.stop(script.at(failed.Line(), r.failure(ctx, "this script", err, fix)))
 }
 
-// restoreBaseline loads any baseline, and takes out of it what describes the database
-// that it came from: the history table, and our own schema.
+// addPlatform creates what the tool's platform provides, unless a script that is given
+// does so: one that creates a schema which the platform does.
+func (r *replayer) addPlatform(ctx context.Context) error {
+	provided := createdSchemas(r.tool.Platform)
+	for _, script := range []*file{r.setup, r.baseline} {
+		if script != nil && len(without(provided, createdSchemas(script.text))) < len(provided) {
+			return nil
+		}
+	}
+	if _, err := r.scratch.Load(ctx, r.tool.Platform); err != nil && ctx.Err() == nil {
+		return r.stop(r.plan.pending[0].at(0, r.failure(ctx, "creating what "+r.tool.Name+" provides", err, "")))
+	}
+	return ctx.Err()
+}
+
+// createdSchemas leaves out those that are created only if they do not exist.
+func createdSchemas(script string) (names []string) {
+	for _, match := range createsSchema.FindAllStringSubmatch(script, -1) {
+		names = append(names, tokensOf(match[1]).Name())
+	}
+	return without(names, []string{"if"})
+}
+
+var createsSchema = regexp.MustCompile(`(?im)^\s*create\s+schema\s+(\S+)`)
+
+// restoreBaseline loads any baseline, and takes our own schema out of it, which
+// describes the database that it came from.
 func (r *replayer) restoreBaseline(ctx context.Context) error {
 	if r.baseline == nil {
 		return nil
@@ -89,29 +115,24 @@ func (r *replayer) restoreBaseline(ctx context.Context) error {
 	r.plan = r.makePlan(history.Applied)
 	for _, m := range r.plan.pending {
 		// Run a second time, a file such as DROP TABLE IF EXISTS would do nothing, and pass.
-		if history.Applied[m.Version] {
+		if history.Applied[m.Version] && !m.Repeatable {
 			return r.stop(m.at(0, cannotAnalyse("Pass a dump from before the pending migrations, such as the base branch's copy.",
 				"the baseline was dumped after %s had run", m.Name)))
 		}
 	}
-	var dropHistory string
-	err = r.conn.QueryRow(ctx, "SELECT coalesce('DROP TABLE ' || nullif($1::oid, 0)::regclass || ' CASCADE', '')", history.Table).Scan(&dropHistory)
-	if err != nil {
-		return err
-	}
-	_, err = r.scratch.Load(ctx, "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE;"+dropHistory)
+	_, err = r.scratch.Load(ctx, "DROP PUBLICATION IF EXISTS shapedrop; DROP SCHEMA IF EXISTS shapedrop CASCADE")
 	return err
 }
 
 // readHistory reads the scratch database's. It uses a new session, to get the
 // search_path that the next migration will, which a dump or an older file may have set.
-func (r *replayer) readHistory(ctx context.Context) (History, error) {
+func (r *replayer) readHistory(ctx context.Context) (tool.History, error) {
 	conn, err := pgx.ConnectConfig(ctx, r.scratch.Config)
 	if err != nil {
-		return History{}, err
+		return tool.History{}, err
 	}
 	defer conn.Close(ctx)
-	return r.Source.History(ctx, conn)
+	return r.Source.History(ctx, conn, r.described)
 }
 
 // mirror makes the scratch database publish what the real one does.
@@ -140,5 +161,5 @@ func (r *replayer) mirror(ctx context.Context) (err error) {
 
 // pendingIsApplied reports whether the real database has applied a pending migration.
 func (r *replayer) pendingIsApplied() bool {
-	return slices.ContainsFunc(r.plan.pending, func(m *migration) bool { return r.applied[m.Version] })
+	return slices.ContainsFunc(r.plan.pending, func(m *migration) bool { return r.applied[m.Version] && !m.Repeatable })
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
@@ -34,8 +35,6 @@ type replayer struct {
 	realTables map[uint32]*catalog.Table
 	// trace is nil while the history runs.
 	trace *trace
-	// running holds the files that the Source is applying, by name.
-	running map[string]*migration
 	// failed is the statement that failed. It is zero if none has.
 	failed statement
 }
@@ -59,11 +58,11 @@ func (r *replayer) run(ctx context.Context) (err error) {
 		return err
 	}
 	for _, step := range []func(context.Context) error{
-		r.runSetup, r.restoreBaseline, r.addPublications,
+		r.addPlatform, r.runSetup, r.restoreBaseline, r.addPublications,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.deployed) },
 		r.mirror,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.merged) },
-		r.applyPending,
+		r.applyPending, r.applyDown,
 	} {
 		// A baseline can show that nothing is pending after all.
 		if err = step(ctx); err != nil || len(r.plan.pending) == 0 {
@@ -83,57 +82,129 @@ func (r *replayer) stop(why finding.Finding) error {
 
 // applyOlder installs shapedrop only if the files may call its functions.
 func (r *replayer) applyOlder(ctx context.Context, files []*migration) error {
-	return r.apply(ctx, files, Replay{Capture: slices.ContainsFunc(files, func(m *migration) bool { return ourSchema.MatchString(m.text) })})
+	if len(files) == 0 {
+		return nil
+	}
+	if err := r.prepareToMigrate(ctx, files[0], slices.ContainsFunc(files, func(m *migration) bool { return ourSchema.MatchString(m.text) })); err != nil {
+		return err
+	}
+	return r.apply(ctx, files, migrate.Hook{})
 }
 
 func (r *replayer) applyPending(ctx context.Context) error {
+	if err := r.prepareToMigrate(ctx, r.plan.pending[0], true); err != nil {
+		return err
+	}
+	together, err := r.tryTogether(ctx)
+	if err != nil {
+		return err
+	}
+	// A file that fails by itself has been reported.
+	if err := r.traced(ctx, func() error { return r.apply(ctx, r.plan.pending, r.upkeep) }); err != nil {
+		return err
+	}
+	r.add(together...)
+	return nil
+}
+
+// applyDown rolls the pending migrations back, the last one first.
+func (r *replayer) applyDown(ctx context.Context) error {
+	downs := r.downs()
+	if len(downs) == 0 {
+		return nil
+	}
+	return r.traced(ctx, func() error { return r.apply(ctx, downs, r.upkeep) })
+}
+
+// traced reports all that work does to the scratch database.
+func (r *replayer) traced(ctx context.Context, work func() error) error {
+	if err := r.captureAll(ctx); err != nil {
+		return err
+	}
 	t := &trace{replayer: r}
 	r.trace = t
-	err := r.apply(ctx, r.plan.pending, Replay{Capture: true, Starting: t.begin, Hook: migrate.Hook{Changed: t.beforeCapture, After: t.afterFile}})
+	if err := t.begin(ctx); err != nil {
+		return err
+	}
+	err := work()
 	if err == nil {
-		err = t.afterAll(ctx)
+		err = cmp.Or(r.captureAll(ctx), t.afterAll(ctx))
 	}
 	t.reportHazards()
 	t.reportUnconfirmable()
 	return err
 }
 
-// apply has the Source run files, and turns a failure into a finding.
-func (r *replayer) apply(ctx context.Context, files []*migration, replay Replay) error {
-	pending := r.trace != nil
-	r.running = map[string]*migration{}
+func (r *replayer) captureAll(ctx context.Context) error {
+	_, err := sql.Capture(ctx, r.conn, sql.CaptureOptions{Source: "check"})
+	return err
+}
+
+// prepareToMigrate creates the tool's history table, and if told to installs shapedrop.
+// A failure, as when nothing has created that table's schema, is reported against first.
+func (r *replayer) prepareToMigrate(ctx context.Context, first *migration, install bool) error {
+	_, err := r.scratch.Load(ctx, r.tool.HistoryTable)
+	if err == nil && install {
+		err = r.install(ctx)
+	}
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return r.stop(first.at(0, r.failure(ctx, "preparing to migrate", err, "")))
+}
+
+// install has the history table left unmarked, as up does.
+func (r *replayer) install(ctx context.Context) error {
+	if _, err := sql.Install(ctx, r.conn, sql.InstallOptions{AllTables: true}); err != nil {
+		return err
+	}
+	history, err := r.readHistory(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = r.conn.Exec(ctx, `
+		INSERT INTO shapedrop.ignored_tables (schema_name, table_name)
+		SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid
+		EXCEPT SELECT schema_name, table_name FROM shapedrop.ignored_tables`, history.Table)
+	return err
+}
+
+func (r *replayer) openSession(ctx context.Context) (s *session, err error) {
+	config := r.scratch.Config.Copy()
+	// A migration may deallocate prepared statements.
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	s = &session{replayer: r}
+	s.user, err = pgx.ConnectConfig(ctx, config)
+	return s, err
+}
+
+// apply runs files in one session, and turns a failure into a finding.
+func (r *replayer) apply(ctx context.Context, files []*migration, upkeep migrate.Hook) error {
+	s, err := r.openSession(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.user.Close(context.WithoutCancel(ctx))
+	s.upkeep = upkeep
 	for _, m := range files {
 		if m.isProgram() {
-			r.add(m.at(0, cannotAnalyse("Once it is deployed, start from a dump with --baseline. If it changes no table's definition, "+
-				"say so in it: // shapedrop:allow could-not-analyse REASON", "%s is a %s migration, which check cannot run", m.Name, m.Language)))
+			r.add(m.at(0, cannotAnalyse("Run the program that has it, with shapedrop check -- COMMAND. Or if it changes no table's definition, "+
+				"say so in it: // shapedrop:allow could-not-analyse REASON", "%s is a %s migration, which check cannot read", m.Name, m.Language)))
 			continue
 		}
-		r.running[m.Name], replay.Migrations = m, append(replay.Migrations, m.Migration)
-		if pending {
+		if r.trace != nil {
 			for line, names := range m.Unset {
 				for _, name := range names {
 					r.add(m.at(line, newFinding(finding.VariableWithheld, "%s is not passed to the migration", name)))
 				}
 			}
 		}
-	}
-	if len(replay.Migrations) == 0 {
-		return nil
-	}
-	replay.Config, replay.Execute = r.scratch.Config, r.execute
-	results, err := r.Source.Apply(ctx, replay)
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	for _, result := range results {
-		if result.Err != nil {
-			return r.stop(r.migrationFailure(ctx, r.running[result.Name], result.Err))
+		if err := s.applyFile(ctx, m); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			return r.stop(r.migrationFailure(ctx, m, err))
 		}
-		r.running[result.Name].analysed = pending
-	}
-	if err != nil {
-		// It came between migrations, as when nothing has created the history table's schema.
-		return r.stop(files[0].at(0, r.failure(ctx, "preparing to migrate", err, "")))
+		m.analysed = r.trace != nil
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -55,7 +56,7 @@ func TestAVersionTableOffTheReadersPathIsNotTakenForNone(t *testing.T) {
 	_, err := Run(t.Context(), options)
 	require.ErrorContains(t, err, "--table sales.goose_db_version")
 
-	options.Source, options.Setup = Goose{Table: "sales.goose_db_version"}, dumpFile(t, "CREATE SCHEMA sales")
+	options.Source, options.Setup = tool.Goose{Table: "sales.goose_db_version"}, dumpFile(t, "CREATE SCHEMA sales")
 	options.Dir = folder(t, "CREATE TABLE sales.orders (id int PRIMARY KEY);", "DROP TABLE sales.orders;")
 	require.Equal(t, "the database is at version 1", run(t, options).Basis)
 }

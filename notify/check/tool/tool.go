@@ -58,6 +58,8 @@ type About struct {
 	HistoryTable string
 	// OneTransaction says that all pending migrations share a transaction.
 	OneTransaction bool
+	// OptOut says, in a sentence, how to run a statement that no transaction can hold.
+	OptOut string
 	// OutOfOrder says, in a sentence, what the tool does with a pending migration
 	// whose version is below an applied one. Skips says that it never runs it.
 	OutOfOrder string
