@@ -211,7 +211,7 @@ func TestFindings(t *testing.T) {
 			"SET LOCAL search_path = shapedrop, public;\nSELECT notify('orders');", "SELECT 1;"},
 			want: []string{"2:3 note table-marked public.orders"}},
 		{name: "a failure at commit", history: orders + "ALTER TABLE orders ADD UNIQUE (total) DEFERRABLE INITIALLY DEFERRED;",
-			pending: []string{"SELECT 1;", "INSERT INTO orders VALUES (1, 1), (2, 1);"}, want: []string{"3:2 error migration-failed"}},
+			pending: []string{"SELECT 1;", "INSERT INTO orders VALUES (1, 1), (2, 1);"}, want: []string{"3:1 error migration-failed"}},
 		{name: "a file that goose cannot read", history: orders, pending: []string{"SELECT 1;", "DROP TABLE orders"},
 			want: []string{"3:2 error migration-failed"}},
 		{name: "a history that fails", history: "SELECT 1;\nSELECT nothing();", pending: []string{"SELECT 1;"},

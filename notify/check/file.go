@@ -45,7 +45,7 @@ func readScript(flag, path string) (*file, error) {
 	}
 	data, err := fs.ReadFile(limited{os.DirFS(filepath.Dir(path))}, filepath.Base(path))
 	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", flag, path, err)
+		return nil, fmt.Errorf("%s: in %s: %w", flag, filepath.Dir(path), err)
 	}
 	text, err := goosefile.Decode(data)
 	if err != nil || strings.Contains(text, "\x00") {
