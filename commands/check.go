@@ -22,8 +22,11 @@ import (
 
 func checkCommand() *cli.Command {
 	return &cli.Command{
-		Name:     "check",
-		Usage:    "run pending migrations on a throwaway Postgres, and say what they would break",
+		Name:      "check",
+		Usage:     "run pending migrations on a throwaway Postgres, and say what they would break",
+		ArgsUsage: "[-- COMMAND [ARGUMENT...]]",
+		Description: "It reads the folder of any tool that --tool names. For a tool whose migrations are code, put its command\n" +
+			"after --. That is run with DATABASE_URL and the PG* variables set to the throwaway database.",
 		Category: categorySetUp,
 		Flags: append([]cli.Flag{
 			dirFlag(),
@@ -40,6 +43,9 @@ func checkCommand() *cli.Command {
 			stringFlag("scratch-db", "use a temporary database on the server at `URL`"),
 			listFlag("var", "let ENVSUB or a placeholder read `NAME[=VALUE]`; it reads no other variable"),
 			stringFlag("fail-on", "exit 4 from this `LEVEL` up: note, warning, error (the default) or never"),
+			listFlag("rule", "report `RULE=LEVEL`, which is note, warning, error or off"),
+			listFlag("ignore-schema", "report nothing about the tables of `SCHEMA`"),
+			listFlag("ignore-table", "report nothing about `TABLE`, or SCHEMA.TABLE"),
 			stringFlag("format", "print as `FORMAT`: text, json, sarif, github, gitlab or markdown"),
 			listFlag("report", "also write `FORMAT=FILE`"),
 			jsonFlag(),
@@ -50,9 +56,6 @@ func checkCommand() *cli.Command {
 }
 
 func runCheck(c *cli.Context) error {
-	if err := wantArgs(c, 0, 0); err != nil {
-		return err
-	}
 	threshold, err := finding.ParseSeverity(cmp.Or(c.String("fail-on"), "error"))
 	if err != nil {
 		return usagef("--fail-on: %w", err)
@@ -100,6 +103,22 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 	if options.Since != "" && options.GitBase != "" {
 		return options, usagef("--since and --git-base both say what is pending: pass one")
 	}
+	options.IgnoreSchemas, options.IgnoreTables = c.StringSlice("ignore-schema"), c.StringSlice("ignore-table")
+	for _, setting := range words(c, "rule") {
+		if err := options.SetLevel(setting); err != nil {
+			return options, usagef("--rule: %w", err)
+		}
+	}
+	if c.Args().Present() {
+		for _, flag := range []string{"since", "down", "tool", "publish", "publish-insert-only"} {
+			if c.IsSet(flag) {
+				return options, usagef("--%s is for a folder of migrations, and a command decides that for itself: leave one of them out", flag)
+			}
+		}
+		if options.Command, err = checkedCommand(c.Args().Slice()); err != nil {
+			return options, err
+		}
+	}
 	if options.Publish, err = publishOptions(c, out); err != nil {
 		return options, err
 	}
@@ -145,6 +164,9 @@ func checkSource(c *cli.Context) (tool.Source, error) {
 				cmp.Or(variableName.FindString(name), fmt.Sprint("number ", i+1)))
 		}
 		options.Vars[name] = value
+	}
+	if c.Args().Present() {
+		return tool.Program(options), nil
 	}
 	folder, err := migrationDir(c)
 	if err != nil {

@@ -36,7 +36,7 @@ func checkInputs(app *cli.App, args []string, file envFile) error {
 		return nil
 	}
 	flags, arguments := args[1:end], args[end+1:]
-	if command.Name == "exec" {
+	if command.Name == "exec" || command.Name == "check" {
 		// The rest are the other tool's.
 		arguments = arguments[:min(len(arguments), 1)]
 	}

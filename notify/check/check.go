@@ -45,6 +45,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
@@ -70,6 +71,8 @@ type Options struct {
 	// tool.Detect finds.
 	Dir    string
 	Source tool.Source
+	// Command, if not nil, is run in place of reading Dir. Source is then a tool.Program.
+	Command *Command
 	// Since makes the migrations above that version pending, or else GitBase those
 	// added since that git ref. With neither, they are those that DB has not applied.
 	Since, GitBase string
@@ -87,6 +90,7 @@ type Options struct {
 	// Setup is a script that runs first, and Baseline a dump that stands for the
 	// history. Both are paths.
 	Setup, Baseline string
+	Policy
 	// Progress, if set, is told of each slow step.
 	Progress func(message string)
 }
@@ -143,6 +147,7 @@ func Run(ctx context.Context, options Options) (finding.Report, error) {
 		return cmp.Or(order[x.File]-order[y.File], cmp.Compare(x.File, y.File), cmp.Compare(x.Line, y.Line))
 	})
 	a.applyDirectives()
+	a.report.Findings, a.report.Accepted = a.filter(a.report.Findings), a.filter(a.report.Accepted)
 	return a.report, nil
 }
 
@@ -185,6 +190,11 @@ func (a *analysis) readFiles(ctx context.Context) (err error) {
 }
 
 func (a *analysis) readMigrations(ctx context.Context) (err error) {
+	if a.Command != nil {
+		program, _ := a.Source.(tool.Program)
+		a.Source, a.tool, a.Dir = program, program.About(), "."
+		return nil
+	}
 	folder := limited{os.DirFS(a.Dir)}
 	if a.Source == nil {
 		a.Source, err = tool.Detect(folder, tool.Options{})
@@ -230,6 +240,14 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 			a.Progress("--db has no publication and no slot, so a change to a table is only a note: " +
 				"if DATABASE_URL is not the real database, unset it")
 		}
+	}
+	if program, ok := a.Source.(tool.Program); ok && a.live != nil && a.baseline == nil && a.git == nil {
+		script, err := live.Dump(ctx, a.DB, program.Tables())
+		if err != nil {
+			return fmt.Errorf("--db: dump its schema for the command to start from, which takes SELECT on every table "+
+				"and a pg_dump as new as the server (or pass --baseline or --git-base): %w", err)
+		}
+		a.baseline = &file{text: script, lines: strings.Split(script, "\n")}
 	}
 	for _, given := range a.Subscribers {
 		subscriber, err := live.ReadSubscriber(ctx, given.Name, given.Config)
@@ -277,6 +295,9 @@ func (a *analysis) replayOnce(ctx context.Context) (err error) {
 // reviewFiles adds the findings that need no database.
 func (a *analysis) reviewFiles(context.Context) error {
 	a.report.Tool, a.report.Basis = a.tool.Name, a.plan.basis
+	if a.Command != nil {
+		return nil
+	}
 	for _, m := range a.plan.pending {
 		a.report.Pending = append(a.report.Pending, m.path)
 		if a.add(a.outOfOrder(m)...); a.Down && m.down == nil {

@@ -71,7 +71,10 @@ var secret = regexp.MustCompile(`(?i)(password\s*(=|e?'|\$)|://[^/\s:]*:).*`)
 
 // at puts f on a line of the file. Line 0 stands for the file as a whole.
 func (s *file) at(line int, f finding.Finding) finding.Finding {
-	f.File, f.RepoPath, f.Line = s.path, s.repoPath, max(line, 1)
+	// What a command does is in no file.
+	if s.path != "" {
+		f.File, f.RepoPath, f.Line = s.path, s.repoPath, max(line, 1)
+	}
 	if line >= 1 && line <= len(s.lines) {
 		// A report may be posted where the repository cannot be read.
 		f.Excerpt = secret.ReplaceAllString(strings.TrimSpace(s.lines[line-1]), "$1…")

@@ -28,6 +28,9 @@ type plan struct {
 // makePlan takes the versions that a baseline records as applied. A dump without
 // rows records none.
 func (a *analysis) makePlan(dumped map[string]bool) plan {
+	if a.Command != nil {
+		return a.planCommand()
+	}
 	applied, where := dumped, "the baseline"
 	if a.live != nil {
 		applied, where = a.applied, "the database"

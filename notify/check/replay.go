@@ -57,13 +57,17 @@ func (r *replayer) run(ctx context.Context) (err error) {
 	if r.serverVersion, err = pg.Version(ctx, r.conn); err != nil {
 		return err
 	}
-	for _, step := range []func(context.Context) error{
+	steps := []func(context.Context) error{
 		r.addPlatform, r.runSetup, r.restoreBaseline, r.addPublications,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.deployed) },
 		r.mirror,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.merged) },
 		r.applyPending, r.applyDown,
-	} {
+	}
+	if r.Command != nil {
+		steps = []func(context.Context) error{r.runSetup, r.restoreBaseline, r.runAtBase, r.mirror, r.applyCommand}
+	}
+	for _, step := range steps {
 		// A baseline can show that nothing is pending after all.
 		if err = step(ctx); err != nil || len(r.plan.pending) == 0 {
 			break
