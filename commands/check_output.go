@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
 
 	"github.com/shapedrop/shapedrop/commands/internal/format"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
@@ -39,10 +40,32 @@ func checkOutputs(c *cli.Context) (func(finding.Report) error, error) {
 		}
 	}
 	return func(report finding.Report) error {
-		_, err := io.WriteString(c.App.Writer, stdout(report))
+		verbose := c.Bool("verbose")
+		_, err := io.WriteString(c.App.Writer, stdout(report, format.Options{Color: wantsColor(c), Verbose: verbose}))
 		for path, file := range files {
-			err = errors.Join(err, os.WriteFile(path, []byte(file(report)), 0o644))
+			err = errors.Join(err, writeReport(path, file(report, format.Options{Verbose: verbose})))
 		}
 		return err
 	}, nil
+}
+
+// wantsColor reports whether stdout is a terminal whose user has not turned colour off.
+func wantsColor(c *cli.Context) bool {
+	file, ok := c.App.Writer.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && os.Getenv("NO_COLOR") == "" && !c.Bool("no-color")
+}
+
+// writeReport replaces a file, unless it is GitHub's job summary, which all the commands
+// of a step add to.
+func writeReport(path, text string) error {
+	mode := os.O_TRUNC
+	if path == os.Getenv("GITHUB_STEP_SUMMARY") {
+		mode = os.O_APPEND
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|mode, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	return errors.Join(err, file.Close())
 }

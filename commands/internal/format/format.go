@@ -1,13 +1,19 @@
 // Package format prints a check's report. Names and source lines come from the
 // pull request under review, so every format keeps them as inert text.
 //
-//	format.go    choosing a format, JSON, and the wording that formats share
-//	text.go      text, and GitHub's annotations
+//	format.go    choosing a format, JSON, and the wording and places that formats share
+//	group.go     grouping findings by file and table, and folding those that are alike
+//	summary.go   the counts, and what to do next
+//	text.go      text, with or without colour
 //	markdown.go  a comment or a job summary
+//	github.go    GitHub's annotations
+//	gitlab.go    GitLab's Code Quality report
 //	sarif.go     code scanning
 package format
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -19,24 +25,36 @@ import (
 )
 
 // Format turns a report into the whole of an output.
-type Format func(finding.Report) string
+type Format func(finding.Report, Options) string
+
+// Options are for the text that people read. Other formats ignore them.
+type Options struct {
+	// Color adds a terminal's escape codes.
+	Color bool
+	// Verbose lists every note, however many there are.
+	Verbose bool
+}
 
 // Named returns the format that a flag names.
 func Named(name string) (Format, error) {
-	formats := map[string]Format{"text": text, "json": asJSON, "sarif": sarif, "github": github, "markdown": markdown}
+	formats := map[string]Format{"text": text, "json": asJSON, "sarif": sarif, "github": github, "gitlab": gitlab, "markdown": markdown}
 	if format, ok := formats[name]; ok {
 		return format, nil
 	}
-	return nil, fmt.Errorf("%q is not a format: use text, json, sarif, github or markdown", name)
+	return nil, fmt.Errorf("%q is not a format: use text, json, sarif, github, gitlab or markdown", name)
 }
 
-func asJSON(report finding.Report) string {
+func asJSON(report finding.Report, _ Options) string {
 	// Lists are never null, so that jq can iterate over them.
 	report.Findings = append([]finding.Finding{}, report.Findings...)
 	report.Accepted = append([]finding.Finding{}, report.Accepted...)
 	report.Pending = append([]string{}, report.Pending...)
 	return encode(report)
 }
+
+// object is a JSON object. Other people's formats nest too deeply for a struct to each
+// level to be the clearer form.
+type object = map[string]any
 
 func encode(value any) string {
 	// Strings, integers and lists of them always encode.
@@ -47,18 +65,41 @@ func encode(value any) string {
 // detail is one labelled line under a finding's message.
 type detail struct{ label, text string }
 
+const (
+	labelDownstream = "downstream"
+	labelReaches    = "reaches"
+	labelFix        = "fix"
+)
+
 func details(f finding.Finding) []detail {
-	lines := []detail{{"downstream", f.Downstream}}
-	if f.Reach != nil {
-		lines = append(lines, detail{"reaches", reach(*f.Reach)})
+	if f.Reason != "" {
+		return []detail{{"reason", f.Reason}}
 	}
-	return append(lines, detail{"fix", f.Fix})
+	lines := []detail{{labelDownstream, f.Downstream}}
+	if f.Reach != nil {
+		lines = append(lines, detail{labelReaches, reach(*f.Reach)})
+	}
+	return slices.DeleteFunc(append(lines, detail{labelFix, f.Fix}), func(d detail) bool { return d.text == "" })
+}
+
+// byLabel sorts the details of several findings into the order that one finding's have.
+func byLabel(lines []detail) []detail {
+	order := []string{labelDownstream, labelReaches, labelFix}
+	slices.SortStableFunc(lines, func(a, b detail) int { return slices.Index(order, a.label) - slices.Index(order, b.label) })
+	return lines
+}
+
+func message(f finding.Finding) string {
+	if f.Down {
+		return "going down: " + f.Message
+	}
+	return f.Message
 }
 
 // paragraph is a finding for the formats that have one field of text.
-func paragraph(f finding.Finding) string {
-	lines := []string{visible(f.Message)}
-	for _, d := range details(f) {
+func paragraph(message string, details []detail) string {
+	lines := []string{visible(message)}
+	for _, d := range details {
 		lines = append(lines, d.label+": "+visible(d.text))
 	}
 	return strings.Join(lines, "\n")
@@ -96,34 +137,34 @@ func byteSize(n int64) string {
 	return fmt.Sprintf("%d %s", n, units[0])
 }
 
-var worstFirst = []finding.Severity{finding.Error, finding.Warning, finding.Note}
-
-func ofSeverity(report finding.Report, severity finding.Severity) []finding.Finding {
-	return slices.DeleteFunc(slices.Clone(report.Findings), func(f finding.Finding) bool { return f.Severity != severity })
+// location is path:line, or as much of that as is known.
+func location(path string, line int) string {
+	if line == 0 {
+		return path
+	}
+	return fmt.Sprint(path, ":", line)
 }
 
-func summary(report finding.Report) string {
-	var counts []string
-	for _, severity := range worstFirst {
-		if n := len(ofSeverity(report, severity)); n > 0 {
-			counts = append(counts, display.Count(n, string(severity)))
-		}
-	}
-	if len(counts) == 0 {
-		counts = append(counts, "no findings")
-	}
-	if n := len(report.Accepted); n > 0 {
-		counts = append(counts, fmt.Sprintf("%d accepted", n))
-	}
-	line := fmt.Sprintf("%s (%s): %s.",
-		display.Count(len(report.Pending), "pending migration"), report.Basis, strings.Join(counts, ", "))
-	if !report.Complete() {
-		line += " The analysis is incomplete."
-	}
-	return line
+// noFile stands in for the path of a finding that has none. SARIF and Code Quality
+// need one, but it need not exist.
+const noFile = "no-file"
+
+// repoLocation is where a code host is to show a finding.
+func repoLocation(f finding.Finding) (path string, line int) {
+	return cmp.Or(f.RepoPath, noFile), max(f.Line, 1)
 }
 
-func location(file string, line int) string { return fmt.Sprint(file, ":", line) }
+// fingerprints returns a name for each finding, by which a code host knows it from one
+// run to the next. Lines move, so findings that differ only in theirs are numbered.
+func fingerprints(findings []finding.Finding) (names []string) {
+	seen := map[string]int{}
+	for _, f := range findings {
+		identity := strings.Join([]string{string(f.Rule), f.RepoPath, f.Table, message(f)}, "\x00")
+		seen[identity]++
+		names = append(names, fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, seen[identity], "\x00", identity))))
+	}
+	return names
+}
 
 // visible is render.Text for SQL, where a tab can be shown as a space.
 func visible(text string) string { return render.Text(strings.ReplaceAll(text, "\t", " ")) }

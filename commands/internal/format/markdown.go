@@ -1,7 +1,9 @@
 package format
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shapedrop/shapedrop/commands/internal/render"
@@ -12,42 +14,66 @@ import (
 // markdownLimit keeps a comment under GitHub's limit of 65,536 characters.
 const markdownLimit = 60_000
 
-func markdown(report finding.Report) string {
-	var items []string
-	// Worst first, so that notes are what the limit cuts.
-	for _, severity := range worstFirst {
-		for _, f := range ofSeverity(report, severity) {
-			items = append(items, item(f, string(severity), details(f)))
-		}
-	}
-	for _, f := range report.Accepted {
-		items = append(items, item(f, "accepted", []detail{{"reason", f.Reason}}))
-	}
-
+func markdown(report finding.Report, _ Options) string {
 	var b strings.Builder
 	// The comment lets a workflow find its earlier post and replace it.
 	fmt.Fprintf(&b, "<!-- shapedrop check -->\n### shapedrop check\n\n%s\n", literal(summary(report)))
-	for i, item := range items {
-		if b.Len()+len(item) > markdownLimit {
-			fmt.Fprintf(&b, "\n%s did not fit here: see the job's log.\n", display.Count(len(items)-i, "more finding"))
-			break
+	for _, s := range nextSteps(report) {
+		fmt.Fprintf(&b, "\n%s: `%s`\n", s.label, s.text)
+	}
+
+	// Room is given to the worst first, so that notes are what the limit cuts.
+	groups := arrange(slices.Concat(report.Findings, report.Accepted))
+	items := map[*entry]string{}
+	size, cut := b.Len(), 0
+	for _, e := range worstEntriesFirst(groups) {
+		text := item(e)
+		if size += len(heading(e)) + len(text); size <= markdownLimit {
+			items[e] = text
+		} else {
+			cut += len(e.all)
 		}
-		b.WriteString(item)
+	}
+	slices.SortStableFunc(groups, func(a, b []*entry) int { return worse(slices.MinFunc(a, worse), slices.MinFunc(b, worse)) })
+	for _, group := range groups {
+		var text string
+		for _, e := range group {
+			text += items[e]
+		}
+		if text != "" {
+			b.WriteString(heading(group[0]) + text)
+		}
+	}
+	if cut > 0 {
+		fmt.Fprintf(&b, "\n%s did not fit here: see the job's log, where `--verbose` lists every note.\n", display.Count(cut, "more finding"))
 	}
 	return b.String()
 }
 
-func item(f finding.Finding, label string, details []detail) string {
+// heading names the table and the file of an entry's group.
+func heading(e *entry) string {
+	name := cmp.Or(e.Table, e.RepoPath, "The whole run")
+	if e.Table != "" && e.File != "" {
+		name += " in " + e.RepoPath
+	}
+	return "\n#### " + literal(name) + "\n"
+}
+
+func item(e *entry) string {
+	var place string
+	if e.File != "" {
+		place = " at " + literal(location(e.RepoPath, e.Line))
+	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "\n**%s** `%s` at %s: %s\n\n", label, f.Rule, literal(location(f.RepoPath, f.Line)), literal(f.Message))
-	if f.Excerpt != "" {
+	fmt.Fprintf(&b, "\n**%s** `%s`%s: %s\n\n", e.label(), e.Rule, place, literal(e.message()))
+	if e.Excerpt != "" {
 		fence := "```"
-		for strings.Contains(f.Excerpt, fence) {
+		for strings.Contains(e.Excerpt, fence) {
 			fence += "`"
 		}
-		fmt.Fprintf(&b, "%ssql\n%s\n%s\n\n", fence, render.Inert(visible(f.Excerpt)), fence)
+		fmt.Fprintf(&b, "%ssql\n%s\n%s\n\n", fence, render.Inert(visible(e.Excerpt)), fence)
 	}
-	for _, d := range details {
+	for _, d := range e.details() {
 		fmt.Fprintf(&b, "- *%s:* %s\n", d.label, literal(d.text))
 	}
 	return b.String()

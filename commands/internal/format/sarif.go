@@ -7,12 +7,10 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 )
 
-// object is a JSON object. SARIF nests too deeply for a struct to each level to
-// be the clearer form; a test holds the result against the schema.
-type object = map[string]any
-
-// sarif writes SARIF 2.1.0, whose levels have the names of our severities.
-func sarif(report finding.Report) string {
+// sarif writes SARIF 2.1.0, whose levels have the names of our severities. A test holds
+// the result against the schema. Accepted findings are left out, because GitHub ignores
+// suppressions and would open an alert for each.
+func sarif(report finding.Report, _ Options) string {
 	var rules []object
 	index := map[finding.Rule]int{}
 	for i, about := range finding.Rules() {
@@ -26,42 +24,44 @@ func sarif(report finding.Report) string {
 		})
 	}
 	results := []object{}
-	for _, f := range report.Findings {
-		results = append(results, sarifResult(f, index[f.Rule]))
-	}
-	for _, f := range report.Accepted {
+	for i, fingerprint := range fingerprints(report.Findings) {
+		f := report.Findings[i]
 		result := sarifResult(f, index[f.Rule])
-		// Not every reader honours suppressions, and this must fail no build.
-		result["level"] = finding.Note
-		result["suppressions"] = []object{{"kind": "inSource", "justification": f.Reason}}
+		if f.File == "" {
+			// GitHub tells alerts apart by a hash of their line, and these have no line of their own.
+			result["partialFingerprints"] = object{"primaryLocationLineHash": fingerprint}
+		}
 		results = append(results, result)
 	}
 	return encode(object{
 		"$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
 		"version": "2.1.0",
 		"runs": []object{{
-			"tool":        object{"driver": object{"name": "shapedrop", "rules": rules}},
-			"invocations": []object{{"executionSuccessful": report.Complete()}},
+			"tool": object{"driver": object{"name": "shapedrop", "rules": rules}},
+			// An incomplete analysis is a result like any other. GitHub refuses a whole
+			// file that says false here, and with it the finding that says why.
+			"invocations": []object{{"executionSuccessful": true}},
 			"results":     results,
 		}},
 	})
 }
 
 func sarifResult(f finding.Finding, ruleIndex int) object {
+	path, line := repoLocation(f)
 	location := object{"physicalLocation": object{
-		"artifactLocation": object{"uri": (&url.URL{Path: f.RepoPath}).String()},
-		"region":           object{"startLine": f.Line},
+		"artifactLocation": object{"uri": (&url.URL{Path: path}).String()},
+		"region":           object{"startLine": line},
 	}}
 	if f.Table != "" {
 		location["logicalLocations"] = []object{{"fullyQualifiedName": f.Table, "kind": "table"}}
 	}
 	// Even in plain text, SARIF reads {0} as a placeholder and [a](b) as a link.
-	message := strings.NewReplacer("{", "{{", "}", "}}", "](", "] (").Replace(paragraph(f))
+	text := strings.NewReplacer("{", "{{", "}", "}}", "](", "] (").Replace(paragraph(message(f), details(f)))
 	return object{
 		"ruleId":    f.Rule,
 		"ruleIndex": ruleIndex,
 		"level":     f.Severity,
-		"message":   object{"text": message},
+		"message":   object{"text": text},
 		"locations": []object{location},
 	}
 }

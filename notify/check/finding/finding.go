@@ -49,6 +49,8 @@ type Finding struct {
 	Via string `json:"via,omitempty"`
 	// Reach is known only with a database to ask.
 	Reach *Reach `json:"reach,omitempty"`
+	// Down says that the statement is in a migration's down half.
+	Down bool `json:"down,omitempty"`
 	// Reason is the one given in the directive that accepted the finding.
 	Reason string `json:"reason,omitempty"`
 
@@ -80,6 +82,9 @@ type Report struct {
 	// Pending lists the migrations under review, and Basis says why those.
 	Pending []string `json:"pending"`
 	Basis   string   `json:"basis"`
+	// Tool names the migration tool. It is "command" if another program ran the
+	// migrations: then Basis says what was run, and no finding has a File or a Line.
+	Tool string `json:"tool"`
 }
 
 // Fails reports whether any finding is at or above threshold, or the analysis
