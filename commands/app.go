@@ -7,6 +7,7 @@
 //	session.go                 opening the database, with package run
 //	conninfo.go                connection strings, and what to do when one fails
 //	targets.go                 the kinds of target, each of which has a file of its name
+//	check_output.go            where check's report goes, and whether in colour
 //	report.go, exit.go         how a run ended, and the exit code
 package commands
 
@@ -99,6 +100,7 @@ func newApp(version string) *cli.App {
 			installCommand(),
 			uninstallCommand(),
 			checkCommand(),
+			explainCommand(),
 			doctorCommand(),
 			demoCommand(),
 			completionCommand(),

@@ -38,7 +38,7 @@ func layer(pkg string) int {
 	switch {
 	case pkg == ".":
 		return 9
-	case within(pkg, "commands"):
+	case within(pkg, "commands"), pkg == "docs":
 		return 8
 	case within(pkg, "notify/run"):
 		return 7
@@ -66,10 +66,12 @@ func violation(pkg, importPath string) string {
 		return "only commands knows the command line"
 	case !ours || within(pkg, "testutil"):
 		return ""
+	case pkg == "docs":
+		return "docs holds only text, for commands to print"
 	case within(imported, "testutil"):
 		return "only tests import testutil"
 	case layer(pkg) == 0 || layer(imported) == 0:
-		return "every package is under commands, notify or sql"
+		return "every package is docs, or is under commands, notify or sql"
 	case layer(pkg) < layer(imported):
 		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/display and notify/internal/owed, notify/internal/pg, sql"
 	case targetOf(imported) != "" && targetOf(imported) != targetOf(pkg) && within(pkg, "notify"):
@@ -119,6 +121,8 @@ func TestTheLayersRefuseWhatTheyShould(t *testing.T) {
 		{"notify/subscriber/internal/plan", module + "notify/electric", "a target"},
 		{"notify/webhook", module + "notify/newcomer", "a target"},
 		{"commands", module + "testutil/standin", "only tests"},
+		{"notify/check", module + "docs", "one way"},
+		{"docs", module + "notify", "only text"},
 		{"commands", module + "util", "every package"},
 	} {
 		require.Contains(t, violation(c.pkg, c.imported), c.rule, "%s imports %s", c.pkg, c.imported)
