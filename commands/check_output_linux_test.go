@@ -1,3 +1,5 @@
+//go:build tools
+
 package commands_test
 
 import (
