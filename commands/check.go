@@ -49,6 +49,7 @@ func checkCommand() *cli.Command {
 			stringFlag("format", "print as `FORMAT`: text, json, sarif, github, gitlab or markdown"),
 			listFlag("report", "also write `FORMAT=FILE`"),
 			jsonFlag(),
+			verboseFlag("list every note"),
 			durationFlag("timeout", 10*time.Minute, "how long the check may take"),
 		}, publishFlags()...),
 		Action: runCheck,
@@ -103,11 +104,8 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 	if options.Since != "" && options.GitBase != "" {
 		return options, usagef("--since and --git-base both say what is pending: pass one")
 	}
-	options.IgnoreSchemas, options.IgnoreTables = c.StringSlice("ignore-schema"), c.StringSlice("ignore-table")
-	for _, setting := range words(c, "rule") {
-		if err := options.SetLevel(setting); err != nil {
-			return options, usagef("--rule: %w", err)
-		}
+	if options.Policy, err = checkPolicy(c); err != nil {
+		return options, err
 	}
 	if c.Args().Present() {
 		for _, flag := range []string{"since", "down", "tool", "publish", "publish-insert-only"} {
@@ -146,6 +144,31 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 		options.Source, err = checkSource(c)
 	}
 	return options, err
+}
+
+func checkPolicy(c *cli.Context) (check.Policy, error) {
+	policy := check.Policy{Levels: map[finding.Rule]finding.Severity{}}
+	// A name may hold a space, but hardly a comma, which is how a variable lists several.
+	for flag, names := range map[string]*[]string{"ignore-schema": &policy.IgnoreSchemas, "ignore-table": &policy.IgnoreTables} {
+		for name := range strings.SplitSeq(strings.Join(c.StringSlice(flag), ","), ",") {
+			*names = append(*names, strings.TrimSpace(name))
+		}
+	}
+	for _, setting := range words(c, "rule") {
+		name, text, _ := strings.Cut(setting, "=")
+		rule := finding.Rule(name)
+		level, err := finding.ParseSeverity(strings.Replace(text, "off", string(finding.Never), 1))
+		switch _, exists := rule.About(); {
+		case !exists:
+			return policy, fmt.Errorf("--rule: %w", errNoSuchRule(name))
+		case rule.Unchecked():
+			return policy, usagef("--rule: %s has no other level, since it means that a migration was not checked", rule)
+		case err != nil:
+			return policy, usagef("--rule: write %s=LEVEL, with note, warning, error or off", rule)
+		}
+		policy.Levels[rule] = level
+	}
+	return policy, nil
 }
 
 var variableName = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)

@@ -77,8 +77,7 @@ func explainRule(out *render.Printer, about finding.About) error {
 	if strings.Contains(rule.Manual, "```sql") {
 		printMarkdown(out, exampleSchema())
 	}
-	// No level opens the gate to an analysis that did not finish.
-	if (finding.Report{Findings: []finding.Finding{{Rule: rule.Rule}}}).Complete() {
+	if !rule.Rule.Unchecked() {
 		out.Line("")
 		if rule.Directive != "" {
 			out.Line("To accept one finding, write above its statement: %s", rule.Directive)

@@ -74,12 +74,18 @@ func tableFlag() cli.Flag {
 	return flag
 }
 
+func verboseFlag(usage string) cli.Flag {
+	flag := boolFlag("verbose", usage)
+	flag.Aliases = []string{"v"}
+	return flag
+}
+
 func jsonFlag() cli.Flag { return boolFlag("json", "print the result as JSON") }
 
 // addCommonFlags gives each command, hidden, those of the shared flags that it
 // has no use for, so that a script can pass the same ones to every command.
 func addCommonFlags(commands []*cli.Command) {
-	common := append(migrateFlags(), sequentialFlag(), boolFlag("no-color", "has no effect: there is no colour"))
+	common := append(migrateFlags(), sequentialFlag(), boolFlag("no-color", "print no colour"))
 	for _, flag := range common {
 		field(flag, "Hidden").SetBool(true)
 	}

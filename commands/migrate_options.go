@@ -17,8 +17,6 @@ import (
 
 // migrateFlags are those of the verbs that migrate.
 func migrateFlags() []cli.Flag {
-	verbose := boolFlag("verbose", "log where each statement starts")
-	verbose.Aliases = []string{"v"}
 	return slices.Concat(
 		[]cli.Flag{
 			dirFlag(),
@@ -27,7 +25,7 @@ func migrateFlags() []cli.Flag {
 			durationFlag("timeout", 0, "how long all the migrations together may take"),
 			durationFlag("lock-timeout", 0, "how long a transactional migration may wait for any one lock"),
 			intFlag("lock-retries", 3, "how often to try again after --lock-timeout"),
-			verbose,
+			verboseFlag("log where each statement starts"),
 		},
 		publishFlags(),
 

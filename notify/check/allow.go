@@ -62,13 +62,7 @@ func (m *migration) allows() (allows []*allow, invalid []finding.Finding) {
 // canAllow is false where accepting a finding would pass SQL that never ran. A
 // program is never run, so there the author may vouch for it.
 func (m *migration) canAllow(rule finding.Rule) bool {
-	switch rule {
-	case finding.CouldNotAnalyse:
-		return m.isProgram()
-	case finding.MigrationFailed, finding.AllowInvalid, finding.AllowUnused:
-		return false
-	}
-	return true
+	return rule.Acceptable() || rule == finding.CouldNotAnalyse && m.isProgram()
 }
 
 // comments returns the line comments of this half, without their -- or //.

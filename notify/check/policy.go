@@ -1,7 +1,6 @@
 package check
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -17,30 +16,10 @@ type Policy struct {
 	IgnoreSchemas, IgnoreTables []string
 }
 
-// SetLevel reads a setting of the form RULE=LEVEL.
-func (p *Policy) SetLevel(setting string) error {
-	name, text, _ := strings.Cut(setting, "=")
-	rule := finding.Rule(strings.TrimSpace(name))
-	if _, exists := rule.About(); !exists {
-		return fmt.Errorf("there is no rule %q: shapedrop explain lists them", rule)
-	} else if rule == finding.CouldNotAnalyse || rule == finding.MigrationFailed {
-		return fmt.Errorf("%s cannot be changed, since it means that a migration was not checked", rule)
-	}
-	level, err := finding.ParseSeverity(strings.Replace(strings.TrimSpace(text), "off", string(finding.Never), 1))
-	if err != nil {
-		return fmt.Errorf("write %s=LEVEL, with note, warning, error or off", rule)
-	}
-	if p.Levels == nil {
-		p.Levels = map[finding.Rule]finding.Severity{}
-	}
-	p.Levels[rule] = level
-	return nil
-}
-
 // filter returns the findings that the policy keeps, at its levels.
 func (p Policy) filter(findings []finding.Finding) (kept []finding.Finding) {
 	for _, f := range findings {
-		if level, set := p.Levels[f.Rule]; set {
+		if level, set := p.Levels[f.Rule]; set && !f.Rule.Unchecked() {
 			f.Severity = level
 		}
 		// A migration that fails does so whichever table it is about.

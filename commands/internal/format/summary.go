@@ -64,8 +64,7 @@ func nextSteps(report finding.Report) []detail {
 
 // Directive returns the SQL comment that accepts a finding of rule, or "" if none can.
 func Directive(rule finding.Rule) string {
-	switch rule {
-	case finding.CouldNotAnalyse, finding.MigrationFailed, finding.AllowInvalid, finding.AllowUnused:
+	if !rule.Acceptable() {
 		return ""
 	}
 	return "-- shapedrop:allow " + string(rule) + " REASON"

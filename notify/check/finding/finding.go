@@ -96,7 +96,12 @@ func (r Report) Fails(threshold Severity) bool {
 
 // Complete reports whether everything pending was analysed.
 func (r Report) Complete() bool {
-	return !slices.ContainsFunc(r.Findings, func(f Finding) bool {
-		return f.Rule == CouldNotAnalyse || f.Rule == MigrationFailed
-	})
+	return !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Rule.Unchecked() })
 }
+
+// Unchecked reports whether a finding of the rule means that some SQL was not checked.
+// No level opens the gate to that.
+func (r Rule) Unchecked() bool { return r == CouldNotAnalyse || r == MigrationFailed }
+
+// Acceptable reports whether a directive in a SQL file can accept a finding of the rule.
+func (r Rule) Acceptable() bool { return !r.Unchecked() && r != AllowInvalid && r != AllowUnused }
