@@ -196,13 +196,13 @@ func checkSource(c *cli.Context) (tool.Source, error) {
 		return nil, err
 	}
 	if name := c.String("tool"); name != "" {
-		source, err := tool.Named(name, options)
+		source, err := tool.Named(name, folder, options)
 		if err != nil {
 			return nil, usagef("--tool: %w", err)
 		}
 		return source, nil
 	}
-	source, err := tool.Detect(folder, options)
+	source, err := tool.Detect(folder, c.String("dir"), options)
 	if err != nil {
 		return nil, fmt.Errorf("in %s: %w", c.String("dir"), err)
 	}

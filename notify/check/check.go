@@ -197,7 +197,7 @@ func (a *analysis) readMigrations(ctx context.Context) (err error) {
 	}
 	folder := limited{os.DirFS(a.Dir)}
 	if a.Source == nil {
-		a.Source, err = tool.Detect(folder, tool.Options{})
+		a.Source, err = tool.Detect(folder, a.Dir, tool.Options{})
 	}
 	if err == nil {
 		a.tool = a.Source.About()

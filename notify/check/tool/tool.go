@@ -3,9 +3,19 @@
 // describes them. Package check runs what it describes.
 //
 //	tool.go     Source, and what it returns
+//	detect.go   the tools' names, and telling which tool a folder is for
+//	reader.go   listing a folder, and the files that a tool passes over or refuses
 //	text.go     reading a file
+//	batches.go  the ways to split a file, and to put it in transactions
+//	history.go  finding, reading and creating a history table
 //	version.go  ordering versions
-//	goose.go    goose
+//
+// The tools:
+//
+//	goose.go, drizzle.go, prisma.go, golang_migrate.go, dbmate.go
+//	supabase.go, supabase.sql          Supabase; and what its platform provides
+//	flyway.go, flyway_placeholders.go  Flyway; and its ${placeholders}
+//	plain.go                           SQL files with no tool
 package tool
 
 import (
@@ -107,6 +117,8 @@ type Batch struct {
 	// Line is the number, in the file, of the first line of SQL. It is 0 for SQL of
 	// the tool's own, such as a RESET ALL between files.
 	Line int
+	// Rows is the data that follows in the file, where SQL is a COPY … FROM stdin.
+	Rows string
 }
 
 // Fault is something in a file that keeps its tool from running it.
@@ -122,7 +134,8 @@ type History struct {
 	// Table is the OID of the table that holds the record, or 0 if there is none.
 	Table uint32
 	// Applied holds the versions that the tool would not run again. It may have
-	// some that no migration of the folder has.
+	// some that no migration of the folder has. It is nil if the tool keeps no record,
+	// and Hidden then says what to do if nothing else tells what is pending.
 	Applied map[string]bool
 	// Hidden is set if there is no Table, but one seems to be off the search_path.
 	// The real database is then refused, since every migration would seem pending.

@@ -22,3 +22,10 @@ func CompareVersions(a, b string) int {
 }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func sortByVersion(migrations []Migration) {
+	slices.SortStableFunc(migrations, func(a, b Migration) int { return CompareVersions(a.Version, b.Version) })
+}
+
+// plainNumber drops the leading zeros of a run of digits.
+func plainNumber(digits string) string { return cmp.Or(strings.TrimLeft(digits, "0"), "0") }
