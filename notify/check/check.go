@@ -227,7 +227,10 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 	if a.DB != nil {
 		if a.live, err = live.Read(ctx, a.DB, a.ElectricVouched, func(conn *pgx.Conn) (uint32, error) {
 			history, err := a.Source.History(ctx, conn, a.described)
-			a.applied = history.Applied
+			if a.applied = history.Applied; a.applied == nil && (a.Since != "" || a.git != nil) {
+				// The tool keeps no record, so the database is taken to have all that is not pending.
+				return 0, err
+			}
 			return history.Table, cmp.Or(err, history.Hidden)
 		}); err != nil {
 			return fmt.Errorf("--db: %w", err)

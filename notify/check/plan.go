@@ -32,10 +32,10 @@ func (a *analysis) makePlan(dumped map[string]bool) plan {
 		return a.planCommand()
 	}
 	applied, where := dumped, "the baseline"
-	if a.live != nil {
+	if a.applied != nil {
 		applied, where = a.applied, "the database"
 	}
-	known := a.live != nil || len(dumped) > 0
+	known := a.applied != nil || len(dumped) > 0
 
 	p := plan{basis: "all of them, for want of --db, --since or --git-base", newest: &migration{}}
 	pending := func(*migration) bool { return true }
