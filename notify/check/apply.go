@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -128,7 +129,7 @@ func (s *session) send(ctx context.Context, m *migration, batch tool.Batch) (err
 		if batch.Line > 0 {
 			at.line = batch.Line + each.Line() - 1
 		}
-		if err = s.execute(ctx, at); err != nil {
+		if err = s.execute(ctx, at, batch.Rows); err != nil {
 			s.failed = *at
 			break
 		}
@@ -151,9 +152,16 @@ func (s *session) send(ctx context.Context, m *migration, batch tool.Batch) (err
 }
 
 // execute runs one statement, unless it would act beyond the scratch database.
-func (s *session) execute(ctx context.Context, at *statement) error {
+func (s *session) execute(ctx context.Context, at *statement, rows string) error {
 	run := func() error {
-		return s.scratch.Run(ctx, s.user, at.Statement, func() error { return s.exec(ctx, at.SQL) })
+		return s.scratch.Run(ctx, s.user, at.Statement, func() error {
+			// Sent as any other statement is, it would wait for its rows for ever.
+			if at.Starts("copy") && at.Has("from stdin") {
+				_, err := s.user.PgConn().CopyFrom(ctx, strings.NewReader(rows), at.SQL)
+				return err
+			}
+			return s.exec(ctx, at.SQL)
+		})
 	}
 	if s.trace == nil {
 		return run()
