@@ -30,9 +30,13 @@ func (r *replayer) historyNames(pattern *regexp.Regexp) (names []string) {
 	return names
 }
 
-// runSetup supplies what migrations take for granted: the real roles, and --setup.
+// runSetup supplies what migrations take for granted: the real roles, the tool's platform,
+// and --setup. The roles come first, since a script's CREATE ROLE is skipped for those.
 func (r *replayer) runSetup(ctx context.Context) error {
 	if err := r.addRoles(ctx); err != nil {
+		return err
+	}
+	if err := r.addPlatform(ctx); err != nil {
 		return err
 	}
 	return r.load(ctx, r.setup)

@@ -58,7 +58,7 @@ func (r *replayer) run(ctx context.Context) (err error) {
 		return err
 	}
 	steps := []func(context.Context) error{
-		r.addPlatform, r.runSetup, r.restoreBaseline, r.addPublications,
+		r.runSetup, r.restoreBaseline, r.addPublications,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.deployed) },
 		r.mirror,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.merged) },
