@@ -42,6 +42,10 @@ func (dbmate) Read(ctx context.Context, folder fs.FS) ([]Migration, error) {
 	var migrations []Migration
 	for _, parts := range r.match(files, dbmateNames) {
 		up := r.script(parts[0], func(s *Script) { splitDbmate(s, "up") })
+		if len(dbmateDirective.FindAllString(up.Text, 3)) > 2 && up.Fault == nil {
+			r.note("%s has several up blocks. All are checked, but dbmate 2.36 fails at the second, "+
+				"and then takes the file for applied: give each a file of its own", up.Name)
+		}
 		down := Script{Name: up.Name, Text: up.Text}
 		splitDbmate(&down, "down")
 		migrations = append(migrations, Migration{Version: parts[1], Up: up, Down: &down})

@@ -2,6 +2,7 @@ package tool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -45,8 +46,10 @@ func (prisma) Read(ctx context.Context, folder fs.FS) ([]Migration, error) {
 	for _, dir := range r.migrationFolders() {
 		files, _ := r.list(dir)
 		name := r.find(files, path.Join(dir, migrationFile))
-		if name == "" {
-			r.fail("%s has no %s, so Prisma would stop there: restore the file, or delete the folder", dir, migrationFile)
+		if name == "" && dir == "migrations" {
+			return nil, errors.New("the migrations seem to be one folder down: add /migrations to --dir")
+		} else if name == "" {
+			r.fail("%s has no %s, so Prisma would stop there: restore the file, or move the folder out", dir, migrationFile)
 			continue
 		}
 		// Prisma sent a file whole until 7.4. Since then it splits those that its parser can read.
