@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -22,26 +23,26 @@ func Names() []string {
 }
 
 // Named returns the Source of the tool of that name. The folder tells Drizzle's two
-// layouts apart.
+// layouts apart, and whether the database is Supabase's.
 func Named(name string, folder fs.FS, options Options) (Source, error) {
 	switch name {
 	case "goose":
 		return Goose(options), nil
 	case "drizzle":
 		if hasJournal(folder) {
-			return drizzleJournal(options), nil
+			return withPlatform(drizzleJournal(options), folder), nil
 		}
-		return drizzleFolders(options), nil
+		return withPlatform(drizzleFolders(options), folder), nil
 	case "prisma":
-		return prisma(options), nil
+		return withPlatform(prisma(options), folder), nil
 	case "supabase":
 		return supabase(options), nil
 	case "flyway":
 		return flyway(options), nil
 	case "golang-migrate":
-		return golangMigrate(options), nil
+		return withPlatform(golangMigrate(options), folder), nil
 	case "dbmate":
-		return dbmate(options), nil
+		return withPlatform(dbmate(options), folder), nil
 	case "sql":
 		return plain(options), nil
 	}
@@ -129,10 +130,6 @@ var (
 	golangMigrateUp = regexp.MustCompile(`(?i)^\d+[_ ].*\.up\.\w+$`)
 	// prismaComment is how Prisma heads each statement that it writes.
 	prismaComment = regexp.MustCompile(`(?m)^-- (Create|Alter|Drop)(Table|Index|Enum)\r?$`)
-	supabaseSQL   = regexp.MustCompile(`(?i)\bauth"?\."?(users|uid|jwt|role)\b|\bstorage"?\."?(objects|buckets)\b|` +
-		`\b(service_role|supabase_\w+)\b|\b(to|from)\s+"?(anon|authenticated)\b|\bschema\s+"?extensions\b`)
-	// ownPlatform is SQL that would fail on Supabase, which has these already.
-	ownPlatform = regexp.MustCompile(`(?i)\bcreate\s+(schema\s+"?(auth|extensions|storage)|(role|user)\s+"?(anon|authenticated|service_role))\b`)
 )
 
 func (s *survey) anyText(pattern *regexp.Regexp) bool {
@@ -183,7 +180,7 @@ func (s *survey) isSupabase() bool {
 	if absolute, _ := filepath.Abs(s.dir); s.dir != "" && strings.HasSuffix(filepath.ToSlash(absolute), "/supabase/migrations") {
 		return true
 	}
-	return s.anyText(supabaseSQL) && !s.anyText(ownPlatform)
+	return reliesOnSupabase(slices.Collect(maps.Values(s.texts)))
 }
 
 func hasJournal(folder fs.FS) bool {

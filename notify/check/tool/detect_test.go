@@ -54,6 +54,20 @@ func TestDetect(t *testing.T) {
 	}
 }
 
+func TestAnotherToolOnSupabase(t *testing.T) {
+	for sql, provided := range map[string]bool{
+		`ALTER TABLE a ADD FOREIGN KEY (id) REFERENCES "auth"."users"`:               true,
+		"CREATE POLICY p ON a TO authenticated":                                      true,
+		"CREATE TABLE users (authenticated boolean)":                                 false,
+		"CREATE SCHEMA IF NOT EXISTS auth; CREATE TABLE IF NOT EXISTS auth.users ()": false,
+		"CREATE SCHEMA vault; CREATE TABLE vault.keys (service_role text)":           false,
+	} {
+		about := named(t, "prisma", files{"1_a/migration.sql": sql}, Options{}).About()
+		require.Equal(t, "prisma", about.Name)
+		require.Equal(t, provided, about.Platform != "", sql)
+	}
+}
+
 func TestNamed(t *testing.T) {
 	for _, name := range Names() {
 		about := named(t, name, nil, Options{}).About()

@@ -2,7 +2,6 @@ package tool
 
 import (
 	"context"
-	_ "embed" // for the platform's script
 	"io/fs"
 	"regexp"
 	"slices"
@@ -13,9 +12,6 @@ import (
 
 // supabase is the Supabase CLI. A version is the digits that a name starts with.
 type supabase Options
-
-//go:embed supabase.sql
-var supabasePlatform string
 
 var (
 	supabaseNames = naming{

@@ -13,7 +13,8 @@
 // The tools:
 //
 //	goose.go, drizzle.go, prisma.go, golang_migrate.go, dbmate.go
-//	supabase.go, supabase.sql          Supabase; and what its platform provides
+//	supabase.go                        the Supabase CLI
+//	platform.go, supabase.sql          what a Supabase database has, whichever tool migrates it
 //	flyway.go, flyway_placeholders.go  Flyway; and its ${placeholders}
 //	plain.go                           SQL files with no tool
 package tool
