@@ -39,9 +39,9 @@
 //	install.go                 creating shapedrop's own tables on subscribers
 //
 // Under internal, plan works out the DDL for a copy, and resync compares and copies its
-// rows. reach finds what would stop the next change. link observes a subscription's
-// worker and slot. backlog gets the worker past rows that were written before a table
-// changed.
+// rows. link observes a subscription's worker and slot. backlog gets the worker past rows
+// that were written before a table changed. notify/internal/reach finds what would stop
+// the next change.
 //
 // Throughout, the source is the database that is migrated. A forwarder is a subscriber
 // that publishes in turn. Upstream is what a subscriber reads from, which is the source

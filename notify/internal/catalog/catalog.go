@@ -30,6 +30,8 @@ type Catalog struct {
 	Tables       []*Table       `json:"-"`
 	Publications []*Publication `json:"publications"`
 	Types        []*Type        `json:"types"`
+	// Version is the server's major version.
+	Version int `json:"version"`
 
 	byName     map[pg.Name]*Table
 	byOID      map[uint32]*Table
@@ -47,9 +49,11 @@ const (
 	Tables
 	// Keys reads the columns of its primary key and of its replica identity.
 	Keys
-	// Columns reads all of its columns.
+	// Columns reads all of its columns, and its other unique keys.
 	Columns
-	// Definitions reads all that it takes to create a copy: types, partition keys
+	// Types reads the types of the whole database.
+	Types
+	// Definitions reads the rest of what it takes to create a copy: partition keys
 	// and bounds. It alone can wait for a lock, that of a partitioned table.
 	Definitions
 )
@@ -71,7 +75,6 @@ func Read(ctx context.Context, db sql.DB, depth Depth, only ...uint32) (*Catalog
 		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
 	c.index()
-	c.noteFilters()
 	return c, nil
 }
 
@@ -79,10 +82,11 @@ func Read(ctx context.Context, db sql.DB, depth Depth, only ...uint32) (*Catalog
 // A table's name stays out of the JSON, since in SQL_ASCII it need not be UTF-8.
 func (c *Catalog) read(ctx context.Context, db sql.DB, depth Depth, only []uint32) error {
 	types := "NULL"
-	if depth == Definitions {
+	if depth >= Types {
 		types = "(" + typesQuery + ")"
 	}
-	query := fmt.Sprintf(`SELECT * FROM (%s) t FULL JOIN (SELECT json_build_object('publications', (%s), 'types', %s) OFFSET 0) rest ON false`,
+	query := fmt.Sprintf(`SELECT * FROM (%s) t FULL JOIN (SELECT json_build_object('publications', (%s), 'types', %s,
+		'version', current_setting('server_version_num')::int / 10000) OFFSET 0) rest ON false`,
 		tablesQuery, publicationsQuery, types)
 	// On a small schema most of the cost is planning. With no parameters, one plan serves.
 	wanted, mode := "ARRAY"+strings.ReplaceAll(fmt.Sprint(only), " ", ","), pgx.QueryExecModeExec
@@ -150,7 +154,7 @@ func (c *Catalog) Parents(t *Table) []*Table {
 
 // Clone returns a copy that shares no table with c.
 func (c *Catalog) Clone() *Catalog {
-	clone := &Catalog{Types: c.Types, Publications: c.Publications}
+	clone := &Catalog{Types: c.Types, Publications: c.Publications, Version: c.Version}
 	for _, t := range c.Tables {
 		table := *t
 		table.Columns = slices.Clone(t.Columns)

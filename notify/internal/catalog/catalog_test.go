@@ -131,7 +131,8 @@ func TestPublishedJoinsThePublications(t *testing.T) {
 		CREATE PUBLICATION high FOR TABLE t (id, b) WHERE (id > 9)`)
 	require.Equal(t, []string{"public.t [id b] {true true true true} ((id < 5)) OR ((id > 9))"}, published("low", "high"))
 	require.Contains(t, published("low", "leaves"), "public.t [id a b] {true true true true} ")
-	require.Equal(t, []string{"id"}, read(t, db, catalog.Columns).Named(public("t")).Filtered)
+	filtered := read(t, db, catalog.Columns)
+	require.Equal(t, []int{1}, filtered.Publication("low").Members[filtered.Named(public("t")).OID].FilterColumns)
 }
 
 func TestAnUnloggedPartitionIsSubscribedToButNotSent(t *testing.T) {

@@ -186,16 +186,3 @@ func RowFilters(ctx context.Context, db sql.DB, members []uint32) (map[uint32]st
 	}
 	return filters, nil
 }
-
-// noteFilters fills in each table's Filtered.
-func (c *Catalog) noteFilters() {
-	for _, p := range c.Publications {
-		for oid, member := range p.Members {
-			if t := c.Table(oid); t != nil && member.Filtered && (p.Update || p.Delete) {
-				t.Filtered = append(t.Filtered, t.ColumnNames(member.FilterColumns)...)
-				slices.Sort(t.Filtered)
-				t.Filtered = slices.Compact(t.Filtered)
-			}
-		}
-	}
-}

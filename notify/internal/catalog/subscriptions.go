@@ -93,6 +93,12 @@ func ReadPublisher(ctx context.Context, publisher sql.DB, subscriptions []Subscr
 	if err != nil {
 		return nil, err
 	}
+	c.Subscribe(subscriptions)
+	return c, nil
+}
+
+// Subscribe notes in c's tables how they are sent to subscriptions. Call it only once.
+func (c *Catalog) Subscribe(subscriptions []Subscription) {
 	for _, s := range subscriptions {
 		for _, p := range c.Published(s.Publications) {
 			if !p.Streamed {
@@ -111,7 +117,6 @@ func ReadPublisher(ctx context.Context, publisher sql.DB, subscriptions []Subscr
 			})
 		}
 	}
-	return c, nil
 }
 
 func (t *Table) withholdUnless(sent func(column string) bool) {

@@ -42,8 +42,8 @@ type Table struct {
 	Children, heirs []*Table
 
 	Columns []Column
-	// Filtered holds the columns that row filters on its updates or deletes read.
-	Filtered []string
+	// UniqueKeys are the indexes, besides the primary key's, that could be its replica identity.
+	UniqueKeys []UniqueKey
 
 	// The rest is set by ReadPublisher and ReadSubscriber.
 	Replication
@@ -54,8 +54,14 @@ func (t *Table) fields() []any {
 	return []any{
 		&t.OID, &t.Schema, &t.Table, &t.Label, &t.Filenode, &t.Unlogged, &t.Owned, &t.FromExtension,
 		&t.Key, &t.KeyIncluded, &t.KeyName, &t.KeyDeferrable, &t.KeyInvalid, &t.Identity, &t.IdentityIndex, &t.IdentityIndexName, &t.IdentityConstraint,
-		&t.Partitioned, &t.Partition, &t.PartitionKey, &t.Bound, &t.ParentOIDs, &t.Columns,
+		&t.Partitioned, &t.Partition, &t.PartitionKey, &t.Bound, &t.ParentOIDs, &t.Columns, &t.UniqueKeys,
 	}
+}
+
+// UniqueKey is a unique index on columns that are NOT NULL.
+type UniqueKey struct {
+	Name    string   `json:"name"`
+	Columns []string `json:"columns"`
 }
 
 // Column is one column of a Table.
@@ -89,6 +95,15 @@ func (t *Table) ColumnNames(numbers []int) (names []string) {
 		if slices.Contains(numbers, column.Num) {
 			names = append(names, column.Name)
 		}
+	}
+	return names
+}
+
+// AllColumnNames returns the names of all its columns. The list is never nil.
+func (t *Table) AllColumnNames() []string {
+	names := make([]string, len(t.Columns))
+	for i, column := range t.Columns {
+		names[i] = column.Name
 	}
 	return names
 }

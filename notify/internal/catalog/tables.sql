@@ -5,6 +5,7 @@
 -- analysed, the planner would join a whole list of them by a nested loop.
 WITH keys AS NOT MATERIALIZED (
     SELECT i.indrelid, i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate, i.indisvalid,
+           i.indisunique AND i.indpred IS NULL AND i.indexprs IS NULL AS plain_unique,
            (SELECT relname FROM pg_class WHERE oid = i.indexrelid),
            -- INCLUDE columns follow the key's own, and are no part of it.
            CASE WHEN $3::boolean THEN ARRAY(
@@ -50,7 +51,12 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
                       'missing', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END
                   ) ORDER BY a.attnum)
            FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-           WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) END
+           WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) END,
+       -- The conditions are those of REPLICA IDENTITY USING INDEX. The newest index comes first.
+       CASE WHEN $4::boolean THEN (
+           SELECT json_agg(json_build_object('name', relname, 'columns', names) ORDER BY indexrelid DESC) FROM keys
+           WHERE indrelid = c.oid AND plain_unique AND NOT indisprimary AND indimmediate AND indisvalid
+             AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY (names) AND NOT attnotnull)) END
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN keys pk ON pk.indrelid = c.oid AND pk.indisprimary

@@ -22,9 +22,9 @@ func (c *checker) columns(ctx context.Context, p pair) {
 	for _, local := range p.local.Columns {
 		if !p.up.Sends(local.Name) && !local.Defaulted && local.NotNull {
 			c.add(p.up, Obstacle{
-				Key: columnKey("unfilled", p.local, local.Name), Cause: Shape,
+				Key: columnKey("unfilled", p.local, local.Name), Cause: Shape, Kind: NoNull,
 				What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", pg.Ident(local.Name), p.up.Name),
-				Fix:  "give it a default on the subscriber, or drop its NOT NULL",
+				Fix:  "on the subscriber, give it a default, or " + run(fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s DROP NOT NULL", p.local.Name, pg.Ident(local.Name))),
 			})
 		}
 	}
@@ -40,12 +40,12 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) {
 	alter := "ALTER TABLE " + p.local.String()
 	where := fmt.Sprintf("column %s of %s", pg.Ident(sent.Name), p.up.Name)
 	if local == nil {
-		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, What: "the subscriber lacks " + where,
+		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, Kind: NoColumn, What: "the subscriber lacks " + where,
 			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s;", alter, sent.Definition())})
 		return
 	}
 	if local.Generated && !sent.Withheld {
-		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), What: where + " is sent, but generated on the subscriber",
+		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), Kind: NoColumn, What: where + " is sent, but generated on the subscriber",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, pg.Ident(sent.Name))})
 	}
 	// Go by the source's column, since a forwarder's may allow values that are never written.
@@ -54,7 +54,7 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) {
 		written, end = *source.Column(sent.Name), c.Source
 	}
 	if local.NotNull && !end.refusesNull(written) {
-		c.add(p.up, Obstacle{Key: columnKey("not null", p.local, local.Name), Cause: Shape, What: where + " is NOT NULL on the subscriber only",
+		c.add(p.up, Obstacle{Key: columnKey("not null", p.local, local.Name), Cause: Shape, Kind: NoNull, What: where + " is NOT NULL on the subscriber only",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, pg.Ident(sent.Name))})
 	}
 	v := value{checker: c, pair: p, writer: end, where: where, key: columnKey("type", p.local, local.Name)}
@@ -88,7 +88,8 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 	case from.Kind == catalog.Enum && to.Kind == catalog.Enum:
 		for _, label := range from.Labels {
 			if !to.HasLabel(label.Name) {
-				v.add(v.up, Obstacle{Key: key("label", to.OID, label.OID), Cause: Shape, Fix: "add it there with ALTER TYPE",
+				v.add(v.up, Obstacle{Key: key("label", to.OID, label.OID), Cause: Shape, Kind: NoLabel,
+					Fix:  onSubscriber("ALTER TYPE " + to.Name + " ADD VALUE " + pg.Literal(label.Name)),
 					What: fmt.Sprintf("type %s, in %s, lacks label %q on the subscriber", to.Name, v.where, label.Name)})
 			}
 		}

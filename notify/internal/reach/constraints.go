@@ -22,7 +22,7 @@ func (c *checker) constraints(ctx context.Context) error {
 			}
 		}
 	}
-	local, err := catalog.Constraints(ctx, c.Local.DB, copies)
+	local, err := c.Local.constraints(ctx, copies)
 	if err != nil || len(local) == 0 {
 		return err
 	}
@@ -40,6 +40,13 @@ func (c *checker) constraints(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (e End) constraints(ctx context.Context, tables []uint32) (map[uint32][]catalog.Constraint, error) {
+	if e.snapshot != nil {
+		return e.snapshot.constraints, nil
+	}
+	return catalog.Constraints(ctx, e.DB, tables)
 }
 
 // sourceOf returns the table whose rows land in t, which is p.local or a partition

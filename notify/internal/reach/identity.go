@@ -8,56 +8,22 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 )
 
-// publisherIdentity finds the tables on which Postgres refuses to update or delete
-// a row, because it could not tell a subscriber which row that is.
+// publisherIdentity reports the partitions of up, or up itself, on which Postgres refuses
+// to update or delete a row.
 func (c *checker) publisherIdentity(up *catalog.Table) {
 	if !up.Keyed {
 		return
 	}
 	for _, leaf := range up.Leaves() {
-		if why, fix := identityFault(up, leaf); why != "" {
+		if o, refused := refusal(c.Upstream.Catalog, leaf); refused {
 			// If the root has no identity either, key it by the root, so that a new partition
 			// is no new obstacle.
-			blamed := leaf
 			if root := leaf.Lineage()[len(leaf.Lineage())-1]; loggedColumns(root) == nil {
-				blamed = root
+				o.Key = key("identity", root.OID, "")
 			}
-			c.add(up, Obstacle{
-				Key: key("identity", blamed.OID, ""), Severity: Limits, Cause: NoIdentity, Fix: fix,
-				What: fmt.Sprintf("%s %s, so the publisher refuses every UPDATE and DELETE of it", leaf.Name, why),
-			})
+			c.add(up, o)
 		}
 	}
-}
-
-func identityFault(up, leaf *catalog.Table) (why, fix string) {
-	full := fmt.Sprintf("run ALTER TABLE %s REPLICA IDENTITY FULL on the publisher", leaf.Name)
-	identity := loggedColumns(leaf)
-	switch {
-	case identity != nil:
-	case leaf.Identity == "i":
-		return "has no replica identity, since the index that was it is gone",
-			fmt.Sprintf("run ALTER TABLE %s REPLICA IDENTITY USING INDEX with a unique index, or with DEFAULT or FULL, on the publisher", leaf.Name)
-	case leaf.Identity == "d" && leaf.KeyDeferrable:
-		return "has no replica identity, since its primary key is deferrable", "make the key NOT DEFERRABLE, or " + full
-	case leaf.Identity == "d":
-		return "has no replica identity", "give it a primary key, or " + full
-	default:
-		return "has no replica identity, since that is set to NOTHING", full
-	}
-	for _, name := range identity {
-		// Before Postgres 18 a generated column is not sent, and nothing objects.
-		if column := up.Column(name); column.Withheld && !column.Generated {
-			return fmt.Sprintf("has column %s in its replica identity, and a column list leaves that out", pg.Ident(name)),
-				"add it to the column list, or choose a replica identity without it"
-		}
-	}
-	for _, name := range up.Filtered {
-		if !slices.Contains(identity, name) {
-			return fmt.Sprintf("has a row filter on column %s, which is not in its replica identity", pg.Ident(name)), full
-		}
-	}
-	return "", ""
 }
 
 // loggedColumns returns the columns whose old values an update of t puts in the stream.
@@ -65,11 +31,7 @@ func loggedColumns(t *catalog.Table) []string {
 	if t.Identity != "f" {
 		return t.IdentityColumns()
 	}
-	names := make([]string, len(t.Columns))
-	for i, column := range t.Columns {
-		names[i] = column.Name
-	}
-	return names
+	return t.AllColumnNames()
 }
 
 // subscriberIdentity finds the copies in which the worker cannot find the row that
@@ -145,12 +107,19 @@ func (c *checker) wholeRows(p pair, copied *catalog.Table) {
 			}
 			c.add(p.up, o)
 		default:
-			if t := c.Local.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == "b" && !t.Indexable }); t != nil {
+			if t := withoutEquality(c.Local.Catalog, column); t != nil {
 				o.What = fmt.Sprintf("the copy of %s has no key, so under REPLICA IDENTITY FULL the worker compares whole rows, "+
 					"and type %s in column %s has no equality", p.up.Name, t.Name, pg.Ident(column.Name))
-				o.Fix = "give both tables a primary key, or use a type that has one, such as jsonb for json"
+				o.Fix = "give both tables a primary key, or " + useEquality
 				c.add(p.up, o)
 			}
 		}
 	}
+}
+
+const useEquality = "use a type that has equality, such as jsonb for json"
+
+// withoutEquality returns a type in the column, at any depth, whose values cannot be compared.
+func withoutEquality(c *catalog.Catalog, column catalog.Column) *catalog.Type {
+	return c.Find(column.TypeOID, func(t *catalog.Type) bool { return t.Kind == "b" && !t.Indexable })
 }

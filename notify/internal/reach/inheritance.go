@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,11 +21,7 @@ func (c *checker) inheritance(p pair) {
 	}
 	for _, child := range p.up.Children {
 		if !child.Streamed && len(p.up.Via.Publications) > 0 {
-			c.add(p.up, Obstacle{
-				Key: key("child", child.OID, ""), Severity: Limits,
-				What: fmt.Sprintf("%s inherits from %s and is not published, so the copy lacks its rows", child.Name, p.up.Name),
-				Fix:  fmt.Sprintf("run ALTER PUBLICATION %s ADD TABLE %s on the publisher", pg.Ident(p.up.Via.Publications[0]), child.Name),
-			})
+			c.add(p.up, unpublishedChild(p.up, child, p.up.Via.Publications[0], p.up.Keyed))
 		}
 	}
 	if p.local == nil || p.up.Partition || p.local.Partition {
@@ -78,7 +75,7 @@ func (c *checker) partitions(ctx context.Context) error {
 			}
 			var err error
 			if condition == "" {
-				if condition, err = c.anyOf(ctx, partitions); err != nil {
+				if condition, err = c.Local.anyOf(ctx, partitions); err != nil {
 					return err
 				}
 			}
@@ -140,14 +137,24 @@ func (c *checker) enumPartitions(p pair, source *catalog.Table) bool {
 }
 
 // anyOf returns the condition that a row meets if one of the partitions takes it.
-func (c *checker) anyOf(ctx context.Context, partitions []*catalog.Table) (condition string, err error) {
-	var oids []uint32
+func (e End) anyOf(ctx context.Context, partitions []*catalog.Table) (string, error) {
+	bounds, err := e.bounds(ctx, oids(partitions))
+	var conditions []string
 	for _, t := range partitions {
-		oids = append(oids, t.OID)
+		if bound := bounds[t.OID]; bound != "" {
+			conditions = append(conditions, "("+bound+")")
+		}
 	}
-	err = pg.WithRollback(ctx, c.Local.DB, func(db sql.DB) error {
-		return db.QueryRow(ctx, `SELECT coalesce(string_agg('(' || pg_get_partition_constraintdef(oid) || ')', ' OR '), 'false')
-			FROM unnest($1::oid[]) oid`, oids).Scan(&condition)
+	return cmp.Or(strings.Join(conditions, " OR "), "false"), err
+}
+
+// bounds returns the condition that the rows of each partition meet, by its OID.
+func (e End) bounds(ctx context.Context, partitions []uint32) (bounds map[uint32]string, err error) {
+	if e.snapshot != nil {
+		return e.snapshot.bounds, nil
+	}
+	err = pg.WithRollback(ctx, e.DB, func(db sql.DB) error {
+		return db.QueryRow(ctx, `SELECT json_object_agg(oid, pg_get_partition_constraintdef(oid)) FROM unnest($1::oid[]) oid`, partitions).Scan(&bounds)
 	})
-	return condition, err
+	return bounds, err
 }

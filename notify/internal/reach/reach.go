@@ -1,8 +1,12 @@
-// Package reach answers one question from the catalogs of both ends: can the next
-// change to a published table reach its copy? Comparing rows cannot, since a copy
-// that is equal now may stop its subscription, or go wrong, at the next write.
+// Package reach answers one question: can the next change to a published table reach
+// its copy? Comparing rows cannot, since a copy that is equal now may stop its
+// subscription, or go wrong, at the next write.
+//
+// Check answers from the catalogs of both ends. Publisher and Unreadable give the part
+// of that answer which holds whoever is downstream.
 //
 //	file            what stands in the way
+//	publisher.go    a replica identity that will not do for any copy; an unpublished child
 //	columns.go      a column, label or field that is missing, or takes fewer values
 //	constraints.go  a stricter constraint or unique index; another generated value
 //	identity.go     a replica identity by which the worker cannot find the row
@@ -10,6 +14,7 @@
 //	rights.go       row-level security or a missing grant, at either end
 //
 // implication.go asks the planner whether one constraint follows from others.
+// snapshot.go reads a subscriber once, for a caller that checks it many times.
 package reach
 
 import (
@@ -17,6 +22,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -27,6 +33,8 @@ import (
 type End struct {
 	*catalog.Catalog
 	DB sql.DB
+	// snapshot stands in for DB in an End from Snapshot.
+	snapshot *snapshot
 }
 
 // Ends are the databases that a row passes through.
@@ -65,12 +73,16 @@ type Obstacle struct {
 	Severity Severity
 	// What names the cause, and Fix the next step.
 	What, Fix string
+	// Step is the Fix of one that is mended on the publisher, less the words that say so.
+	Step string
 	// RepairSQL removes it when run on the subscriber, and may be empty. Drops means that it
 	// does so by dropping something.
 	RepairSQL string
 	Drops     bool
-	// Cause is set for the causes that a repair treats apart.
+	// Cause is set for the causes that a repair or check treats apart, and Kind for
+	// those that check tells apart within a Cause.
 	Cause Cause
+	Kind  Kind
 }
 
 // Cause is a class of obstacles.
@@ -88,6 +100,30 @@ const (
 	Stricter
 	// Rights is a right that a subscription lacks, at either end.
 	Rights
+)
+
+// Kind is a narrower class than Cause.
+type Kind int
+
+const (
+	// Refused is a NoIdentity that the publisher enforces. Unidentified is one that only a
+	// slot's plugin meets, since no publication sends the table's updates.
+	Refused Kind = iota + 1
+	Unidentified
+	// Narrower is a replica identity that leaves out columns which readers count on.
+	Narrower
+	// Incomparable is REPLICA IDENTITY FULL with no key, beside a type with no equality.
+	Incomparable
+	// UnpublishedChild is an inheriting child that its parent's publication leaves out.
+	UnpublishedChild
+	// NoGrant and HiddenRows keep a role from reading a published table in full.
+	NoGrant
+	HiddenRows
+	// NoColumn is a column that is sent and that the copy cannot receive, NoLabel a label
+	// that its enum lacks, and NoNull a NOT NULL that only the copy has.
+	NoColumn
+	NoLabel
+	NoNull
 )
 
 func (o Obstacle) Error() string { return o.What + ": " + o.Fix }
@@ -186,7 +222,16 @@ func (c *checker) addUnless(up *catalog.Table, o Obstacle, alike bool) {
 	}
 }
 
-func onSubscriber(statement string) string { return "on the subscriber, run: " + statement + ";" }
+func onSubscriber(statement string) string { return "on the subscriber, " + run(statement) }
+
+// run words a step that is SQL. The SQL comes last, so that it can be pasted.
+func run(statements ...string) string { return "run: " + strings.Join(statements, "; ") + ";" }
+
+// mendedBy gives o a step to take on the publisher.
+func (o Obstacle) mendedBy(step string) Obstacle {
+	o.Step, o.Fix = step, "on the publisher, "+step
+	return o
+}
 
 // key joins what identifies an obstacle: a rule, an OID, and a name or number.
 func key(rule string, oid uint32, detail any) string { return fmt.Sprint(rule, " ", oid, " ", detail) }
