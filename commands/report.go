@@ -15,6 +15,9 @@ import (
 // report prints how a run ended, and returns the command's error.
 func (s *session) report(ctx context.Context, report run.Report, failure error) error {
 	warnOfOmitted(ctx, report.Omitted)
+	for _, o := range report.Obstacles {
+		notify.Progress(ctx, "warning: "+o.What+"\nfix: "+o.Fix)
+	}
 	printed := render.Report{Report: report, ExitCode: exitCode(failure), TargetFlags: strings.Join(targetFlagNames(), ", ")}
 	printed.Entries = func(visit func(notify.Entry) error) error { return explainConnection(report.Markers(ctx, visit)) }
 	if failure != nil {

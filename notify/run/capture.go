@@ -81,6 +81,7 @@ func (r *Run) Around(ctx context.Context, work func() error) error {
 		return err
 	}
 
+	reportIdentities := r.watchIdentities(ctx)
 	r.begun = true
 	failure := work()
 	if ctx.Err() != nil {
@@ -93,6 +94,7 @@ func (r *Run) Around(ctx context.Context, work func() error) error {
 			"if the command should have made one, check that it uses the same database as --db", r.db.config.Database))
 	}
 	_, err = r.capture(ctx, "exec")
+	reportIdentities(ctx)
 	return errors.Join(failure, err)
 }
 

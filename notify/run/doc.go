@@ -2,10 +2,11 @@
 // reads no flags and prints nothing, so the command line and a Go program call it
 // alike. What it is waiting for goes to notify.Progress.
 //
-//	database.go  Open, and a database's connections
-//	targets.go   what a target may offer besides purging
-//	install.go   installing the schema, and registering the targets
-//	run.go       a Run: the slot, the purges and the report
-//	migrate.go   a Run that applies goose migrations
-//	capture.go   the other Runs: another tool's migrations, marking by hand, reconciling
+//	database.go   Open, and a database's connections
+//	targets.go    what a target may offer besides purging
+//	install.go    installing the schema, and registering the targets
+//	run.go        a Run: the slot, the purges and the report
+//	migrate.go    a Run that applies goose migrations
+//	capture.go    the other Runs: another tool's migrations, marking by hand, reconciling
+//	obstacles.go  the tables that a Run has left unable to take updates
 package run

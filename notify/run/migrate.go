@@ -20,7 +20,15 @@ type Verb func(*migrate.Migrator, context.Context) ([]migrate.Result, error)
 // commits with its markers. It overwrites the options Install, Pool, Starting and
 // Marked, and adds a hook for Options.Publish and for each Participant.
 func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) ([]migrate.Result, error) {
-	options.Install, options.Pool, options.Starting, options.Marked = r.db.InstallOptions(), r.db.Pool, r.prepare, r.list
+	// With nothing pending, Starting is not called. A verb such as redo may call it twice.
+	var reportIdentities func(context.Context)
+	starting := func(ctx context.Context) error {
+		if reportIdentities == nil {
+			reportIdentities = r.watchIdentities(ctx)
+		}
+		return r.prepare(ctx)
+	}
+	options.Install, options.Pool, options.Starting, options.Marked = r.db.InstallOptions(), r.db.Pool, starting, r.list
 	options.Hooks = slices.Concat([]migrate.Hook{{Statement: r.db.reportIfSlow}}, options.Hooks, r.db.hooks)
 	config := r.db.config.Copy()
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
@@ -42,6 +50,9 @@ func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) (
 	r.db.warnOfSharedPublications(ctx)
 	r.begun = true
 	r.report.Migrations, err = verb(migrator, ctx)
+	if reportIdentities != nil {
+		reportIdentities(context.WithoutCancel(ctx))
+	}
 	return r.report.Migrations, err
 }
 

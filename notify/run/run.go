@@ -49,6 +49,9 @@ type Report struct {
 	Targets []notify.Outcome
 	// Omitted holds the targets that owe a purge and were not given to this run.
 	Omitted []notify.Debt
+	// Obstacles holds the tables that could take updates before Migrate or Around, or were
+	// not there, and cannot now.
+	Obstacles []Obstacle
 	// Truncated says that Markers leaves out some from before the run.
 	Truncated bool
 	// CatalogUnchanged says that the work of Around left no trace in the catalog.

@@ -61,13 +61,14 @@ func (r Report) asJSON() any {
 		Truncated        bool             `json:"truncated"`
 		Targets          []notify.Outcome `json:"targets"`
 		Omitted          []notify.Debt    `json:"omitted"`
+		Obstacles        []run.Obstacle   `json:"obstacles"`
 		Confirmed        bool             `json:"confirmed"`
 		ExitCode         int              `json:"exit_code"`
 		Error            string           `json:"error,omitempty"`
 		CatalogUnchanged bool             `json:"catalog_unchanged,omitempty"`
 	}{
 		migrations, r.Truncated, append([]notify.Outcome{}, r.Targets...), append([]notify.Debt{}, r.Omitted...),
-		r.Confirmed(), r.ExitCode, r.Error, r.CatalogUnchanged,
+		append([]run.Obstacle{}, r.Obstacles...), r.Confirmed(), r.ExitCode, r.Error, r.CatalogUnchanged,
 	}
 }
 

@@ -1,0 +1,53 @@
+package run
+
+import (
+	"context"
+	"slices"
+
+	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
+)
+
+// Obstacle is a replicated table that a run has left with no replica identity that
+// will do. Postgres refuses its updates and deletes, or a slot's plugin loses them.
+type Obstacle struct {
+	Schema string `json:"schema"`
+	Table  string `json:"table"`
+	What   string `json:"what"`
+	Fix    string `json:"fix"`
+}
+
+// watchIdentities notes which tables cannot take updates now. The function that it returns
+// reports those that have joined them since. Neither fails the run, whose outcome is about
+// purges: no purge mends such a table, and the work that caused it has committed.
+func (r *Run) watchIdentities(ctx context.Context) (report func(context.Context)) {
+	before, known := r.db.lackingIdentity(ctx)
+	return func(ctx context.Context) {
+		if !known {
+			return
+		}
+		old := map[string]bool{}
+		for _, o := range before {
+			old[o.Key] = true
+		}
+		after, _ := r.db.lackingIdentity(ctx)
+		for _, o := range after {
+			if !old[o.Key] {
+				r.report.Obstacles = append(r.report.Obstacles, Obstacle{o.Table.Schema, o.Table.Table, o.What, o.Fix})
+			}
+		}
+	}
+}
+
+func (d *Database) lackingIdentity(ctx context.Context) (obstacles []reach.Obstacle, known bool) {
+	err := pg.Promptly(ctx, d.Pool, func(ctx context.Context) error {
+		publisher, err := reach.ReadPublisher(ctx, d.Pool)
+		obstacles = slices.DeleteFunc(publisher.Obstacles(), func(o reach.Obstacle) bool { return o.Cause != reach.NoIdentity })
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		notify.Progress(ctx, "could not "+err.Error())
+	}
+	return obstacles, err == nil
+}
