@@ -1,29 +1,125 @@
 package check
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
 
-// hazards lists the states in now that no purge repairs. start is the catalog
-// before the pending migrations.
-func hazards(start, now *catalog.Catalog, subscribers []*live.Subscriber) []effect {
-	found := slices.Concat(droppedPublications(start, now), unpublished(start, now))
-	for _, table := range now.Tables {
-		// A partitioned table holds no rows: its partitions are tested instead.
-		if !table.Partitioned {
-			found = append(append(found, identityHazard(now, table)...), childHazards(now, table)...)
+// findHazards lists the states in t.now that no purge repairs. conn sees what t.now shows.
+func (t *trace) findHazards(ctx context.Context, conn *pgx.Conn) ([]effect, error) {
+	if !t.published {
+		return nil, nil
+	}
+	found, err := t.publisherHazards(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	found = slices.Concat(droppedPublications(t.start, t.now), unpublished(t.start, t.now), t.replacedIdentities(), found)
+	for _, subscriber := range t.subscribers {
+		theirs, err := t.subscriberHazards(ctx, conn, subscriber)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, theirs...)
+	}
+	unreadable, err := t.readerHazards(ctx, conn)
+	return append(found, unreadable...), err
+}
+
+// obstacleRules gives the rule for each kind of obstacle that has one of its own.
+var obstacleRules = map[reach.Kind]finding.Rule{
+	reach.Refused:          finding.NoReplicaIdentity,
+	reach.Unidentified:     finding.NoReplicaIdentity,
+	reach.Narrower:         finding.ReplicaIdentityNarrower,
+	reach.Incomparable:     finding.ReplicaIdentityIncomparable,
+	reach.UnpublishedChild: finding.ChildUnpublished,
+	reach.NoGrant:          finding.MissingGrant,
+	reach.HiddenRows:       finding.RowSecurity,
+	reach.NoColumn:         finding.SubscriberMissingColumn,
+	reach.NoLabel:          finding.SubscriberMissingLabel,
+	reach.NoNull:           finding.SubscriberConstraint,
+}
+
+// publisherEffect is the hazard for an obstacle that a migration can mend, in reach's words.
+func publisherEffect(table *catalog.Table, o reach.Obstacle) effect {
+	f := newFinding(obstacleRules[o.Kind], "%s", o.What)
+	f.Fix = sentence("in the same migration, " + o.Step)
+	e := tableEffect(table, o.Key, f)
+	switch o.Kind {
+	case reach.Unidentified:
+		e.Downstream = "Updates and deletes succeed, and the slot's consumer goes wrong with no error. No purge repairs that."
+	case reach.UnpublishedChild:
+		// It is the parent's readers that miss the rows.
+		e.table = table.Parent.OID
+	}
+	return e
+}
+
+// publisherHazards finds those that hold whoever is downstream. The scratch database has
+// no slot, and may be of another version, so the real one's stand in.
+func (t *trace) publisherHazards(ctx context.Context, conn *pgx.Conn) (found []effect, err error) {
+	publisher, err := reach.ReadPublisher(ctx, conn, t.decoders()...)
+	if err != nil {
+		return nil, err
+	}
+	if t.live != nil {
+		publisher.Version = t.live.Version
+	}
+	for _, o := range publisher.Obstacles() {
+		if table := publisher.Named(o.Table); table.OID != t.historyTable {
+			found = append(found, publisherEffect(table, o))
 		}
 	}
-	for _, subscriber := range subscribers {
-		found = append(found, subscriberHazards(start, now, subscriber)...)
+	for _, table := range publisher.Tables {
+		// A partitioned table holds no rows: its partitions are tested instead.
+		if !table.Partitioned {
+			found = append(found, childHazards(publisher.Catalog, table)...)
+		}
+	}
+	return found, nil
+}
+
+// decoders returns the real slots that get every logged table.
+func (t *trace) decoders() (decoders []reach.Decoder) {
+	if t.live == nil {
+		return nil
+	}
+	for _, slot := range t.live.Slots {
+		if slot.DecodesEverything() {
+			decoders = append(decoders, reach.Decoder{Name: slot.Name, Plugin: slot.Plugin})
+		}
+	}
+	return decoders
+}
+
+// replacedIdentities compares each table that has taken a streamed table's name with that one.
+func (t *trace) replacedIdentities() (found []effect) {
+	for _, table := range t.now.Tables {
+		old := t.start.Named(table.Name)
+		if old == nil || old.OID == table.OID {
+			continue
+		}
+		// Electric sets the identity itself when it publishes the table again.
+		sent := func(p *catalog.Publication) bool {
+			return (p.Update || p.Delete) && p.SentAs(old) != nil &&
+				(!strings.HasPrefix(p.Name, electricdb.PublicationPrefix) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
+		}
+		if o, lost := reach.Replaced(old, table); lost && (len(t.decoders()) > 0 || slices.ContainsFunc(t.start.Publications, sent)) {
+			e := publisherEffect(table, o)
+			e.key, e.table = e.key+" replaced", old.OID
+			found = append(found, e)
+		}
 	}
 	return found
 }
@@ -31,6 +127,14 @@ func hazards(start, now *catalog.Catalog, subscribers []*live.Subscriber) []effe
 func tableEffect(table *catalog.Table, key string, f finding.Finding) effect {
 	f.Table = table.Schema + "." + table.Table
 	return effect{Finding: f, key: fmt.Sprint(f.Rule, " ", table.OID, " ", key), table: table.OID}
+}
+
+// sentence makes one of a step. It adds no full stop after SQL, which may be pasted.
+func sentence(step string) string {
+	if !strings.HasSuffix(step, ";") {
+		step += "."
+	}
+	return strings.ToUpper(step[:1]) + step[1:]
 }
 
 func displayName(table *catalog.Table) string { return display.Name(table.Schema, table.Table) }
@@ -73,7 +177,11 @@ func unpublished(start, now *catalog.Catalog) (found []effect) {
 				continue
 			}
 			f := newFinding(finding.TableUnpublished, "the new %s is not in publication %s, as the old one was", displayName(table), display.Name(p.Name))
-			f.Fix = fmt.Sprintf("Run ALTER PUBLICATION %s ADD TABLE %s in the same migration, then refresh subscriptions.", display.Name(p.Name), displayName(table))
+			f.Fix = fmt.Sprintf("Refresh subscriptions after the deploy, and in the same migration, run: ALTER PUBLICATION %s ADD TABLE %s;", pg.Ident(p.Name), table.Name)
+			// The plain statement would publish what the old table kept back.
+			if member := before.Members[start.Named(table.Name).OID]; member.Filtered || member.ColumnList != nil {
+				f.Fix = "Add it to the publication in the same migration, with the old one's column list and row filter. Then refresh subscriptions."
+			}
 			s := tableEffect(table, p.Name, f)
 			s.table = start.Named(table.Name).OID
 			found = append(found, s)
@@ -82,49 +190,10 @@ func unpublished(start, now *catalog.Catalog) (found []effect) {
 	return found
 }
 
-// identityHazard applies the tests that Postgres does at each UPDATE or DELETE.
-func identityHazard(now *catalog.Catalog, table *catalog.Table) []effect {
-	full := table.Identity == "f"
-	for _, p := range now.Publications {
-		sentAs := p.SentAs(table)
-		if sentAs == nil || !p.Update && !p.Delete {
-			continue
-		}
-		member, key := p.Members[sentAs.OID], table.IdentityColumns()
-		var f finding.Finding
-		switch {
-		case !full && len(key) == 0:
-			f = newFinding(finding.NoReplicaIdentity, "%s has no replica identity, and publication %s publishes its updates or deletes",
-				displayName(table), display.Name(p.Name))
-		case member.ColumnList != nil && (full || !covers(sentAs.ColumnNames(member.ColumnList), key)):
-			f = newFinding(finding.NoReplicaIdentity, "the column list of publication %s does not cover the replica identity of %s",
-				display.Name(p.Name), displayName(table))
-			f.Fix = "List every column of the key in the publication. REPLICA IDENTITY FULL allows no column list."
-		case !full && !covers(key, sentAs.ColumnNames(member.FilterColumns)):
-			f = newFinding(finding.NoReplicaIdentity, "the row filter of publication %s reads columns outside the replica identity of %s",
-				display.Name(p.Name), displayName(table))
-			f.Fix = "Filter on key columns alone, or set REPLICA IDENTITY FULL."
-		default:
-			continue
-		}
-		return []effect{tableEffect(table, "", f)}
-	}
-	return nil
-}
-
-func allColumnNames(table *catalog.Table) (names []string) {
-	for _, column := range table.Columns {
-		names = append(names, column.Name)
-	}
-	return names
-}
-
 // without returns the names that are not in others.
 func without(names, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(others, name) })
 }
-
-func covers(names, others []string) bool { return len(without(others, names)) == 0 }
 
 // childHazards compares a table that is streamed under its own name with each of
 // its ancestors. Postgres keeps their types alike, but not their order.
@@ -132,10 +201,10 @@ func childHazards(now *catalog.Catalog, child *catalog.Table) (found []effect) {
 	if child.Parent == nil || !slices.ContainsFunc(now.Publications, func(p *catalog.Publication) bool { return p.SentAs(child) == child }) {
 		return nil
 	}
-	own := allColumnNames(child)
+	own := child.AllColumnNames()
 	for queue := now.Parents(child); len(queue) > 0; queue = queue[1:] {
 		parent := queue[0]
-		inherited := allColumnNames(parent)
+		inherited := parent.AllColumnNames()
 		if slices.Equal(own, inherited) {
 			queue = append(queue, now.Parents(parent)...)
 			continue

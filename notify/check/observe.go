@@ -56,7 +56,12 @@ func (t *trace) readCatalog(ctx context.Context, conn *pgx.Conn) ([]effect, erro
 		return nil, err
 	}
 	if t.published = t.published || otherPublications; t.published {
-		now, err := t.readTables(ctx, conn)
+		// Columns are most of the cost, and reach reads those that it needs of a publisher.
+		depth := catalog.Keys
+		if len(t.subscribers) > 0 {
+			depth = catalog.Definitions
+		}
+		now, err := live.ReadCatalog(ctx, conn, depth, t.historyTable)
 		if err != nil {
 			return nil, err
 		}
@@ -71,44 +76,16 @@ func (t *trace) readCatalog(ctx context.Context, conn *pgx.Conn) ([]effect, erro
 	return nil, nil
 }
 
-// readTables reads columns only where a hazard can depend on them, since they are most
-// of the cost: for a subscriber, in a tree of tables, or under a column list or a filter.
-func (t *trace) readTables(ctx context.Context, conn *pgx.Conn) (*catalog.Catalog, error) {
-	if len(t.subscribers) > 0 {
-		return live.ReadCatalog(ctx, conn, catalog.Columns, t.historyTable)
-	}
-	now, err := live.ReadCatalog(ctx, conn, catalog.Keys, t.historyTable)
-	if err != nil {
-		return nil, err
-	}
-	var wanted []uint32
-	for _, table := range now.Tables {
-		partlySent := func(p *catalog.Publication) bool {
-			return p.Members[table.OID].Filtered || p.Members[table.OID].ColumnList != nil
-		}
-		if len(table.ParentOIDs) > 0 || slices.ContainsFunc(now.Publications, partlySent) {
-			wanted = append(append(wanted, table.OID), table.ParentOIDs...)
-		}
-	}
-	if len(wanted) == 0 {
-		return now, nil
-	}
-	detailed, err := catalog.Read(ctx, conn, catalog.Columns, wanted...)
-	if err != nil {
-		return nil, err
-	}
-	for _, table := range detailed.Tables {
-		now.Table(table.OID).Columns = table.Columns
-	}
-	return now, nil
-}
-
 func (t *trace) observeHazards(ctx context.Context, conn *pgx.Conn) error {
 	own, err := t.readCatalog(ctx, conn)
 	if err != nil {
 		return err
 	}
-	t.hazards = append(slices.DeleteFunc(hazards(t.start, t.now, t.subscribers), func(e effect) bool { return t.old[e.key] }), own...)
+	found, err := t.findHazards(ctx, conn)
+	if err != nil {
+		return err
+	}
+	t.hazards = append(slices.DeleteFunc(found, func(e effect) bool { return t.old[e.key] }), own...)
 	t.hazardsBy.record(t.hazards, t.last)
 	t.keepStreamed(func(table *catalog.Table, cause *statement) bool { return t.writes(cause.Statement, table) })
 	if len(own) > 0 && own[0].key == schemaGone {

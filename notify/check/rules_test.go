@@ -36,7 +36,8 @@ func TestManual(t *testing.T) {
 			require.NotNil(t, block, "no example")
 			if block[1] != "sql" {
 				// These take a repository or a real database, and have tests of their own.
-				require.Contains(t, []finding.Rule{finding.MigrationEdited, finding.OutOfOrder, finding.SchemaDrift, finding.ElectricUnconfirmable}, about.Rule)
+				require.Contains(t, []finding.Rule{finding.MigrationEdited, finding.OutOfOrder, finding.SchemaDrift, finding.ElectricUnconfirmable,
+					finding.NotNullWithoutDefault}, about.Rule)
 				return
 			}
 			history, pending, split := strings.Cut(block[2], "-- pending\n")
@@ -46,7 +47,7 @@ func TestManual(t *testing.T) {
 			options := Options{Dir: folder(t, start+history, pending), Since: "1"}
 			if strings.Contains(pending, "needs --subscriber") {
 				db := testutil.NewDB(t)
-				db.Exec(orders)
+				db.Exec(orders + history)
 				subscribe(db, "shop")
 				options.Subscribers = []Subscriber{{Name: "replica", Config: config(t, db.URL)}}
 			}

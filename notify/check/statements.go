@@ -76,6 +76,12 @@ func mayCauseHazard(s sqltext.Statement, published bool) bool {
 	return mayMark(s) && (runsCode(s) || s.Has("publication|owned") || s.Mentions("shapedrop"))
 }
 
+// mayChangeRights reports whether a statement that mayCauseHazard passes over could
+// change what a role can read.
+func mayChangeRights(s sqltext.Statement) bool {
+	return s.Starts("grant|revoke|reassign", "create policy|role|user|group")
+}
+
 // addedColumn returns the definition of a column in ALTER TABLE … ADD COLUMN,
 // from after its name, or nil if the statement has none for it.
 func addedColumn(s sqltext.Statement, name string) sqltext.Tokens {

@@ -1,66 +1,85 @@
 package check
 
 import (
+	"cmp"
+	"context"
 	"slices"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/check/internal/live"
-	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-func aboutSubscriber(f finding.Finding) bool {
-	return f.Rule == finding.SubscriberMissingTable || f.Rule == finding.SubscriberMissingColumn
+func aboutSubscriber(f finding.Finding) bool { return needsSubscriber(f.Rule) }
+
+func needsSubscriber(rule finding.Rule) bool {
+	return slices.Contains([]finding.Rule{finding.SubscriberMissingTable, finding.SubscriberMissingColumn,
+		finding.SubscriberMissingLabel, finding.SubscriberConstraint, finding.SubscriberObstacle}, rule)
 }
 
-func subscriberHazards(start, now *catalog.Catalog, subscriber *live.Subscriber) (found []effect) {
-	for _, table := range now.Tables {
-		columns, sent := sentTo(start, now, subscriber, table)
-		if !sent {
-			continue
-		}
-		theirs := subscriber.Named(table.Name)
-		if theirs == nil {
+// subscriberHazards holds the scratch database, in the publisher's stead, against a subscriber.
+func (t *trace) subscriberHazards(ctx context.Context, conn *pgx.Conn, subscriber *live.Subscriber) (found []effect, err error) {
+	publisher := reach.End{Catalog: t.seenBy(subscriber), DB: conn}
+	unlogged := func(name pg.Name) bool { return publisher.Named(name).Unlogged }
+	for _, table := range publisher.Tables {
+		if table.Streamed && !table.Unlogged && subscriber.Named(table.Name) == nil {
 			found = append(found, tableEffect(table, subscriber.Label+table.String(),
 				newFinding(finding.SubscriberMissingTable, "subscriber %s has no table %s", subscriber.Label, displayName(table))))
-			continue
-		}
-		for _, name := range columns {
-			format := "subscriber %s has no column %s in %s"
-			if column := theirs.Column(name); column != nil && column.Generated {
-				format = "subscriber %s generates column %s of %s, and so cannot receive it"
-			} else if column != nil {
-				continue
-			}
-			found = append(found, tableEffect(table, subscriber.Label+display.Name(name),
-				newFinding(finding.SubscriberMissingColumn, format, subscriber.Label, display.Name(name), displayName(table))))
 		}
 	}
-	return found
+	report, err := reach.Check(ctx, reach.Ends{Source: publisher, Upstream: publisher, Local: subscriber.End}, unlogged)
+	for _, o := range report.Obstacles {
+		// publisherHazards has these, whoever subscribes.
+		if o.Cause != reach.NoIdentity && o.Kind != reach.UnpublishedChild {
+			found = append(found, tableEffect(publisher.Named(o.Table), subscriber.Label+" "+o.Key, subscriberFinding(subscriber, o)))
+		}
+	}
+	return found, err
 }
 
-// sentTo reports whether changes reach the subscriber under the table's name,
-// and with which columns.
-func sentTo(start, now *catalog.Catalog, subscriber *live.Subscriber, table *catalog.Table) (columns []string, sent bool) {
+func subscriberFinding(subscriber *live.Subscriber, o reach.Obstacle) finding.Finding {
+	rule := cmp.Or(obstacleRules[o.Kind], finding.SubscriberObstacle)
+	if o.Cause == reach.Stricter {
+		rule = finding.SubscriberConstraint
+	}
+	f := newFinding(rule, "subscriber %s: %s", subscriber.Label, o.What)
+	if f.Fix = sentence(o.Fix); o.Cause == reach.Shape && (o.Kind == reach.NoColumn || o.Kind == reach.NoLabel) {
+		f.Fix = sentence("deploy with --subscriber and --repair, or first, " + o.Fix)
+	}
+	if o.Severity != reach.Stops {
+		f.Severity = finding.Warning
+	}
+	return f
+}
+
+// seenBy returns t.now as the subscriber's subscriptions see it.
+func (t *trace) seenBy(subscriber *live.Subscriber) *catalog.Catalog {
+	c := t.now.Clone()
+	c.Publications = slices.Clone(c.Publications)
 	for _, subscription := range subscriber.Subscriptions {
 		for _, name := range subscription.Publications {
-			p := now.Publication(name)
-			if p == nil && start.Publication(name) == nil {
-				// Without --db, a publication made by hand is known only by
-				// the tables that the subscriber gets from it.
-				old := start.Table(table.OID)
-				if old == nil || !slices.ContainsFunc(subscriber.Received[subscription.OID], func(t catalog.Subscribed) bool { return t.Name == old.Name }) {
-					continue
-				}
-				p = &catalog.Publication{}
-			} else if p == nil || table.Unlogged || !p.Lists(table) {
+			if c.Publication(name) != nil || t.start.Publication(name) != nil {
 				continue
 			}
-			columns, sent = append(columns, without(p.Sends(table), columns)...), true
+			// Without --db, a publication made by hand is known only by the tables that
+			// the subscriber gets from it.
+			p := &catalog.Publication{Name: name, ViaRoot: true, Members: map[uint32]catalog.Member{},
+				Operations: catalog.Operations{Insert: true, Update: true, Delete: true, Truncate: true}}
+			for _, old := range t.start.Tables {
+				if theirs := subscriber.Named(old.Name); theirs != nil && theirs.Via.OID == subscription.OID {
+					p.Members[old.OID] = catalog.Member{}
+				}
+			}
+			c.Publications = append(c.Publications, p)
 		}
 	}
-	return columns, sent
+	c.Subscribe(subscriber.Subscriptions)
+	return c
 }
 
 // keepStreamed keeps the subscribers' hazards on tables that are being written. A
@@ -68,7 +87,8 @@ func sentTo(start, now *catalog.Catalog, subscriber *live.Subscriber, table *cat
 // table or the column away again.
 func (t *trace) keepStreamed(written func(table *catalog.Table, cause *statement) bool) {
 	for _, hazard := range t.hazards {
-		if !aboutSubscriber(hazard.Finding) || slices.ContainsFunc(t.streamed, hazard.same) {
+		anyRowStops := hazard.Rule == finding.SubscriberMissingTable || hazard.Rule == finding.SubscriberMissingColumn
+		if !anyRowStops || slices.ContainsFunc(t.streamed, hazard.same) {
 			continue
 		}
 		if written(t.now.Table(hazard.table), t.hazardsBy.first(hazard.key)) {

@@ -97,3 +97,40 @@ func TestAVirtualColumnIsNeverSent(t *testing.T) {
 		"ALTER TABLE orders ADD v int GENERATED ALWAYS AS (id) VIRTUAL;\nALTER TABLE orders ADD s int GENERATED ALWAYS AS (id) STORED;")})
 	require.Equal(t, 3, only(t, report, finding.SubscriberMissingColumn).Line)
 }
+
+// The fixes are run on a real subscriber, which must then take the rows that the migration allows.
+func TestSubscriberObstaclesAndTheirFixes(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	const history = `CREATE TYPE mood AS ENUM ('a');
+		CREATE TABLE t (id int PRIMARY KEY, m mood[], v int CONSTRAINT small CHECK (v < 9), w int NOT NULL, x int NOT NULL, n int CONSTRAINT wide CHECK (n < 9));
+		CREATE UNIQUE INDEX once ON t (v);`
+	const pending = `ALTER TYPE mood ADD VALUE 'it''s';
+		ALTER TABLE t DROP CONSTRAINT small;
+		DROP INDEX once;
+		ALTER TABLE t ALTER w DROP NOT NULL;
+		ALTER TABLE t DROP x;
+		ALTER TABLE t ADD "New" text;
+		ALTER TABLE t DROP CONSTRAINT wide;
+		UPDATE t SET n = 1;
+		ALTER TABLE t ADD CONSTRAINT narrow CHECK (n < 5);
+		ALTER TABLE t ALTER id TYPE bigint;`
+	db, replica := testutil.NewPair(t)
+	db.Exec(history + "CREATE PUBLICATION shop FOR TABLE t")
+	replica.Exec(history)
+	replica.Subscribe(db, "shop", "")
+	options := Options{Since: "1", Dir: folder(t, history, pending), Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}}
+	found := unmarked(run(t, options))
+	require.Equal(t, []string{"2:2 error subscriber-missing-label public.t", "2:3 error subscriber-constraint public.t",
+		"2:4 error subscriber-constraint public.t", "2:5 error subscriber-constraint public.t", "2:6 error subscriber-constraint public.t",
+		"2:7 error subscriber-missing-column public.t", "2:11 warning subscriber-obstacle public.t"}, brief(found), "%v", found)
+
+	db.Exec(pending)
+	db.Exec(`INSERT INTO t (id, m, v) VALUES (1, '{it''s}', 10), (2, NULL, 10)`)
+	if replica.Version() >= 15 {
+		replica.Await("SELECT sum(apply_error_count) > 0 FROM pg_stat_subscription_stats")
+	}
+	replica.Exec(fixSQL(t, found[:6]...) + "ALTER TABLE t ALTER id TYPE bigint")
+	require.Empty(t, unmarked(run(t, options)))
+	replica.Await("SELECT count(*) = 2 FROM t")
+}

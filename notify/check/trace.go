@@ -34,6 +34,15 @@ type trace struct {
 	hazardsBy attribution
 	// streamed holds the hazards that have stopped a subscriber, even if they end later.
 	streamed []effect
+	// readers are the roles whose rights on published tables are judged.
+	readers []*reader
+
+	// catches is set if any of the SQL has an exception handler, and rolledBack once a
+	// statement has rolled DDL back, until more DDL follows.
+	catches    bool
+	rolledBack *rollback
+	// deletes holds the statements so far that may have deleted rows.
+	deletes []*statement
 
 	// seq is the last marker of the files before this one, and parts are of those since.
 	seq       int64
@@ -68,10 +77,12 @@ func (t *trace) begin(ctx context.Context) error {
 		return err
 	}
 	t.start, t.previous, t.old = t.now, t.now, map[string]bool{}
-	for _, hazard := range hazards(t.start, t.start, t.subscribers) {
+	t.readers, t.catches = t.findReaders(), t.anyHandler()
+	old, err := t.findHazards(ctx, t.conn)
+	for _, hazard := range old {
 		t.old[hazard.key] = true
 	}
-	return nil
+	return err
 }
 
 // beforeStatement observes what the statements so far have done, if the next one could
@@ -85,6 +96,7 @@ func (t *trace) beforeStatement(ctx context.Context, conn *pgx.Conn, next *state
 		next.previous = t.last
 	}
 	endangers, marks := mayCauseHazard(next.Statement, t.published), mayMark(next.Statement)
+	endangers = endangers || t.published && len(t.readers) > 0 && mayChangeRights(next.Statement)
 	streams := len(t.subscribers) > 0 && mayWrite(next.Statement)
 	if (endangers || streams) && t.hazardsBy.candidate != nil {
 		if err := observe(ctx, conn, t.observeHazards); err != nil {
@@ -110,6 +122,13 @@ func (t *trace) beforeStatement(ctx context.Context, conn *pgx.Conn, next *state
 	}
 	t.last = next
 	return nil
+}
+
+// watch returns run with what has to be observed on both sides of its one statement.
+func (t *trace) watch(ctx context.Context, conn *pgx.Conn, at *statement, run func() error) func() error {
+	return func() error {
+		return t.watchColumns(ctx, conn, at, func() error { return t.watchRollbacks(ctx, conn, at, run) })
+	}
 }
 
 // committed notes that the statements so far have committed, and whether a

@@ -83,21 +83,48 @@ var (
 	NoReplicaIdentity = define("no-replica-identity", Error, "A published table is left without a replica identity",
 		"Postgres refuses every UPDATE and DELETE on the table. No purge repairs that.",
 		"Add a primary key, or set REPLICA IDENTITY FULL or USING INDEX, in the same migration.")
+	ReplicaIdentityNarrower = define("replica-identity-narrower", Warning, "A replaced table or a partition has less of a replica identity than readers expect",
+		"Updates and deletes come with fewer old values. A copy that finds its rows by those stops, or loses the change.",
+		"Set the replica identity on the new table or partition too: Postgres does not pass it on.")
+	ReplicaIdentityIncomparable = define("replica-identity-incomparable", Warning, "A keyless table with REPLICA IDENTITY FULL has a type with no equality",
+		"A copy with no key of its own cannot find the row of an update or a delete. A subscriber stops there.",
+		"Give the table a primary key, or use a type that has equality, such as jsonb for json.")
 	TableUnpublished = define("table-unpublished", Error, "A recreated or swapped table falls out of its publication",
 		"Publications follow the old table, not its name, so the new one streams nothing. No purge repairs that.",
 		"Run ALTER PUBLICATION … ADD TABLE in the same migration, then refresh subscriptions.")
-	PublicationDropped = define("publication-dropped", Error, "A publication is dropped",
-		"Slots that read it fail or fall silent at the next write, and creating it again does not mend them.",
+	ChildUnpublished = define("child-unpublished", Error, "A table inherits from a published one, and is not published",
+		"A query of the parent returns the child's rows, and copies never get them. No purge repairs that.",
+		"Give the child a replica identity, and run ALTER PUBLICATION … ADD TABLE in the same migration.")
+	PublicationDropped = define("publication-dropped", Error, "A publication is dropped, or made again",
+		"Slots that read it fail or fall silent at any row written while it is missing, and creating it again does not mend them.",
 		"Change it with ALTER PUBLICATION instead, or remove its consumers first.")
 	TableUnlogged = define("table-unlogged", Error, "A table goes unlogged",
 		"Its changes are no longer streamed, so copies go stale again after any purge.",
 		"Keep the table logged, or remove its copies first.")
+	MissingGrant = define("missing-grant", Warning, "A role that replicates may not read a published table",
+		"The stream needs no grant, but an initial copy or a snapshot of the table fails.",
+		"Grant the role SELECT on the table, and USAGE on its schema, in the same migration.")
+	RowSecurity = define("row-security", Warning, "Row-level security applies to a role that replicates",
+		"An initial copy or a snapshot leaves out the hidden rows with no error, while the stream sends their changes.",
+		"Give the role a policy of USING (true), or BYPASSRLS.")
+	DDLAfterRollback = define("ddl-after-rollback", Warning, "DDL is rolled back to a savepoint, and its transaction runs more",
+		"If the catalog is vacuumed in between, no logical slot of the database can get past this transaction.",
+		"Test first, as with IF NOT EXISTS, so that nothing is rolled back; or run the other DDL in a later transaction.")
 	SubscriberMissingTable = define("subscriber-missing-table", Error, "A subscriber lacks a published table",
 		"The subscription stops at the table's first change, for all of its tables, and its slot holds WAL.",
 		"Create the table on the subscriber and refresh the subscription, or deploy with --subscriber and --repair.")
 	SubscriberMissingColumn = define("subscriber-missing-column", Error, "A subscriber lacks a published column",
 		"The subscription stops at the table's next change, for all of its tables, and its slot holds WAL.",
 		"Add the column on the subscriber first, or deploy with --subscriber and --repair.")
+	SubscriberMissingLabel = define("subscriber-missing-label", Error, "A subscriber's enum lacks a label",
+		"The subscription stops at the first row that holds the label, for all of its tables, and its slot holds WAL.",
+		"Add the label on the subscriber first, or deploy with --subscriber and --repair.")
+	SubscriberConstraint = define("subscriber-constraint", Error, "A subscriber keeps a constraint that the publisher would not have",
+		"The subscription stops at the first row that breaks it, for all of its tables, and its slot holds WAL.",
+		"Drop the constraint on the subscriber first.")
+	SubscriberObstacle = define("subscriber-obstacle", Error, "Something else would keep a change from reaching a subscriber",
+		"The subscription stops at such a change, or the copy goes wrong with no error.",
+		"Change the subscriber to match, before the deploy.")
 	ShapedropDropped = define("shapedrop-dropped", Error, "shapedrop's own schema or publication is dropped",
 		"The markers and the record of owed purges go with it, or no longer reach the stream.",
 		"Leave the schema and the publication named shapedrop alone. To remove them, run shapedrop uninstall.")
@@ -136,6 +163,9 @@ var (
 	MigrationFailed = define("migration-failed", Error, "A pending migration fails",
 		"The deploy stops here, and what follows was not checked.",
 		"Mend the statement. If it needs an extension or rows that only the real database has, supply them with --setup or --baseline.")
+	NotNullWithoutDefault = define("not-null-without-default", Error, "A NOT NULL column with no default is added to a table that has rows",
+		"Postgres refuses that unless the table is empty, as the scratch database's is, so the deploy stops here.",
+		"Give the column a DEFAULT; or add it without NOT NULL, fill it with UPDATE, and then SET NOT NULL.")
 	MigrationEdited = define("migration-edited", Error, "An old migration is edited or deleted",
 		"Databases that ran it never see the change, so they differ from those built afresh.",
 		"Restore the file, and make the change in a new migration.")

@@ -23,6 +23,7 @@ const (
 	InvalidName                  = "42602"
 	UndefinedColumn              = "42703"
 	UndefinedObject              = "42704"
+	DuplicateObject              = "42710"
 	DatatypeMismatch             = "42804"
 	CannotCoerce                 = "42846"
 	UndefinedFunction            = "42883"

@@ -4,6 +4,8 @@
 //	live.go        what check needs to know of the real database
 //	subscriber.go  and of a subscriber
 //	readonly.go    the read-only transaction, and telling two clusters apart
+//	rows.go        whether a table has rows, and how sure that is
+//	roles.go       roles, their rights, and which of them may replicate
 //	mirror.go      copying publications and replica identities, and what the scratch database lacks
 package live
 
@@ -33,7 +35,6 @@ type Database struct {
 	Version int
 	// SearchPath is the one that a deploy would have, with "$user" spelled out.
 	SearchPath string
-	Roles      []string
 	Extensions []string
 	Slots      []Slot
 	// Exempt names the publications whose changes are not marked.
@@ -41,7 +42,17 @@ type Database struct {
 	// Electrics has a survey of the tables that each Electric publishes.
 	Electrics []*electricdb.Survey
 
-	sizes map[uint32]Size
+	// Roles names all of the server's own. Deployer is the one that owns the migration
+	// tool's table, and so is taken to run the migrations. It is "" if there is no such table.
+	Roles    []string
+	Deployer string
+	// DeployerOwns holds the OIDs of its tables.
+	DeployerOwns map[uint32]bool
+	Replicators  []Replicator
+
+	config *pgx.ConnConfig
+	rights []right
+	sizes  map[uint32]Size
 	// filters holds the SQL of row filters, by the OID of their catalog.Member.
 	filters map[uint32]string
 }
@@ -49,6 +60,8 @@ type Database struct {
 // Slot is a logical replication slot.
 type Slot struct {
 	Name, Plugin string
+	// Role is using it now, and is "" if nobody is.
+	Role string
 	// Publications is nil unless something shows which ones the slot reads.
 	Publications []string
 }
@@ -63,7 +76,7 @@ type Size struct{ Bytes, Rows int64 }
 // within that, and returns the OID of the migration tool's table, or 0. vouched is
 // that of electricdb.Sender.
 func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHistory func(*pgx.Conn) (uint32, error)) (*Database, error) {
-	d := &Database{}
+	d := &Database{config: config}
 	return d, readOnly(ctx, config, func(conn *pgx.Conn) error {
 		historyTable, err := readHistory(conn)
 		if err != nil {
@@ -87,6 +100,9 @@ func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHis
 				return err
 			}
 		}
+		if err := d.readRoles(ctx, conn, historyTable); err != nil {
+			return fmt.Errorf("read the roles and their rights: %w", err)
+		}
 		if err := d.readElectrics(ctx, conn, historyTable, vouched); err != nil {
 			return err
 		}
@@ -100,7 +116,8 @@ func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
 		SELECT current_setting('server_version_num')::int / 10000,
 		       ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'),
 		       ARRAY(SELECT extname::text FROM pg_extension ORDER BY extname),
-		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin, 'Publications', (
+		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin,
+		           'Role', (SELECT usename FROM pg_stat_activity WHERE pid = active_pid), 'Publications', (
 		           SELECT json_agg(pubname) FROM pg_publication
 		           WHERE pubname = $1::text || substring(slot_name::text FROM '^electric_slot_(.*)'))) ORDER BY slot_name)
 		FROM pg_replication_slots WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')`,

@@ -8,22 +8,22 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
 
 // Subscriber is a database that subscribes to the real one.
 type Subscriber struct {
-	*catalog.Catalog
+	// End has no connection, since the checks of it go on for as long as the migrations.
+	reach.End
 	// Label names it in findings, and holds no credentials.
 	Label         string
 	Cluster       Cluster
 	Subscriptions []catalog.Subscription
-	// Received holds the tables that each subscription applies changes to, by its OID.
-	Received map[uint32][]catalog.Subscribed
 }
 
 // ReadSubscriber reads a subscriber in one read-only transaction.
 func ReadSubscriber(ctx context.Context, label string, config *pgx.ConnConfig) (*Subscriber, error) {
-	s := &Subscriber{Label: label, Received: map[uint32][]catalog.Subscribed{}}
+	s := &Subscriber{Label: label}
 	return s, readOnly(ctx, config, func(conn *pgx.Conn) (err error) {
 		if s.Subscriptions, err = catalog.Subscriptions(ctx, conn); err != nil {
 			return err
@@ -31,12 +31,7 @@ func ReadSubscriber(ctx context.Context, label string, config *pgx.ConnConfig) (
 		if len(s.Subscriptions) == 0 {
 			return errors.New("it has no subscription: name the database in which CREATE SUBSCRIPTION ran")
 		}
-		for _, subscription := range s.Subscriptions {
-			if s.Received[subscription.OID], err = subscription.Tables(ctx, conn); err != nil {
-				return err
-			}
-		}
-		if s.Catalog, err = catalog.Read(ctx, conn, catalog.Columns); err != nil {
+		if s.End, err = reach.Snapshot(ctx, conn, s.Subscriptions); err != nil {
 			return err
 		}
 		return s.Cluster.read(ctx, conn)

@@ -23,6 +23,9 @@ func IsServerCommand(s sqltext.Statement) bool {
 
 // Run calls send to run a statement on conn, unless the database Skips it.
 func (db *DB) Run(ctx context.Context, conn *pgx.Conn, statement sqltext.Statement, send func() error) error {
+	if err := db.refuseTaken(statement); err != nil {
+		return err
+	}
 	if db.Skips(statement) {
 		return db.keepSearchPath(ctx, conn, statement)
 	}
@@ -30,8 +33,8 @@ func (db *DB) Run(ctx context.Context, conn *pgx.Conn, statement sqltext.Stateme
 		return err
 	}
 	// Close drops the roles that were created, under their latest names.
-	if role := createdRole(statement); role != "" {
-		db.created = append(db.created, role)
+	if createdRole(statement) != "" || statement.Starts("do") {
+		db.created = append(db.created, slices.DeleteFunc(CreatedRoles(statement.SQL), db.had)...)
 	}
 	if i := slices.Index(db.created, statement.After("role|user|group").Name()); i >= 0 && changesRole(statement) && statement.Has("rename to") {
 		db.created[i] = statement.After("rename to").Name()
@@ -45,7 +48,7 @@ func (db *DB) Run(ctx context.Context, conn *pgx.Conn, statement sqltext.Stateme
 // Skips reports whether the statement must not run in the scratch database.
 func (db *DB) Skips(statement sqltext.Statement) bool {
 	if role := createdRole(statement); role != "" {
-		return slices.Contains(db.existing, role)
+		return db.had(role)
 	}
 	if IsServerCommand(statement) {
 		return true
@@ -62,7 +65,8 @@ func (db *DB) Skips(statement sqltext.Statement) bool {
 
 func (db *DB) altersUs(statement sqltext.Statement) bool {
 	return statement.Starts("alter role|user|group") &&
-		(statement.Tokens[2:].Name() == db.Config.User || statement.Tokens[2:].Starts("current_user|current_role|session_user"))
+		(slices.Contains([]string{db.Config.User, cmp.Or(db.founder, db.Config.User)}, statement.Tokens[2:].Name()) ||
+			statement.Tokens[2:].Starts("current_user|current_role|session_user"))
 }
 
 // keepSearchPath gives the scratch database any default search_path that a skipped

@@ -3,6 +3,7 @@
 //
 //	scratchdb.go  creating and removing it
 //	guard.go      the statements that are skipped, since they would act beyond it
+//	roles.go      the real database's roles, and those that migrations create
 //	script.go     loading a psql script, such as a dump
 package scratchdb
 
@@ -32,6 +33,10 @@ type DB struct {
 	// existing holds the roles that were there before any migration ran, and
 	// created those that migrations made on a borrowed server.
 	existing, created []string
+	// taken holds the roles that the real server has, which no migration can create.
+	taken []string
+	// founder is the superuser that a throwaway server began with.
+	founder string
 	// path is the search_path that keepSearchPath has set, as SQL.
 	path string
 }
@@ -57,7 +62,7 @@ func Start(ctx context.Context, manyLocks bool, progress func(message string)) (
 	if err != nil {
 		return nil, errors.Join(err, server.Stop())
 	}
-	return &DB{Config: config, server: server}, nil
+	return &DB{Config: config, server: server, founder: config.User}, nil
 }
 
 // Borrow creates a database of its own on the server that host reaches.
@@ -79,22 +84,6 @@ func Borrow(ctx context.Context, host *pgx.ConnConfig) (*DB, error) {
 		return nil, fmt.Errorf("create a temporary database, which takes CREATEDB: %w", err)
 	}
 	return db, nil
-}
-
-// AddRoles creates roles that cannot log in, for migrations to grant rights to.
-// It does nothing on a borrowed server, whose roles other databases share.
-func (db *DB) AddRoles(ctx context.Context, conn *pgx.Conn, names []string) error {
-	if db.server == nil {
-		return nil
-	}
-	var script strings.Builder
-	for _, name := range names {
-		if db.existing = append(db.existing, name); name != db.Config.User {
-			script.WriteString("CREATE ROLE " + pg.Ident(name) + ";")
-		}
-	}
-	_, err := conn.Exec(ctx, script.String())
-	return err
 }
 
 // Close removes the scratch database, even if ctx has ended.
