@@ -134,11 +134,13 @@ func (a *analysis) applyDirectives() {
 // couldFind is false for a rule that this run was not given the means to apply,
 // so that a directive which CI needs is not reported as unused on a laptop.
 func (a *analysis) couldFind(rule finding.Rule) bool {
-	switch rule {
-	case finding.SubscriberMissingTable, finding.SubscriberMissingColumn:
+	if needsSubscriber(rule) {
 		return len(a.subscribers) > 0
+	}
+	switch rule {
 	case finding.NoReplicaIdentity, finding.TableUnpublished, finding.PublicationDropped, finding.PublicationChanged,
-		finding.ChildColumnsDiffer, finding.SchemaDrift:
+		finding.ChildColumnsDiffer, finding.SchemaDrift, finding.ReplicaIdentityNarrower, finding.ReplicaIdentityIncomparable,
+		finding.ChildUnpublished, finding.MissingGrant, finding.RowSecurity, finding.NotNullWithoutDefault:
 		return a.live != nil && a.report.Complete()
 	case finding.OutOfOrder, finding.MigrationEdited:
 		return false

@@ -169,6 +169,7 @@ func (s *session) execute(ctx context.Context, at *statement, rows string) error
 	if err := s.trace.beforeStatement(ctx, s.user, at); err != nil {
 		return err
 	}
+	run = s.trace.watch(ctx, s.user, at, run)
 	// It is the one skipped statement that can drop a table.
 	if at.Starts("drop owned") && s.scratch.Skips(at.Statement) {
 		s.add(at.locate(cannotAnalyse("Leave --scratch-db out, so that check starts a server of its own.",

@@ -135,11 +135,11 @@ func TestFindings(t *testing.T) {
 			want: []string{"2:5 error migration-failed"}},
 		{name: "the drop that stands, not the one rolled back", history: orders, pending: []string{
 			"SAVEPOINT s;\nDROP TABLE orders;\nROLLBACK TO s;\nDROP TABLE orders;\nSELECT 1;"},
-			want: []string{"2:5 error table-dropped public.orders"}},
+			want: []string{"2:4 warning ddl-after-rollback", "2:5 error table-dropped public.orders"}},
 		{name: "each rewrite of one table", history: orders, pending: []string{
 			"ALTER TABLE orders ALTER total TYPE int USING total * 2;\nALTER TABLE orders ADD CHECK (true);\nCLUSTER orders USING orders_pkey;\n" +
 				"SAVEPOINT s;\nALTER TABLE orders ALTER total TYPE int USING 0;\nROLLBACK TO s;\nALTER TABLE orders ALTER id TYPE int USING -id;"},
-			want: []string{"2:2 error table-rewritten public.orders", "2:4 note maintenance-command", "2:8 error table-rewritten public.orders"}},
+			want: []string{"2:2 error table-rewritten public.orders", "2:4 note maintenance-command", "2:7 warning ddl-after-rollback", "2:8 error table-rewritten public.orders"}},
 		{name: "a rewrite, then a drop, outside a transaction", history: orders, pending: []string{
 			"-- +goose NO TRANSACTION\nALTER TABLE orders ALTER total TYPE int USING total * 2;\nDROP TABLE orders;"},
 			want: []string{"2:3 error table-rewritten public.orders", "2:3 warning outside-transaction public.orders",

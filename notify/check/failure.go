@@ -25,7 +25,7 @@ func (r *replayer) migrationFailure(ctx context.Context, m *migration, err error
 		return m.at(r.failed.line, r.failure(ctx, "this older migration", err, r.mend(err)))
 	}
 	f := newFinding(finding.MigrationFailed, "the migration fails: %s", r.errorMessage(err))
-	f.Fix = cmp.Or(r.mend(err), f.Fix)
+	f.Fix = cmp.Or(r.mend(err), r.roleFault(pg.ServerError(err)), f.Fix)
 	if fix := r.remedy(ctx, err); fix != "" {
 		f = cannotAnalyse(fix, "the migration fails on the scratch server: %s", r.errorMessage(err))
 	}

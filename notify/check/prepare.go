@@ -39,7 +39,10 @@ func (r *replayer) runSetup(ctx context.Context) error {
 	if err := r.addPlatform(ctx); err != nil {
 		return err
 	}
-	return r.load(ctx, r.setup)
+	if err := r.load(ctx, r.setup); err != nil {
+		return err
+	}
+	return r.mirrorRights(ctx, false)
 }
 
 // addPublications creates the real publications that were made by hand, since the

@@ -60,7 +60,7 @@ func (r *replayer) run(ctx context.Context) (err error) {
 	steps := []func(context.Context) error{
 		r.runSetup, r.restoreBaseline, r.addPublications,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.deployed) },
-		r.mirror,
+		r.mirror, r.mirrorRoles,
 		func(ctx context.Context) error { return r.applyOlder(ctx, r.plan.merged) },
 		r.applyPending, r.applyDown,
 	}
