@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
-	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -98,7 +97,7 @@ func (r *replayer) runCommand(ctx context.Context, dir string, failed finding.Fi
 			return err
 		}
 	}
-	relay, err := scratchdb.NewRelay(ctx, r.conn)
+	relay, err := r.scratch.NewRelay(ctx, r.conn)
 	if err != nil {
 		return err
 	}

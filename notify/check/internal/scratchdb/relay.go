@@ -22,13 +22,13 @@ type Relay struct {
 	used     atomic.Bool
 }
 
-// NewRelay leads to where conn does.
-func NewRelay(ctx context.Context, conn *pgx.Conn) (*Relay, error) {
+// NewRelay leads to where conn does, as the role that migrates.
+func (db *DB) NewRelay(ctx context.Context, conn *pgx.Conn) (*Relay, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	config, wire := conn.Config(), conn.PgConn().Conn()
+	config, wire := db.Config, conn.PgConn().Conn()
 	// SQLAlchemy refuses the shorter scheme.
 	address := url.URL{Scheme: "postgresql", User: url.UserPassword(config.User, config.Password), Host: listener.Addr().String(), Path: "/" + config.Database}
 	r := &Relay{URL: address.String(), listener: listener}
