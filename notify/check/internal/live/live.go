@@ -42,8 +42,8 @@ type Database struct {
 	// Electrics has a survey of the tables that each Electric publishes.
 	Electrics []*electricdb.Survey
 
-	// Roles names all of the server's own. Deployer is the one that owns the migration
-	// tool's table, and so is taken to run the migrations. It is "" if there is no such table.
+	// Roles names all of the server's own. Deployer is taken to run the migrations, since it
+	// owns the migration tool's table, or failing that the most tables. With none, it is "".
 	Roles    []string
 	Deployer string
 	// DeployerOwns holds the OIDs of its tables.

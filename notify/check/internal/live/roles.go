@@ -39,9 +39,12 @@ func (d *Database) readRoles(ctx context.Context, conn *pgx.Conn, historyTable u
 	}
 	// RDS gives the right to replicate through a role, and not as an attribute.
 	return conn.QueryRow(ctx, `
-		SELECT coalesce((SELECT pg_get_userbyid(relowner)::text FROM pg_class WHERE oid = $1::oid AND pg_get_userbyid(relowner) !~ '^pg_'), ''),
-		       (SELECT json_object_agg(oid, true) FROM pg_class
-		        WHERE relkind IN ('r', 'p') AND relowner = (SELECT relowner FROM pg_class WHERE oid = $1::oid)),
+		WITH deployer AS (
+		    SELECT pg_get_userbyid(relowner)::text AS name, json_object_agg(oid, true) AS tables FROM pg_class
+		    WHERE oid >= 16384 AND relkind IN ('r', 'p') AND pg_get_userbyid(relowner) !~ '^pg_'
+		      AND relnamespace IS DISTINCT FROM (SELECT oid FROM pg_namespace WHERE nspname = 'shapedrop')
+		    GROUP BY relowner ORDER BY bool_or(oid = $1::oid) DESC, count(*) DESC, 1 LIMIT 1)
+		SELECT coalesce((SELECT name FROM deployer), ''), (SELECT tables FROM deployer),
 		       json_agg(json_build_object('Name', rolname, 'BypassRLS', rolbypassrls, 'Reads', (
 		           SELECT json_object_agg(c.oid, true) FROM pg_class c
 		           WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND has_any_column_privilege(r.oid, c.oid, 'SELECT'))) ORDER BY rolname)
