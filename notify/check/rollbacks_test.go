@@ -1,6 +1,8 @@
 package check
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -56,4 +58,17 @@ func TestDDLAfterARollback(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARollbackCountsAcrossFilesThatShareATransaction(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	dir := testutil.Dir(t, map[string]string{
+		"0000_trial.sql": block("CREATE TABLE trial (); PERFORM 1/0; EXCEPTION WHEN others THEN NULL;"),
+		"0001_more.sql":  orders,
+	})
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "meta"), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "meta", "_journal.json"), []byte(`{"version": "7", "dialect": "postgresql",
+		"entries": [{"idx": 0, "when": 1, "tag": "0000_trial"}, {"idx": 1, "when": 2, "tag": "0001_more"}]}`), 0o600))
+	require.Contains(t, only(t, run(t, Options{Dir: dir}), finding.DDLAfterRollback).Message, "0001_more.sql:1 runs more")
 }

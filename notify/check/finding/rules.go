@@ -109,7 +109,7 @@ var (
 		"Give the role a policy of USING (true), or BYPASSRLS.")
 	DDLAfterRollback = define("ddl-after-rollback", Warning, "DDL is rolled back to a savepoint, and its transaction runs more",
 		"If the catalog is vacuumed in between, no logical slot of the database can get past this transaction.",
-		"Test first, as with IF NOT EXISTS, so that nothing is rolled back; or run the other DDL in a later transaction.")
+		"Test first, as with IF NOT EXISTS, so that nothing is rolled back; or leave the other DDL to a later transaction, or to a later deploy if the tool runs all in one.")
 	SubscriberMissingTable = define("subscriber-missing-table", Error, "A subscriber lacks a published table",
 		"The subscription stops at the table's first change, for all of its tables, and its slot holds WAL.",
 		"Create the table on the subscriber and refresh the subscription, or deploy with --subscriber and --repair.")

@@ -105,6 +105,7 @@ const (
 // Kind is a narrower class than Cause.
 type Kind int
 
+// The kinds. An obstacle of none of these has the zero Kind.
 const (
 	// Refused is a NoIdentity that the publisher enforces. Unidentified is one that only a
 	// slot's plugin meets, since no publication sends the table's updates.

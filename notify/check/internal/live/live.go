@@ -1,11 +1,12 @@
 // Package live reads the real database and its subscribers, never writing to them,
-// and gives the scratch database the same publications.
+// and gives the scratch database the same publications and rights.
 //
 //	live.go        what check needs to know of the real database
 //	subscriber.go  and of a subscriber
 //	readonly.go    the read-only transaction, and telling two clusters apart
 //	rows.go        whether a table has rows, and how sure that is
 //	roles.go       roles, their rights, and which of them may replicate
+//	dump.go        its schema, from pg_dump
 //	mirror.go      copying publications and replica identities, and what the scratch database lacks
 package live
 

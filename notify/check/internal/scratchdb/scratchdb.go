@@ -5,6 +5,7 @@
 //	guard.go      the statements that are skipped, since they would act beyond it
 //	roles.go      the real database's roles, and those that migrations create
 //	script.go     loading a psql script, such as a dump
+//	relay.go      another program's way into it
 package scratchdb
 
 import (
