@@ -80,8 +80,9 @@ func (r *replayer) historyRoles() []string {
 	scripts := r.scripts(r.plan.deployed)
 	for i, script := range scripts {
 		for _, name := range scratchdb.CreatedRoles(script) {
-			// If an earlier file names it, it was made by hand before any file created it.
-			if !slices.ContainsFunc(scripts[:i], func(earlier string) bool { return mentions(earlier, name) }) {
+			// If the platform or an earlier file names it, it was there before any file created it.
+			named := func(earlier string) bool { return mentions(earlier, name) }
+			if !named(r.tool.Platform) && !slices.ContainsFunc(scripts[:i], named) {
 				roles = append(roles, name)
 			}
 		}
