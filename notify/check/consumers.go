@@ -1,13 +1,23 @@
 package check
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 )
+
+// A finding's severity and advice follow who is downstream:
+//
+//	what is known                          severity                          advice
+//	nothing, for want of --db              the rule's                        for any copy
+//	nobody reads the table, or its column  note                              that nobody does
+//	somebody does                          the rule's                        for any copy
+//	a subscriber may                       also for what only one notices    also for subscribers
 
 // withConsumers adds to a finding who in the real database reads its table, and
 // lowers it to a note if nobody does. oid is the scratch table's, or 0. The table
@@ -24,16 +34,11 @@ func (t *trace) withConsumers(f finding.Finding, oid uint32, before *catalog.Cat
 		return f
 	}
 	var publications []string
-	add := func(c *catalog.Catalog, table *catalog.Table) {
-		if table != nil {
-			for _, p := range c.Carrying(table) {
-				publications = append(publications, p.Name)
-			}
+	for _, v := range t.versionsOf(oid, before) {
+		for _, p := range v.Carrying(v.table) {
+			publications = append(publications, p.Name)
 		}
 	}
-	add(t.live.Catalog, t.realTables[oid])
-	add(before, before.Table(oid))
-	add(t.now, t.now.Table(oid))
 	slices.Sort(publications)
 	f.Reach = t.consumers(slices.Compact(publications), true)
 	if table := t.realTables[oid]; table != nil {
@@ -43,27 +48,45 @@ func (t *trace) withConsumers(f finding.Finding, oid uint32, before *catalog.Cat
 		}
 	}
 	// A subscriber that says it receives the table is believed, whatever --db shows.
-	if len(f.Reach.Publications)+len(f.Reach.Slots) == 0 && !aboutSubscriber(f) {
-		f.Severity, f.Downstream = finding.Note, "Nothing replicates this table now."
+	if len(f.Reach.Publications)+len(f.Reach.Slots)+len(f.Reach.Electric) == 0 && !aboutSubscriber(f) {
+		return unnoticed(f, "Nothing replicates this table now.")
 	}
 	return f
 }
 
-// consumers finds who reads the publications. A slot counts as follows:
+func unnoticed(f finding.Finding, why string) finding.Finding {
+	f.Severity, f.Downstream, f.Fix = finding.Note, why, "Nothing, for as long as that holds."
+	return f
+}
+
+// tableVersion is a table as one catalog has it.
+type tableVersion struct {
+	*catalog.Catalog
+	table *catalog.Table
+}
+
+// versionsOf returns a scratch table as the real database has it, as before does, and as it is now.
+func (t *trace) versionsOf(oid uint32, before *catalog.Catalog) []tableVersion {
+	return slices.DeleteFunc([]tableVersion{{t.live.Catalog, t.realTables[oid]}, {before, before.Table(oid)}, {t.now, t.now.Table(oid)}},
+		func(v tableVersion) bool { return v.table == nil })
+}
+
+// consumers finds who reads the publications. Electric publishes a table whenever a
+// client asks for it, so it counts for every table. A slot counts as follows:
 //
-//	its plugin ignores publications   if the finding is about a table
-//	its publications are known        if one of them is among these
-//	otherwise                         if one of these is not Electric's
+//	Electric's, or its plugin ignores publications   if the finding is about a table
+//	its publications are known                       if one of them is among these
+//	otherwise                                        if one of these is not Electric's
 func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach {
 	reach := &finding.Reach{Publications: append([]string{}, publications...), Slots: []string{}, Electric: []string{}}
-	for _, name := range publications {
-		if id, electric := strings.CutPrefix(name, electricdb.PublicationPrefix); electric {
+	for _, p := range t.live.Publications {
+		if id, electric := strings.CutPrefix(p.Name, electricdb.PublicationPrefix); electric && (aboutTable || slices.Contains(publications, p.Name)) {
 			reach.Electric = append(reach.Electric, id)
 		}
 	}
 	for _, slot := range t.live.Slots {
-		reads := len(reach.Electric) < len(publications)
-		if slot.DecodesEverything() {
+		reads := slices.ContainsFunc(publications, func(name string) bool { return !isElectrics(name) })
+		if slot.DecodesEverything() || aboutTable && slices.ContainsFunc(slot.Publications, isElectrics) {
 			reads = aboutTable
 		} else if slot.Publications != nil {
 			reads = len(without(slot.Publications, publications)) < len(slot.Publications)
@@ -73,4 +96,66 @@ func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach
 		}
 	}
 	return reach
+}
+
+func isElectrics(publication string) bool {
+	return strings.HasPrefix(publication, electricdb.PublicationPrefix)
+}
+
+// weigh gives a part of a marker the severity that its readers call for.
+func (t *trace) weigh(part markerPart) finding.Finding {
+	f := t.withConsumers(part.Finding, part.table, t.previous)
+	if part.column != nil && t.withheld(part, f.Reach) {
+		f = unnoticed(f, "Every publication of this table leaves the column out.")
+	} else if part.stopsSubscriber && t.maySubscribe(f) {
+		f.Severity = finding.Warning
+	}
+	// It is filled in again for each finding that the part leads to.
+	f.Reach = nil
+	return f
+}
+
+// withheld reports whether column lists keep a part's column from all who read its table.
+func (t *trace) withheld(part markerPart, reach *finding.Reach) bool {
+	if reach == nil || len(reach.Publications) == 0 || len(reach.Electric) > 0 || slices.ContainsFunc(t.live.Slots, live.Slot.DecodesEverything) {
+		return false
+	}
+	for _, v := range t.versionsOf(part.table, t.previous) {
+		for _, p := range v.Carrying(v.table) {
+			list := p.Members[v.table.OID].ColumnList
+			if list == nil || slices.ContainsFunc(v.table.ColumnNames(list), func(name string) bool { return slices.Contains(part.column, name) }) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// otherReaders matches the names that sync engines and connectors give their slots.
+var otherReaders = regexp.MustCompile(`^(` + electricdb.SlotPrefix + `|powersync_|zero_\d|debezium|supabase_realtime_)`)
+
+// maySubscribe reports whether a native subscriber may read what a finding is about.
+// Postgres does not record what reads a slot, so any that is not known for another's counts.
+func (a *analysis) maySubscribe(f finding.Finding) bool {
+	if a.live == nil || aboutSubscriber(f) {
+		return len(a.subscribers) > 0
+	}
+	published := f.Reach == nil || slices.ContainsFunc(f.Reach.Publications, func(name string) bool { return !isElectrics(name) })
+	return published && len(a.subscribers) > 0 || slices.ContainsFunc(a.live.Slots, func(slot live.Slot) bool {
+		return !slot.DecodesEverything() && !otherReaders.MatchString(slot.Name) && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
+	})
+}
+
+// advise words the advice that a finding has from its rule for the readers that exist,
+// and for the command that deploys the tool's migrations.
+func (a *analysis) advise(f finding.Finding) finding.Finding {
+	about, _ := f.Rule.About()
+	fitted := about.For(a.maySubscribe(f), a.tool.Native)
+	if f.Downstream == about.Downstream {
+		f.Downstream = fitted.Downstream
+	}
+	if f.Fix == about.Fix {
+		f.Fix = fitted.Fix
+	}
+	return f
 }

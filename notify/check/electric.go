@@ -39,7 +39,7 @@ func (t *trace) reportUnconfirmable() {
 	}
 	for _, survey := range t.live.Electrics {
 		var tables []*catalog.Table
-		for _, table := range survey.Members() {
+		for _, table := range survey.Tables {
 			if c := t.changed[table.OID]; c != nil && c.after != nil && c.after.Schema == table.Schema && c.after.Name == table.Table {
 				// A migration can itself give the table a second parent.
 				table.ParentOIDs, tables = c.after.Parents, append(tables, table)

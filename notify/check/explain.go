@@ -32,7 +32,7 @@ func (t *trace) explain(ctx context.Context, part markerPart, at *statement) ([]
 	if found, ok := needless(part, at); ok {
 		return found, nil
 	}
-	f := part.Finding
+	f := t.weigh(part)
 	if f.Rule == finding.TableRewritten {
 		f.Message += ": " + t.whyRewritten(part, at)
 	}
@@ -55,7 +55,8 @@ func (t *trace) explain(ctx context.Context, part markerPart, at *statement) ([]
 				display.Name(part.added.Name), part.name(), display.Name(function)))
 		}
 	}
-	if at.committedUnmarked && f.Severity == finding.Error {
+	// Under exec every change does, whatever its file says.
+	if t.tool.Native && at.committedUnmarked && f.Severity == finding.Error {
 		follows(newFinding(finding.OutsideTransaction, "the change to %s commits before its marker is written", part.name()))
 	}
 	return found, nil

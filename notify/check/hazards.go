@@ -11,7 +11,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
@@ -25,7 +24,7 @@ func (t *trace) findHazards(ctx context.Context, conn *pgx.Conn) ([]effect, erro
 	if err != nil {
 		return nil, err
 	}
-	found = slices.Concat(droppedPublications(t.start, t.now), unpublished(t.start, t.now), t.replacedIdentities(), found)
+	found = slices.Concat(droppedPublications(t.start, t.now), t.unpublished(), t.replacedIdentities(), found)
 	for _, subscriber := range t.subscribers {
 		theirs, err := t.subscriberHazards(ctx, conn, subscriber)
 		if err != nil {
@@ -113,7 +112,7 @@ func (t *trace) replacedIdentities() (found []effect) {
 		// Electric sets the identity itself when it publishes the table again.
 		sent := func(p *catalog.Publication) bool {
 			return (p.Update || p.Delete) && p.SentAs(old) != nil &&
-				(!strings.HasPrefix(p.Name, electricdb.PublicationPrefix) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
+				(!isElectrics(p.Name) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
 		}
 		if o, lost := reach.Replaced(old, table); lost && (len(t.decoders()) > 0 || slices.ContainsFunc(t.start.Publications, sent)) {
 			e := publisherEffect(table, o)
@@ -158,11 +157,12 @@ func droppedPublications(start, now *catalog.Catalog) (found []effect) {
 
 // unpublished finds the published tables whose name now belongs to another table,
 // which that publication does not carry.
-func unpublished(start, now *catalog.Catalog) (found []effect) {
+func (t *trace) unpublished() (found []effect) {
+	start, now := t.start, t.now
 	for _, before := range start.Publications {
 		p := now.Publication(before.Name)
 		// Electric publishes a table again when a client next asks for it.
-		if p == nil || strings.HasPrefix(p.Name, electricdb.PublicationPrefix) {
+		if p == nil || isElectrics(p.Name) {
 			continue
 		}
 		replaced := func(table *catalog.Table) bool {
@@ -177,10 +177,12 @@ func unpublished(start, now *catalog.Catalog) (found []effect) {
 				continue
 			}
 			f := newFinding(finding.TableUnpublished, "the new %s is not in publication %s, as the old one was", displayName(table), display.Name(p.Name))
-			f.Fix = fmt.Sprintf("Refresh subscriptions after the deploy, and in the same migration, run: ALTER PUBLICATION %s ADD TABLE %s;", pg.Ident(p.Name), table.Name)
-			// The plain statement would publish what the old table kept back.
-			if member := before.Members[start.Named(table.Name).OID]; member.Filtered || member.ColumnList != nil {
-				f.Fix = "Add it to the publication in the same migration, with the old one's column list and row filter. Then refresh subscriptions."
+			// Where the old table kept something back, this statement would publish it.
+			if member := before.Members[start.Named(table.Name).OID]; !member.Filtered && member.ColumnList == nil {
+				if f.Fix = "in the same migration"; t.maySubscribe(f) {
+					f.Fix = "refresh subscriptions after the deploy, and " + f.Fix
+				}
+				f.Fix = sentence(fmt.Sprintf("%s, run: ALTER PUBLICATION %s ADD TABLE %s;", f.Fix, pg.Ident(p.Name), table.Name))
 			}
 			s := tableEffect(table, p.Name, f)
 			s.table = start.Named(table.Name).OID

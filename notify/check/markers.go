@@ -20,6 +20,11 @@ type markerPart struct {
 	added *notify.Column
 	// child is the table below, in a finding about its parent's rows.
 	child notify.Child
+	// column holds the names, before and after, of the one column that it is about.
+	column []string
+	// stopsSubscriber says that a native subscriber may stop at a change which is
+	// harmless to any other copy.
+	stopsSubscriber bool
 }
 
 // rewritten returns the OID of the table whose rewrite the part is about, or 0.
@@ -73,11 +78,12 @@ func splitMarker(marker notify.Marker) ([]markerPart, error) {
 		s.types(before, after)
 		if len(s.parts) == 0 {
 			// Rows written meanwhile were streamed with the column.
-			s.add(finding.ColumnAdded, "", "%s gains a column and loses it again", s.table).Severity = finding.Warning
+			s.add(finding.ColumnAdded, "", "%s gains a column and loses it again", s.table).stopsSubscriber = true
 		}
 	case kind == notify.Key:
 		part := s.add(finding.KeyChanged, "", "%s had %s, and now has %s", s.table, keyOf(before), keyOf(after))
-		if len(before.PrimaryKey) == 0 && before.ReplicaIdentity == "default" && after.ReplicaIdentity != "nothing" {
+		// Electric sets FULL on a table for as long as that has a shape.
+		if len(before.PrimaryKey) == 0 && (before.ReplicaIdentity == "default" || before.ReplicaIdentity == "full" && len(after.PrimaryKey) > 0) && after.ReplicaIdentity != "nothing" {
 			part.Severity = finding.Warning
 		}
 	case kind == notify.Persistence && after.Unlogged:
@@ -123,34 +129,44 @@ func (s *markerSplitter) columns(before, after *notify.Table) {
 		unpaired[column.Num] = column
 	}
 	for _, old := range before.Columns {
-		name := fmt.Sprintf("column %s of %s", display.Name(old.Name), s.table)
 		column, kept := unpaired[old.Num]
 		delete(unpaired, old.Num)
+		add := func(rule finding.Rule, format string, args ...any) *markerPart {
+			part := s.add(rule, old.Num, "column %s of %s %s", display.Name(old.Name), s.table, fmt.Sprintf(format, args...))
+			part.column = []string{old.Name, column.Name}
+			return part
+		}
 		if !kept {
-			s.add(finding.ColumnDropped, old.Num, "%s is dropped", name)
+			add(finding.ColumnDropped, "is dropped")
 			continue
 		}
 		if column.Name != old.Name {
-			s.add(finding.ColumnRenamed, old.Num, "%s becomes %s", name, display.Name(column.Name))
+			add(finding.ColumnRenamed, "becomes %s", display.Name(column.Name))
 		}
 		if column.Type != old.Type {
-			s.add(finding.ColumnRetyped, old.Num, "%s changes from %s to %s", name, old.Type, column.Type).state = column.Type
+			part := add(finding.ColumnRetyped, "changes from %s to %s", old.Type, column.Type)
+			if part.state = column.Type; widens(old.Type, column.Type) {
+				part.Severity, part.stopsSubscriber = finding.Note, true
+				part.Message += ", which only lifts a limit"
+				part.Downstream, part.Fix = "The new type reads each value as the old one did. A copy that enforces the old limit refuses the first that is past it.",
+					"If a copy has the limit, lift it there first."
+			}
 		}
 		if column.Generated != old.Generated {
 			// Generated columns are not streamed, so to a copy this one is new.
-			s.add(finding.ColumnAdded, old.Num, "%s is no longer generated, so it starts to be streamed", name).Severity = finding.Warning
+			add(finding.ColumnAdded, "is no longer generated, so it starts to be streamed").Severity = finding.Warning
 		}
 		if column.NotNull && !old.NotNull {
-			s.add(finding.ColumnNullability, old.Num, "%s becomes NOT NULL", name)
+			add(finding.ColumnNullability, "becomes NOT NULL")
 		} else if old.NotNull && !column.NotNull {
-			s.add(finding.ColumnNullability, old.Num, "%s loses NOT NULL", name).Severity = finding.Warning
+			add(finding.ColumnNullability, "loses NOT NULL").stopsSubscriber = true
 		}
 	}
 	for _, num := range slices.Sorted(maps.Keys(unpaired)) {
 		column := unpaired[num]
 		part := s.add(finding.ColumnAdded, column.Num, "%s gains column %s %s", s.table, display.Name(column.Name), column.Type)
-		if part.added = &column; column.NotNull {
-			part.Message, part.Severity = part.Message+" NOT NULL", finding.Warning
+		if part.added, part.column = &column, []string{column.Name}; column.NotNull {
+			part.Message, part.stopsSubscriber = part.Message+" NOT NULL", true
 		}
 	}
 }

@@ -118,7 +118,9 @@ func (a *analysis) resolveSince() error {
 			last = i
 		}
 	}
-	if last < 0 && a.Since != "" && !versionNumber.MatchString(a.Since) {
+	// Where the names do not show the versions, a number from a name would be compared with the wrong thing.
+	hidden := slices.ContainsFunc(a.migrations, func(m *migration) bool { return !m.Repeatable && m.label() != m.Version })
+	if last < 0 && a.Since != "" && (hidden || !versionNumber.MatchString(a.Since)) {
 		return ErrNoSuchVersion
 	}
 	a.upToSince = map[*migration]bool{}
@@ -149,7 +151,7 @@ func (a *analysis) outOfOrder(m *migration) (found []finding.Finding) {
 		f.Severity = finding.Error
 	case tool.CompareVersions(m.Version, a.plan.newest.Version) < 0:
 		f = newFinding(finding.OutOfOrder, "version %s comes after %s, which is not pending", m.label(), a.plan.newest.label())
-		if f.Downstream = a.tool.OutOfOrder; a.tool.Skips {
+		if f.Downstream, f.Fix = a.tool.OutOfOrder, cmp.Or(a.tool.Reorder, f.Fix); a.tool.Skips {
 			f.Severity = finding.Error
 		}
 	default:

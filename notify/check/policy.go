@@ -22,8 +22,8 @@ func (p Policy) filter(findings []finding.Finding) (kept []finding.Finding) {
 		if level, set := p.Levels[f.Rule]; set && !f.Rule.Unchecked() {
 			f.Severity = level
 		}
-		// A migration that fails does so whichever table it is about.
-		if f.Rule == finding.MigrationFailed || f.Severity != finding.Never && !p.ignores(f.Table) {
+		// A deploy that fails does so whichever table it is for.
+		if f.Severity != finding.Never && (f.Rule == finding.NotNullWithoutDefault || !p.ignores(f.Table)) {
 			kept = append(kept, f)
 		}
 	}

@@ -14,6 +14,9 @@ type About struct {
 	Summary    string
 	Downstream string
 	Fix        string
+
+	// written is the advice as it is defined, for [About.For].
+	written struct{ downstream, fix string }
 }
 
 // About looks the rule up, and reports whether it exists.
@@ -31,51 +34,54 @@ func Rules() []About { return slices.Clone(rules) }
 var rules []About
 
 func define(rule Rule, severity Severity, summary, downstream, fix string) Rule {
-	rules = append(rules, About{rule, severity, summary, downstream, fix})
+	about := About{Rule: rule, Severity: severity, Summary: summary}
+	about.written.downstream, about.written.fix = downstream, fix
+	rules = append(rules, about.For(true, true))
 	return rule
 }
 
-// The rules. docs/rules.md has an example of each, in this order.
+// The rules. docs/rules.md has an example of each, in this order. Advice in square
+// brackets is given only where there may be a native subscriber.
 var (
 	TableDropped = define("table-dropped", Error, "A table is dropped",
 		"No deletes are streamed, so copies keep serving the old rows, even once the name is in use again.",
 		"Move readers off the table first, and deploy with shapedrop up so that copies are purged.")
 	TableRenamed = define("table-renamed", Error, "A table gets a new name or schema",
-		"Copies under the old name go stale, and a subscriber stops at the first change under the new one.",
-		"Rename it on subscribers too, point clients at the new name, and deploy with shapedrop up.")
+		"Copies under the old name go stale[, and a subscriber stops at the first change under the new one].",
+		"Point clients at the new name, [rename it on subscribers too, ]and deploy with shapedrop up so that copies are purged.")
 	TableRewritten = define("table-rewritten", Error, "A table's rows are rewritten",
 		"A rewrite streams nothing, so copies keep the old values with no error.",
-		"Add a column and fill it with UPDATE, which is streamed; or deploy with shapedrop up and resync subscribers.")
+		"Add a column and fill it with UPDATE, which is streamed; or deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to resync subscribers].")
 	ColumnAdded = define("column-added", Note, "A column is added",
-		"Rows already copied lack the column, and a subscriber stops until it has it too.",
-		"Add the column on subscribers first.")
+		"Rows already copied lack the column[, and a subscriber stops until it has it too].",
+		"[Add the column on subscribers first. ]Deploy with shapedrop up so that copies are purged.")
 	ColumnDropped = define("column-dropped", Error, "A column is dropped",
-		"Copies keep its old values. A subscriber gets NULLs for it, and stops if it is NOT NULL there.",
-		"Move readers off the column first, deploy with shapedrop up, then drop it on subscribers.")
+		"Copies keep its old values.[ A subscriber gets NULLs for it, and stops if it is NOT NULL there.]",
+		"Move readers off the column first, and deploy with shapedrop up so that copies are purged.[ On subscribers, drop its NOT NULL before that, and the column after.]")
 	ColumnRenamed = define("column-renamed", Error, "A column is renamed",
-		"Copies hold the values under the old name, and a subscriber stops at the next change.",
-		"Add the new column, backfill it and drop the old one later; or rename it on subscribers in the same deploy.")
+		"Copies hold the values under the old name[, and a subscriber stops at the next change].",
+		"Add the new column, fill it with UPDATE and drop the old one later; or deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to rename it there too].")
 	ColumnRetyped = define("column-retyped", Error, "A column changes type",
-		"Copies read new values as the old type, and a subscriber stops at the first that does not fit.",
-		"Change the type on subscribers first, and deploy with shapedrop up so that copies are purged.")
+		"Copies read new values as the old type[, and a subscriber stops at the first that does not fit].",
+		"[Change the type on subscribers first. ]Deploy with shapedrop up so that copies are purged.")
 	ColumnNullability = define("column-nullability", Note, "A column gains or loses NOT NULL",
-		"Copies keep the old constraint. One that still has NOT NULL stops at the first NULL.",
-		"Drop NOT NULL on subscribers before the publisher, and set it after.")
+		"Copies keep the old constraint.[ A subscriber that still has NOT NULL stops at the first NULL.]",
+		"Have readers expect NULLs for as long as the column allows them.[ On subscribers, drop NOT NULL before the publisher does, and set it after.]")
 	TypeChanged = define("type-changed", Error, "A column's type now reads differently",
 		"Stored values read differently with no row written, so copies keep the old spelling.",
-		"Add a new label or type and move rows to it with UPDATE; or change it on subscribers too and deploy with shapedrop up.")
+		"Add a new label or type, and in a later deploy move rows to it with UPDATE; or deploy with shapedrop up so that copies are purged[, and change the type on subscribers too].")
 	KeyChanged = define("key-changed", Error, "A primary key or replica identity changes",
 		"Updates and deletes name rows by the new key, which copies keyed the old way cannot match.",
-		"Give subscribers the same key, and deploy with shapedrop up so that copies are purged.")
+		"[Give subscribers the same key. ]Deploy with shapedrop up so that copies are purged.")
 	TableRelogged = define("table-relogged", Error, "A table comes back from being unlogged",
 		"What was written while it was unlogged never reaches a copy.",
-		"Deploy with shapedrop up so that copies are purged, and resync subscribers.")
+		"Deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to resync subscribers].")
 	ChildrenChanged = define("children-changed", Error, "A parent gains or loses rows through a partition or child",
 		"Copies of the parent get no inserts or deletes for those rows.",
-		"Move the rows with INSERT and DELETE, which are streamed; or deploy with shapedrop up and resync subscribers.")
+		"For new rows, create the table with PARTITION OF or INHERITS and fill it with INSERT, which is streamed. Otherwise deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to resync subscribers].")
 	PublicationChanged = define("publication-changed", Error, "A table leaves a publication, or its filter or column list changes",
 		"Copies keep what they had, miss what is written while the table is out, and get no rows that a new filter lets in.",
-		"Deploy with shapedrop up so that copies are purged, and refresh and resync subscribers.")
+		"Deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to refresh and resync subscribers].")
 	TableMarked = define("table-marked", Note, "A table is marked for another reason, such as shapedrop.notify()",
 		"Every target purges its copy of the table.",
 		"Nothing, if the purge is meant.")
@@ -87,11 +93,11 @@ var (
 		"Updates and deletes come with fewer old values. A copy that finds its rows by those stops, or loses the change.",
 		"Set the replica identity on the new table or partition too: Postgres does not pass it on.")
 	ReplicaIdentityIncomparable = define("replica-identity-incomparable", Warning, "A keyless table with REPLICA IDENTITY FULL has a type with no equality",
-		"A copy with no key of its own cannot find the row of an update or a delete. A subscriber stops there.",
+		"A copy with no key of its own cannot find the row of an update or a delete.[ A subscriber stops there.]",
 		"Give the table a primary key, or use a type that has equality, such as jsonb for json.")
 	TableUnpublished = define("table-unpublished", Error, "A recreated or swapped table falls out of its publication",
 		"Publications follow the old table, not its name, so the new one streams nothing. No purge repairs that.",
-		"Run ALTER PUBLICATION … ADD TABLE in the same migration, then refresh subscriptions.")
+		"Add it to the publication in the same migration, with the old one's column list and row filter.[ Then refresh subscriptions.]")
 	ChildUnpublished = define("child-unpublished", Error, "A table inherits from a published one, and is not published",
 		"A query of the parent returns the child's rows, and copies never get them. No purge repairs that.",
 		"Give the child a replica identity, and run ALTER PUBLICATION … ADD TABLE in the same migration.")
@@ -130,14 +136,14 @@ var (
 		"Leave the schema and the publication named shapedrop alone. To remove them, run shapedrop uninstall.")
 
 	CreateTableAs = define("create-table-as", Note, "CREATE TABLE AS or SELECT INTO",
-		"If the table is published, its rows are streamed before any subscriber has it; run there too, the statement doubles them.",
+		"If the table is published, its rows are streamed before any reader knows of it, and it has no key.[ Run on a subscriber too, the statement doubles them.]",
 		"Create the table with a primary key, then fill it with INSERT … SELECT.")
 	VolatileDefault = define("volatile-default", Warning, "A column is added with a default that differs each time",
-		"Existing rows get values that are not streamed, and a subscriber that adds the column computes other ones.",
+		"Existing rows get values that are not streamed[, and a subscriber that adds the column computes other ones].",
 		"Add the column without a default, set the default, then fill existing rows with UPDATE.")
 	IndexConcurrently = define("index-concurrently", Note, "An index is built or dropped CONCURRENTLY",
-		"Subscribers do not get the change. It cannot share a transaction with a marker, and a failure leaves an invalid index.",
-		"Keep it in a file of its own, and run it on subscribers that need it.")
+		"It cannot share a transaction with a marker, and a failure leaves an invalid index.[ Subscribers do not get the change.]",
+		"Keep it in a file of its own[, and run it on subscribers that need it].")
 	DetachConcurrently = define("detach-concurrently", Note, "DETACH PARTITION CONCURRENTLY",
 		"It commits in two steps, so the parent loses the rows before a marker exists, and a failure leaves it half done.",
 		"Detach without CONCURRENTLY where the lock is bearable. After a failure, run DETACH PARTITION … FINALIZE.")
@@ -170,16 +176,16 @@ var (
 		"Databases that ran it never see the change, so they differ from those built afresh.",
 		"Restore the file, and make the change in a new migration.")
 	OutOfOrder = define("out-of-order", Warning, "A pending migration is numbered below an older one",
-		"up refuses it without --allow-missing, and databases then apply the two in different orders.",
-		"Renumber the file.")
+		"Databases apply the two in different orders, or the tool refuses or skips it.",
+		"Rename it, with a version above the newest.")
 	VariableWithheld = define("variable-withheld", Error, "A pending migration reads a variable that check did not pass on",
 		"check ran it with the variable unset, so the real run may do something else.",
 		"Pass a harmless value with --var NAME=VALUE.")
 	SchemaDrift = define("schema-drift", Note, "The database replicates tables or columns that the migrations do not create",
 		"check cannot see what pending migrations do to them.",
 		"Start from a dump of the database with --baseline.")
-	ElectricUnconfirmable = define("electric-unconfirmable", Warning, "up could not confirm a change on Electric",
-		"up migrates and then exits 3, and Electric may go on serving the old rows.",
+	ElectricUnconfirmable = define("electric-unconfirmable", Warning, "A change could not be confirmed on Electric",
+		"The deploy migrates and then exits 3, and Electric may go on serving the old rows.",
 		"Remove the cause before the deploy.")
 	AllowInvalid = define("allow-invalid", Error, "A shapedrop:allow directive is malformed",
 		"None: the directive accepts nothing.",

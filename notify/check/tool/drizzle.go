@@ -57,6 +57,7 @@ func (d drizzleJournal) About() About {
 	return About{
 		Name: "drizzle", HistoryTable: drizzleTable(d.Table).create(drizzleColumns), OneTransaction: true, Skips: true,
 		OptOut:     drizzleOptOut,
+		Reorder:    `In ` + drizzleJournalFile + `, move its entry to the end, and make its "when" the highest.`,
 		OutOfOrder: `Drizzle runs only the entries whose "when" in ` + drizzleJournalFile + ` is later than every applied one, and says nothing of the others.`,
 	}
 }

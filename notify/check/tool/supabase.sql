@@ -2,8 +2,7 @@
 -- columns and signatures that migrations refer to. The functions do next to nothing,
 -- and none makes a request or runs a job.
 
--- check skips the CREATE ROLE of a role that exists, and drops the others from a
--- borrowed server afterwards. It could do neither within a DO block.
+-- check skips the CREATE ROLE of a role that exists, which it could not within a DO block.
 CREATE ROLE anon;
 CREATE ROLE authenticated;
 CREATE ROLE service_role;

@@ -73,8 +73,9 @@ type About struct {
 	OptOut string
 	// OutOfOrder says, in a sentence, what the tool does with a pending migration
 	// whose version is below an applied one. Skips says that it never runs it.
-	OutOfOrder string
-	Skips      bool
+	// Reorder says how to raise a version, if renaming the migration does not.
+	OutOfOrder, Reorder string
+	Skips               bool
 }
 
 // Migration is one step of a history.

@@ -40,7 +40,7 @@ type Database struct {
 	Slots      []Slot
 	// Exempt names the publications whose changes are not marked.
 	Exempt []string
-	// Electrics has a survey of the tables that each Electric publishes.
+	// Electrics has a survey of every table for each Electric, since a client may ask for any.
 	Electrics []*electricdb.Survey
 
 	// Roles names all of the server's own. Deployer is taken to run the migrations, since it
@@ -132,13 +132,17 @@ func (d *Database) readElectrics(ctx context.Context, conn *pgx.Conn, historyTab
 	if err != nil {
 		return err
 	}
+	var tables []uint32
+	for _, table := range d.Tables {
+		tables = append(tables, table.OID)
+	}
 	for _, stream := range server.Streams() {
 		sender := electricdb.Sender{Stream: stream, Vouched: vouched}
 		if err := conn.QueryRow(ctx, `SELECT coalesce(min(pg_get_userbyid(relowner)::text), '') FROM pg_class
 			WHERE oid = $1::oid AND NOT pg_has_role(relowner, 'USAGE')`, historyTable).Scan(&sender.Role); err != nil {
 			return err
 		}
-		survey, err := sender.SurveyPublished(ctx, conn)
+		survey, err := sender.Survey(ctx, conn, tables)
 		if err != nil {
 			return err
 		}
