@@ -224,7 +224,7 @@ func TestFindings(t *testing.T) {
 			"ALTER TABLE orders ADD a text DEFAULT lower('random()')::varchar(9), ADD b numeric(3) DEFAULT 1 CHECK (b < random());\n" +
 				"ALTER TABLE orders ADD c timestamptz NOT NULL DEFAULT CURRENT_TIMESTAMP;\nALTER TABLE orders ALTER total SET DEFAULT random();"},
 			want: []string{"2:2 note column-added public.orders", "2:2 note column-added public.orders",
-				"2:3 warning column-added public.orders", "2:3 warning volatile-default public.orders"}},
+				"2:3 note column-added public.orders", "2:3 warning volatile-default public.orders"}},
 
 		{name: "a swap loses the publication", history: published + "CREATE TABLE staging (LIKE orders INCLUDING ALL);", pending: []string{
 			"ALTER TABLE orders RENAME TO old;\nALTER TABLE staging RENAME TO orders;\nALTER TABLE old ADD CHECK (true);"},

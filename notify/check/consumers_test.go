@@ -100,6 +100,7 @@ func TestTheVerdictDoesNotTurnOnShapes(t *testing.T) {
 		db.Exec("SELECT pg_create_logical_replication_slot('electric_slot_default', 'pgoutput')")
 		verdicts = append(verdicts, brief(run(t, Options{DB: config(t, db.URL), Dir: folder(t, history,
 			"ALTER TABLE keyless ADD PRIMARY KEY (id);\nALTER TABLE orders DROP total;\nDROP TABLE IF EXISTS by_hand;")}).Findings))
+		db.Exec("SELECT pg_drop_replication_slot('electric_slot_default')")
 	}
 	require.Equal(t, []string{
 		"2:1 note schema-drift", "2:2 warning key-changed public.keyless", "2:2 warning electric-unconfirmable public.keyless",

@@ -60,7 +60,7 @@ func TestNamesWhoIsListening(t *testing.T) {
 	report := run(t, options)
 	require.Equal(t, "the database is at version 1", report.Basis)
 	require.Equal(t, []string{"2:2 error table-dropped public.orders", "2:3 error table-unpublished public.orders",
-		"2:4 error key-changed public.shapes", "2:5 note table-dropped public.private"}, brief(report.Findings))
+		"2:4 error key-changed public.shapes", "2:5 error table-dropped public.private"}, brief(report.Findings))
 	var size int64
 	require.NoError(t, db.Pool.QueryRow(t.Context(), "SELECT pg_relation_size('orders')").Scan(&size))
 	reach := report.Findings[0].Reach

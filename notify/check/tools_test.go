@@ -274,6 +274,35 @@ func TestAMigrationThatItsToolWouldSkip(t *testing.T) {
 	} {
 		require.Equal(t, finding.Error, only(t, run(t, options), finding.OutOfOrder).Severity)
 	}
+
+	// Renaming the file would not help.
+	options := Options{Dir: dir, GitBase: "main"}
+	require.Contains(t, only(t, run(t, options), finding.OutOfOrder).Fix, `make its "when" the highest`)
+	writeTree(t, dir, drizzle.added)
+	require.Equal(t, []string{"0002:4 error table-rewritten public.orders"}, brief(run(t, options).Findings))
+}
+
+func TestDrizzlesOneTransaction(t *testing.T) {
+	t.Parallel()
+	options := Options{Since: "0", Dir: writeTree(t, t.TempDir(), map[string]string{
+		"meta/_journal.json": journal("0000_a", 1, "0001_b", 2, "0002_c", 3),
+		"0000_a.sql":         "CREATE TYPE state AS ENUM ('new'); CREATE TABLE t (id serial PRIMARY KEY, s state); CREATE TABLE u (t int REFERENCES t);",
+		// The trial must not use up the sequence's first value.
+		"0001_b.sql": "ALTER TYPE state ADD VALUE 'paid'; INSERT INTO t DEFAULT VALUES; INSERT INTO u VALUES (1);",
+		"0002_c.sql": "DROP TABLE u;" + breakpoint + "UPDATE t SET s = 'paid';",
+	})}
+	report := run(t, options)
+	require.Equal(t, []string{"0002:1 error table-dropped public.u", "0002:2 error migration-failed"}, brief(report.Findings))
+	require.Contains(t, report.Findings[1].Fix, "in a later deploy")
+	require.Contains(t, report.Findings[0].Fix, "under shapedrop exec")
+
+	options.Since = "0001_b"
+	require.Equal(t, []string{"0002:1 error table-dropped public.u"}, brief(run(t, options).Findings))
+
+	// Compared with the journal's milliseconds, this would leave nothing pending.
+	options.Since = "20240101000000"
+	_, err := Run(t.Context(), options)
+	require.ErrorIs(t, err, ErrNoSuchVersion)
 }
 
 func TestPlainSQLWithNoHistoryTable(t *testing.T) {

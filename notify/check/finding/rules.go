@@ -40,48 +40,54 @@ func define(rule Rule, severity Severity, summary, downstream, fix string) Rule 
 	return rule
 }
 
+// How to deploy a change that a purge repairs.
+const (
+	purging            = "with shapedrop up so that copies are purged.[ For subscribers, add --subscriber and --repair.]"
+	purgingAndDropping = "with shapedrop up so that copies are purged.[ For subscribers, add --subscriber, --repair and --allow-drop.]"
+)
+
 // The rules. docs/rules.md has an example of each, in this order. Advice in square
 // brackets is given only where there may be a native subscriber.
 var (
 	TableDropped = define("table-dropped", Error, "A table is dropped",
 		"No deletes are streamed, so copies keep serving the old rows, even once the name is in use again.",
-		"Move readers off the table first, and deploy with shapedrop up so that copies are purged.")
+		"Move readers off the table first, and deploy "+purgingAndDropping)
 	TableRenamed = define("table-renamed", Error, "A table gets a new name or schema",
 		"Copies under the old name go stale[, and a subscriber stops at the first change under the new one].",
-		"Point clients at the new name, [rename it on subscribers too, ]and deploy with shapedrop up so that copies are purged.")
+		"Point clients at the new name, and deploy "+purging)
 	TableRewritten = define("table-rewritten", Error, "A table's rows are rewritten",
 		"A rewrite streams nothing, so copies keep the old values with no error.",
-		"Add a column and fill it with UPDATE, which is streamed; or deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to resync subscribers].")
+		"Add a column and fill it with UPDATE, which is streamed; or deploy "+purging)
 	ColumnAdded = define("column-added", Note, "A column is added",
 		"Rows already copied lack the column[, and a subscriber stops until it has it too].",
-		"[Add the column on subscribers first. ]Deploy with shapedrop up so that copies are purged.")
+		"Deploy "+purging)
 	ColumnDropped = define("column-dropped", Error, "A column is dropped",
 		"Copies keep its old values.[ A subscriber gets NULLs for it, and stops if it is NOT NULL there.]",
-		"Move readers off the column first, and deploy with shapedrop up so that copies are purged.[ On subscribers, drop its NOT NULL before that, and the column after.]")
+		"Move readers off the column first, and deploy "+purgingAndDropping)
 	ColumnRenamed = define("column-renamed", Error, "A column is renamed",
 		"Copies hold the values under the old name[, and a subscriber stops at the next change].",
-		"Add the new column, fill it with UPDATE and drop the old one later; or deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to rename it there too].")
+		"Add the new column, fill it with UPDATE and drop the old one later; or deploy "+purging)
 	ColumnRetyped = define("column-retyped", Error, "A column changes type",
 		"Copies read new values as the old type[, and a subscriber stops at the first that does not fit].",
-		"[Change the type on subscribers first. ]Deploy with shapedrop up so that copies are purged.")
+		"Have readers expect the new type, and deploy "+purging)
 	ColumnNullability = define("column-nullability", Note, "A column gains or loses NOT NULL",
 		"Copies keep the old constraint.[ A subscriber that still has NOT NULL stops at the first NULL.]",
-		"Have readers expect NULLs for as long as the column allows them.[ On subscribers, drop NOT NULL before the publisher does, and set it after.]")
+		"Have readers expect NULLs for as long as the column allows them, and deploy "+purging)
 	TypeChanged = define("type-changed", Error, "A column's type now reads differently",
 		"Stored values read differently with no row written, so copies keep the old spelling.",
-		"Add a new label or type, and in a later deploy move rows to it with UPDATE; or deploy with shapedrop up so that copies are purged[, and change the type on subscribers too].")
+		"Add a new label or type, and in a later deploy move rows to it with UPDATE; or deploy "+purging)
 	KeyChanged = define("key-changed", Error, "A primary key or replica identity changes",
 		"Updates and deletes name rows by the new key, which copies keyed the old way cannot match.",
-		"[Give subscribers the same key. ]Deploy with shapedrop up so that copies are purged.")
+		"Deploy "+purging)
 	TableRelogged = define("table-relogged", Error, "A table comes back from being unlogged",
 		"What was written while it was unlogged never reaches a copy.",
-		"Deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to resync subscribers].")
+		"Deploy "+purging)
 	ChildrenChanged = define("children-changed", Error, "A parent gains or loses rows through a partition or child",
 		"Copies of the parent get no inserts or deletes for those rows.",
-		"For new rows, create the table with PARTITION OF or INHERITS and fill it with INSERT, which is streamed. Otherwise deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to resync subscribers].")
+		"For new rows, create the table with PARTITION OF or INHERITS and fill it with INSERT, which is streamed. Otherwise deploy "+purging)
 	PublicationChanged = define("publication-changed", Error, "A table leaves a publication, or its filter or column list changes",
 		"Copies keep what they had, miss what is written while the table is out, and get no rows that a new filter lets in.",
-		"Deploy with shapedrop up so that copies are purged[, with --subscriber and --repair to refresh and resync subscribers].")
+		"Deploy "+purging+"[ Where one no longer gets the table, drop its copy afterwards, and run shapedrop confirm.]")
 	TableMarked = define("table-marked", Note, "A table is marked for another reason, such as shapedrop.notify()",
 		"Every target purges its copy of the table.",
 		"Nothing, if the purge is meant.")
