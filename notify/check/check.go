@@ -169,7 +169,7 @@ func (a *analysis) reviewFiles(context.Context) error {
 		}
 	}
 	if a.git != nil {
-		edits, allows := a.git.edits(a.migrations)
+		edits, allows := a.git.edits(a.migrations, a.tool)
 		a.add(edits...)
 		a.allows = append(a.allows, allows...)
 	}

@@ -96,7 +96,7 @@ func (g *gitBase) adds(m *migration) bool {
 
 // edits reports the old migrations that are gone or now do something else, and
 // returns the directives that the branch adds to accept that.
-func (g *gitBase) edits(migrations []*migration) (findings []finding.Finding, allows []*allow) {
+func (g *gitBase) edits(migrations []*migration, about tool.About) (findings []finding.Finding, allows []*allow) {
 	for version, old := range g.files {
 		i := slices.IndexFunc(migrations, func(m *migration) bool { return m.Version == version })
 		if old.Repeatable || i >= 0 && migrations[i].text == old.text {
@@ -110,7 +110,9 @@ func (g *gitBase) edits(migrations []*migration) (findings []finding.Finding, al
 			continue
 		}
 		m := migrations[i]
-		if old.NoTransaction == m.NoTransaction && slices.Equal(old.normalised(), m.normalised()) {
+		// A checksum leaves out the ends of lines.
+		joined := strings.NewReplacer("\r", "", "\n", "").Replace
+		if old.NoTransaction == m.NoTransaction && slices.Equal(old.normalised(), m.normalised()) && (!about.Checksums || joined(old.text) == joined(m.text)) {
 			continue
 		}
 		findings = append(findings, m.at(firstEdit(old, m),

@@ -282,6 +282,15 @@ func TestAMigrationThatItsToolWouldSkip(t *testing.T) {
 	require.Equal(t, []string{"0002:4 error table-rewritten public.orders"}, brief(run(t, options).Findings))
 }
 
+func TestACommentIsAnEditOnlyToFlyway(t *testing.T) {
+	t.Parallel()
+	for name, edits := range map[string]int{"V1__orders.sql": 1, "1_orders.up.sql": 0} {
+		dir := committed(t, map[string]string{name: orders})
+		require.Len(t, run(t, Options{Dir: writeTree(t, dir, map[string]string{name: "-- why\n" + orders}), GitBase: "main"}).Findings, edits)
+		require.Empty(t, run(t, Options{Dir: writeTree(t, dir, map[string]string{name: orders + "\r\n"}), GitBase: "main"}).Findings)
+	}
+}
+
 func TestDrizzlesOneTransaction(t *testing.T) {
 	t.Parallel()
 	options := Options{Since: "0", Dir: writeTree(t, t.TempDir(), map[string]string{

@@ -44,7 +44,7 @@ func (f flyway) table() historyTable {
 
 func (f flyway) About() About {
 	return About{
-		Name: "flyway",
+		Name: "flyway", Checksums: true,
 		HistoryTable: f.table().create(`installed_rank int PRIMARY KEY, version varchar(50), description varchar(200) NOT NULL,
 			type varchar(20) NOT NULL, script varchar(1000) NOT NULL, checksum int, installed_by varchar(100) NOT NULL,
 			installed_on timestamp NOT NULL DEFAULT now(), execution_time int NOT NULL, success boolean NOT NULL`),

@@ -69,6 +69,9 @@ type About struct {
 	HistoryTable string
 	// OneTransaction says that all pending migrations share a transaction.
 	OneTransaction bool
+	// Checksums says that the tool refuses to go on once the text of an applied migration
+	// has changed, if only in a comment.
+	Checksums bool
 	// OptOut says, in a sentence, how to run a statement that no transaction can hold.
 	OptOut string
 	// OutOfOrder says, in a sentence, what the tool does with a pending migration
