@@ -82,6 +82,8 @@ func runCheck(c *cli.Context) error {
 		return usage(err)
 	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return fmt.Errorf("the check did not finish in %s: raise --timeout, or skip the history with --baseline", c.Duration("timeout"))
+	case err != nil && ctx.Err() != nil:
+		return errors.New("interrupted")
 	case err != nil:
 		return explainConnection(err)
 	}
@@ -124,6 +126,10 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 	connection := func(flag, address string) *pgx.ConnConfig {
 		if address == "" {
 			return nil
+		}
+		// The tool's own DATABASE_URL may name its driver in the scheme.
+		if options.Command != nil {
+			address = anyScheme.ReplaceAllString(address, "postgres://")
 		}
 		config, parseErr := parseDB(flag, address)
 		if err = cmp.Or(err, parseErr); parseErr != nil {

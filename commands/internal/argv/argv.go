@@ -47,6 +47,9 @@ func Arrange(app *cli.App, args []string, getenv func(string) string) (Line, err
 			command := slices.IndexFunc(words, func(word string) bool { return app.Command(word) != nil })
 			if command >= 0 && words[command] == "exec" {
 				words, args = slices.Concat(words, []string{arg}, args), nil
+			} else if command >= 0 && words[command] == "check" {
+				// A stray word could be a program's name.
+				return line, errors.New("check takes no arguments: pass a folder as --dir, or a command after --")
 			} else {
 				words = append(words, arg)
 			}
