@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
 	"github.com/shapedrop/shapedrop/notify/check/tool"
@@ -16,7 +20,8 @@ import (
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-var errLeftOpen = errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
+// errNoUpkeep is no fault of the file that was about to run.
+var errNoUpkeep = errors.New("--publish cannot work on the scratch database")
 
 // faultError is a tool's refusal to run a file.
 type faultError struct{ *tool.Fault }
@@ -30,6 +35,8 @@ type session struct {
 	*replayer
 	// user is the migrations' connection. What one file sets on it holds for the next.
 	user *pgx.Conn
+	// history is the tool's table, qualified, since a file may change the search_path.
+	history string
 	// upkeep is the hook of --publish. Its fields are nil without that, and for the history.
 	upkeep migrate.Hook
 }
@@ -63,7 +70,7 @@ func (s *session) applyFile(ctx context.Context, m *migration) error {
 
 func (s *session) attempt(ctx context.Context, m *migration) error {
 	if err := s.callUpkeep(ctx, s.upkeep.Before); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errNoUpkeep, err)
 	}
 	if !m.NoTransaction {
 		if err := s.exec(ctx, "BEGIN"); err != nil {
@@ -82,7 +89,7 @@ func (s *session) attempt(ctx context.Context, m *migration) error {
 		}
 	}
 	if m.NoTransaction && pg.InTransaction(s.user) {
-		return errLeftOpen
+		return pg.ErrLeftOpen
 	}
 	if err := s.callUpkeep(ctx, s.upkeep.Changed); err != nil {
 		return err
@@ -94,10 +101,14 @@ func (s *session) attempt(ctx context.Context, m *migration) error {
 			return err
 		}
 	}
-	if !pg.InTransaction(s.user) {
-		return cmp.Or(s.exec(ctx, pg.UndoDump), s.captureCommitted(ctx, false))
+	last := strings.Replace(m.Record, "%s", s.history, 1)
+	if strings.Contains(strings.ToLower(m.SQL), "search_path") {
+		last += ";" + pg.UndoDump
 	}
-	return s.commit(ctx, func() error { return s.exec(ctx, pg.UndoDump+"; COMMIT") })
+	if !pg.InTransaction(s.user) {
+		return cmp.Or(s.exec(ctx, last), s.captureCommitted(ctx, false))
+	}
+	return s.commit(ctx, func() error { return s.exec(ctx, last+"; COMMIT") })
 }
 
 func (s *session) callUpkeep(ctx context.Context, hook func(context.Context, *pgx.Conn) error) error {
@@ -115,6 +126,11 @@ func (s *session) exec(ctx context.Context, sql string) error {
 // to be skipped, to the same effect as sending them together. Outside a transaction,
 // Postgres would wrap several in one of its own, which a BEGIN takes over and a COMMIT ends.
 func (s *session) send(ctx context.Context, m *migration, batch tool.Batch) (err error) {
+	// The statements are sent without the comments between them, which the tool would send too.
+	if s.trace != nil && !utf8.ValidString(batch.SQL) {
+		s.failed = statement{file: m, line: batch.Line + slices.IndexFunc(strings.Split(batch.SQL, "\n"), func(line string) bool { return !utf8.ValidString(line) })}
+		return &pgconn.PgError{Code: pg.CharacterNotInRepertoire, Message: "this line is not UTF-8"}
+	}
 	scanner := sqltext.NewScanner(batch.SQL)
 	scanner.BackslashEscapes = scratchdb.BackslashEscapes(s.user)
 	statements, implicit, committed := scanner.All(), false, false
@@ -176,6 +192,9 @@ func (s *session) execute(ctx context.Context, at *statement, rows string) error
 			"DROP OWNED would revoke the role's rights on every database of --scratch-db")))
 	}
 	switch {
+	case pg.InTransaction(s.user) && at.Starts("alter system", "create|drop database|tablespace"):
+		// It is not run, so Postgres cannot say this itself.
+		return &pgconn.PgError{Code: pg.ActiveSQLTransaction, Message: command(at.Statement) + " cannot run inside a transaction block"}
 	case pg.InTransaction(s.user) && at.Starts("commit|end"):
 		return s.commit(ctx, run)
 	case pg.InTransaction(s.user), at.Starts("begin|start|set|insert|update|delete|reindex", "create index", "create unique index"):

@@ -1,11 +1,13 @@
 package check
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/migrate"
 	"github.com/shapedrop/shapedrop/notify/publish"
 	"github.com/shapedrop/shapedrop/testutil"
 )
@@ -28,6 +30,47 @@ func TestDownHalves(t *testing.T) {
 
 	options.Dir = folder(t, orders, "SELECT 1;\n-- +goose Down\nDROP TABLE ordrs;")
 	require.Equal(t, []string{"2:4 error migration-failed"}, brief(run(t, options).Findings))
+}
+
+// check has an applier of its own, which must fail where up does, and only there.
+func TestFailsWhereUpDoes(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	const alone, recorded = "-- +goose NO TRANSACTION\n", "EXISTS (SELECT FROM goose_db_version WHERE version_id = 1)"
+	for pending, fails := range map[string]bool{
+		"SET LOCAL ROLE pg_monitor;":                                       true,
+		"SET ROLE pg_monitor; RESET ROLE;":                                 false,
+		"DROP TABLE goose_db_version;":                                     true,
+		"SELECT 1 / (" + recorded + ")::int;":                              false,
+		"SELECT set_config('search_path', '', false);":                     false,
+		"SET TRANSACTION READ ONLY;":                                       true,
+		"SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; DROP TABLE orders;": false,
+		"ALTER SYSTEM RESET no_such.setting;":                              true,
+		"CREATE DATABASE never;":                                           true,
+		"COMMIT;\nVACUUM;":                                                 false,
+		"DEALLOCATE ALL;":                                                  false,
+		alone + "BEGIN;":                                                   true,
+		alone + "SELECT 1; VACUUM;":                                        true,
+		alone + "DISCARD ALL;":                                             false,
+	} {
+		t.Run(pending, func(t *testing.T) {
+			t.Parallel()
+			dir := folder(t, orders, pending, "CREATE TABLE later ();")
+			up, err := migrate.Open(t.Context(), config(t, testutil.NewDB(t).Admin.URL), migrate.Options{FS: os.DirFS(dir)})
+			require.NoError(t, err)
+			defer up.Close()
+			_, err = up.Up(t.Context())
+			require.Equal(t, fails, err != nil, "up: %v", err)
+			report := run(t, Options{Dir: dir, Since: "1"})
+			require.Equal(t, fails, !report.Complete(), "%v", report.Findings)
+		})
+	}
+}
+
+func TestUpkeepNeedsItsPublication(t *testing.T) {
+	t.Parallel()
+	report := run(t, Options{Dir: folder(t, orders), Publish: &publish.Options{Publication: "by_hand"}})
+	require.Contains(t, only(t, report, finding.CouldNotAnalyse).Fix, "pass --db")
 }
 
 func TestUpkeepTakesPart(t *testing.T) {
@@ -61,8 +104,10 @@ func TestUpkeepTakesPart(t *testing.T) {
 func TestFaultsOfTheFileNameTheirFix(t *testing.T) {
 	t.Parallel()
 	for pending, fix := range map[string]string{
+		"COPY orders FROM stdin;":                       "as INSERTs",
 		"DO $$ BEGIN\nPERFORM 1;\nEND $$;":              "Put -- +goose StatementBegin above",
 		"CREATE INDEX CONCURRENTLY ON orders (total);":  "Put -- +goose NO TRANSACTION",
+		"SELECT 1; -- caf\xe9":                          "save it as UTF-8",
 		"COMMENT ON TABLE orders IS 'caf\xe9 au lait';": "save it as UTF-8",
 	} {
 		f := only(t, after(t, orders, pending), finding.MigrationFailed)

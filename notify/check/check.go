@@ -75,6 +75,7 @@ type analysis struct {
 	// live is the real database, if one is given, and applied holds its versions.
 	live        *live.Database
 	applied     map[string]bool
+	outdated    []string
 	subscribers []*live.Subscriber
 
 	plan   plan
@@ -102,7 +103,8 @@ func Run(ctx context.Context, options Options) (finding.Report, error) {
 		order[m.path], order[cmp.Or(m.down, m).path] = i+1, i+1
 	}
 	slices.SortStableFunc(a.report.Findings, func(x, y finding.Finding) int {
-		return cmp.Or(order[x.File]-order[y.File], cmp.Compare(x.File, y.File), cmp.Compare(x.Line, y.Line))
+		down := map[bool]int{true: 1}
+		return cmp.Or(order[x.File]-order[y.File], down[x.Down]-down[y.Down], cmp.Compare(x.File, y.File), cmp.Compare(x.Line, y.Line))
 	})
 	for i, f := range a.report.Findings {
 		a.report.Findings[i] = a.advise(f)

@@ -313,8 +313,8 @@ func TestWhatCannotBeAnalysedNeverPasses(t *testing.T) {
 	require.Contains(t, only(t, extension, finding.AllowInvalid).Message, "cannot be accepted")
 
 	for pending, fix := range map[string]string{
-		"CREATE TABLESPACE fast LOCATION '/mnt';\nALTER TABLE orders SET TABLESPACE fast;": "creates no tablespace",
-		"ALTER PUBLICATION by_hand ADD TABLE orders;":                                      "pass --db",
+		"-- +goose NO TRANSACTION\nCREATE TABLESPACE fast LOCATION '/mnt';\nALTER TABLE orders SET TABLESPACE fast;": "creates no tablespace",
+		"ALTER PUBLICATION by_hand ADD TABLE orders;":                                                                "pass --db",
 	} {
 		require.Contains(t, only(t, after(t, orders, pending), finding.CouldNotAnalyse).Fix, fix)
 	}

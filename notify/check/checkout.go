@@ -45,3 +45,13 @@ func (g *gitBase) inCheckout(ctx context.Context, use func(dir string) error) er
 	}
 	return use(filepath.Join(checkout, prefix))
 }
+
+// addedFiles lists the files of the repository that the branch adds, committed or not.
+func (g *gitBase) addedFiles(ctx context.Context) ([]string, error) {
+	tracked, err := g.git(ctx, "diff", "--name-only", "--no-renames", "--diff-filter=A", "-z", g.commit)
+	if err != nil {
+		return nil, err
+	}
+	untracked, err := g.git(ctx, "ls-files", "--others", "--exclude-standard", "--full-name", "-z", ":/")
+	return strings.FieldsFunc(tracked+untracked, func(r rune) bool { return r == 0 }), err
+}

@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -26,7 +30,7 @@ type Command struct {
 	Run func(ctx context.Context, dir, url string, tls bool) error
 }
 
-// planCommand stands one nameless migration for all that the command does.
+// planCommand has one pending migration, with no file, to which all findings are put down.
 func (a *analysis) planCommand() plan {
 	start := "an empty database"
 	switch {
@@ -52,48 +56,96 @@ func (r *replayer) runAtBase(ctx context.Context) error {
 	})
 }
 
+// forgetCreation has a capture mark a table even in the transaction that created it, since
+// some tools run all of their migrations in one.
+const forgetCreation = `
+	CREATE FUNCTION shapedrop.forget_creation() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.created_in := NULL; RETURN NEW; END';
+	CREATE TRIGGER forget_creation BEFORE INSERT ON shapedrop.baseline FOR EACH ROW EXECUTE FUNCTION shapedrop.forget_creation()`
+
 // applyCommand reports the difference that the command makes, as exec would mark it. On an
-// empty database that would show nothing, so there the event triggers capture each step.
+// empty database that would show nothing, so there the event triggers capture each statement.
 func (r *replayer) applyCommand(ctx context.Context) error {
 	all := r.plan.pending[0]
 	if err := r.prepareToMigrate(ctx, all, true); err != nil {
 		return err
 	}
 	if r.git == nil && r.baseline == nil {
-		r.Progress("nothing says which migrations are deployed, so all are checked, and a table that is created and changed " +
-			"in one transaction is no finding: pass --git-base, --baseline or --db")
-		if _, err := sql.Install(ctx, r.conn, sql.InstallOptions{AllTables: true, EventTriggers: true}); err != nil {
+		r.Progress("nothing says which migrations are deployed, so all are checked: pass --git-base, --baseline or --db")
+		_, err := sql.Install(ctx, r.conn, sql.InstallOptions{AllTables: true, EventTriggers: true})
+		if err == nil {
+			_, err = r.conn.Exec(ctx, forgetCreation)
+		}
+		if err != nil {
 			return r.stop(cannotAnalyse("Pass --git-base, --baseline or --db, or make the role of --scratch-db a superuser.",
 				"following the command from an empty database takes event triggers: %s", r.errorMessage(err)))
 		}
 	}
 	return r.traced(ctx, func() error {
 		r.trace.last, r.trace.stale = &statement{file: all}, true
-		const nextXID = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text"
-		var before, after string
-		if err := r.conn.QueryRow(ctx, nextXID).Scan(&before); err != nil {
+		before, err := r.historyValues(ctx)
+		if err != nil {
 			return err
 		}
 		failed := newFinding(finding.MigrationFailed, "%s fails", r.Command.Name)
 		failed.Fix = "Its own output says why. If it needs an extension or a role, supply that with --setup."
-		if err := r.runCommand(ctx, "", failed); err != nil && !errors.Is(err, errStopped) {
+		// What it committed before it failed is reported too.
+		if err := r.runCommand(ctx, "", failed); errors.Is(err, errStopped) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		err := r.conn.QueryRow(ctx, nextXID).Scan(&after)
-		if after == before {
-			// So would a program that has the branch's migrations compiled in, once it has run at the base.
-			r.plan.basis += ", where it wrote nothing"
+		after, err := r.historyValues(ctx)
+		if err != nil || !slices.Equal(before, after) {
+			return err
 		}
-		return err
+		return r.explainNothingPending(ctx, after)
 	})
+}
+
+// historyValues returns every value in the tool's history table, or nil if none is known.
+func (r *replayer) historyValues(ctx context.Context) (values []string, err error) {
+	table, err := r.historyName(ctx)
+	if table != "" {
+		err = r.conn.QueryRow(ctx, "SELECT ARRAY(SELECT coalesce(value, '') FROM "+table+" t, jsonb_each_text(to_jsonb(t.*)) ORDER BY 1)").Scan(&values)
+	}
+	return values, err
+}
+
+// explainNothingPending looks into a run that left the history as it was. The run at the base
+// may have seen the branch's migrations: through a link, an absolute path, or a build.
+func (r *replayer) explainNothingPending(ctx context.Context, recorded []string) error {
+	if recorded == nil {
+		if r.git != nil {
+			r.Progress("no history table shows that the base's run left the branch's migrations out: name it with --table")
+		}
+		return nil
+	}
+	r.plan.basis += ", where nothing was pending"
+	if r.git == nil {
+		return nil
+	}
+	added, err := r.git.addedFiles(ctx)
+	for _, name := range added {
+		// Tools record a file's name, with or without its extension, or the number that it starts with.
+		stem := strings.TrimSuffix(path.Base(name), path.Ext(name))
+		number, _, numbered := strings.Cut(stem, "_")
+		if slices.ContainsFunc(recorded, func(value string) bool {
+			return value == path.Base(name) || numbered && (value == stem || tool.CompareVersions(value, number) == 0) && strings.ContainsAny(number, "0123456789")
+		}) {
+			r.add(cannotAnalyse("Have the command find its migrations by a relative path, and not through a workspace link or an earlier build. "+
+				"Or use --db or --baseline in place of --git-base.", "%s had applied %s at %s already, although this branch adds it", r.Command.Name, name, r.git.ref))
+			break
+		}
+	}
+	return err
 }
 
 // runCommand reports failed if the command fails.
 func (r *replayer) runCommand(ctx context.Context, dir string, failed finding.Finding) error {
 	if r.live != nil {
-		path := "SELECT set_config('search_path', " + pg.Literal(r.live.SearchPath) + ", false);" +
+		set := "SELECT set_config('search_path', " + pg.Literal(r.live.SearchPath) + ", false);" +
 			"ALTER DATABASE " + pg.Ident(r.scratch.Config.Database) + " SET search_path FROM CURRENT; SET search_path = pg_catalog"
-		if _, err := r.conn.Exec(ctx, path); err != nil {
+		if _, err := r.conn.Exec(ctx, set); err != nil {
 			return err
 		}
 	}

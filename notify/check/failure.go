@@ -21,6 +21,9 @@ func (r *replayer) migrationFailure(ctx context.Context, m *migration, err error
 		return r.trace.hazardsBy.first(schemaGone).locate(
 			cannotAnalyse("Take the statement out, and check again.", "nothing can be captured once the schema shapedrop is dropped"))
 	}
+	if errors.Is(err, errNoUpkeep) {
+		return m.at(0, cannotAnalyse("Mend the name. If the publication was made by hand, pass --db, or create it in a --setup file.", "%s", r.errorMessage(err)))
+	}
 	if r.trace == nil {
 		return m.at(r.failed.line, r.failure(ctx, "this older migration", err, r.mend(err)))
 	}
@@ -39,7 +42,7 @@ func (r *replayer) migrationFailure(ctx context.Context, m *migration, err error
 func (r *replayer) mend(err error) string {
 	switch fault, refused := errors.AsType[faultError](err); {
 	case refused && fault.Fix != "":
-		return strings.ToUpper(fault.Fix[:1]) + strings.TrimSuffix(fault.Fix[1:], ".") + "."
+		return sentence(strings.TrimSuffix(fault.Fix, "."))
 	case pg.HasCode(err, pg.CharacterNotInRepertoire):
 		return "The file is in another encoding than UTF-8: save it as UTF-8."
 	case pg.HasCode(err, pg.ActiveSQLTransaction):

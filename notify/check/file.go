@@ -95,6 +95,8 @@ type migration struct {
 	// both are in one file.
 	down               *migration
 	isDown, sharesFile bool
+	// mayFail is set for an older one that only stands in for what really ran.
+	mayFail bool
 	// analysed is set for a pending one that ran to its end.
 	analysed bool
 }

@@ -103,6 +103,14 @@ func (g *gitBase) edits(migrations []*migration, about tool.About) (findings []f
 			continue
 		}
 		if i < 0 {
+			if i = slices.IndexFunc(migrations, func(m *migration) bool {
+				return g.adds(m) && (m.Name == old.Name || len(old.normalised()) > 0 && slices.Equal(old.normalised(), m.normalised()))
+			}); i >= 0 {
+				f := newFinding(finding.MigrationEdited, "%s is already in %s, and has another version here", old.Name, g.ref)
+				f.Downstream, f.Fix = "Databases that ran it take it for a new migration, and run it again.", "Give it back the version that it had."
+				findings = append(findings, migrations[i].at(0, f))
+				continue
+			}
 			// Only a warning, since squashing old migrations leaves no file to put a directive in.
 			deleted := newFinding(finding.MigrationEdited, "%s is in %s, and is deleted here", old.Name, g.ref)
 			deleted.Severity = finding.Warning

@@ -75,7 +75,7 @@ func (a *analysis) readDatabases(ctx context.Context) (err error) {
 	if a.DB != nil {
 		if a.live, err = live.Read(ctx, a.DB, a.ElectricVouched, func(conn *pgx.Conn) (uint32, error) {
 			history, err := a.Source.History(ctx, conn, a.described)
-			if a.applied = history.Applied; a.applied == nil && (a.Since != "" || a.git != nil) {
+			if a.applied, a.outdated = history.Applied, history.Outdated; a.applied == nil && (a.Since != "" || a.git != nil) {
 				// The tool keeps no record, so the database is taken to have all that is not pending.
 				return 0, err
 			}

@@ -65,7 +65,7 @@ func TestNamesWhoIsListening(t *testing.T) {
 	require.NoError(t, db.Pool.QueryRow(t.Context(), "SELECT pg_relation_size('orders')").Scan(&size))
 	reach := report.Findings[0].Reach
 	require.GreaterOrEqual(t, *reach.Bytes, size)
-	require.Equal(t, &finding.Reach{Publications: []string{"shop"}, Slots: []string{"warehouse"}, Electric: []string{},
+	require.Equal(t, &finding.Reach{Publications: []string{"shop"}, Slots: []string{"electric_slot_eu", "warehouse"}, Electric: []string{"eu"},
 		Bytes: reach.Bytes, Rows: new(int64(1000))}, reach)
 	require.Equal(t, []string{"eu"}, report.Findings[2].Reach.Electric)
 	require.Equal(t, []string{"electric_slot_eu"}, report.Findings[2].Reach.Slots)

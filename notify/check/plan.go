@@ -63,6 +63,9 @@ func (a *analysis) makePlan(dumped map[string]bool) plan {
 		switch {
 		case pending(m):
 			p.pending = append(p.pending, m)
+			if earlier := a.earlierRun(m); earlier != nil && a.baseline == nil {
+				p.deployed = append(p.deployed, earlier)
+			}
 		case dumped[m.Version]:
 			if !applied[m.Version] {
 				p.onlyInBaseline = append(p.onlyInBaseline, m)
@@ -75,6 +78,24 @@ func (a *analysis) makePlan(dumped map[string]bool) plan {
 		}
 	}
 	return p
+}
+
+// earlierRun returns what a pending repeatable migration did when it last ran, or nil. A
+// view that it made then is in the way of the versioned ones, or is there for them to drop.
+// Only git has the text of that time. Where the database shows such a run, today's text
+// stands in, and may fail.
+func (a *analysis) earlierRun(m *migration) *migration {
+	earlier := *m
+	switch {
+	case !m.Repeatable || m.isProgram():
+		return nil
+	case a.git != nil:
+		return a.git.files[m.Version]
+	case !slices.Contains(a.outdated, m.Version):
+		return nil
+	}
+	earlier.mayFail = true
+	return &earlier
 }
 
 // highest returns the migration with the highest version, or an empty one.

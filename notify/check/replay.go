@@ -46,6 +46,9 @@ func (r *replayer) run(ctx context.Context) (err error) {
 	if r.live != nil {
 		settings["search_path"] = r.live.SearchPath
 	}
+	if r.tool.Schema != "" {
+		settings["search_path"] = pg.Ident(r.tool.Schema) + ", " + cmp.Or(settings["search_path"], `"$user", public`)
+	}
 	// Unlike pg.Connect, this keeps statements prepared, and most run once for each file.
 	if r.conn, err = pgx.ConnectConfig(ctx, sql.OwnSettings(r.scratch.Config)); err != nil {
 		return err
@@ -173,12 +176,23 @@ func (r *replayer) install(ctx context.Context) error {
 	return err
 }
 
+// historyName returns the qualified name of the tool's history table, or "" if there is none.
+func (r *replayer) historyName(ctx context.Context) (name string, err error) {
+	history, err := r.readHistory(ctx)
+	if err == nil && history.Table != 0 {
+		err = r.conn.QueryRow(ctx, "SELECT $1::oid::regclass::text", history.Table).Scan(&name)
+	}
+	return name, err
+}
+
 func (r *replayer) openSession(ctx context.Context) (s *session, err error) {
 	config := r.scratch.Config.Copy()
 	// A migration may deallocate prepared statements.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	s = &session{replayer: r}
-	s.user, err = pgx.ConnectConfig(ctx, config)
+	if s.history, err = r.historyName(ctx); err == nil {
+		s.user, err = pgx.ConnectConfig(ctx, config)
+	}
 	return s, err
 }
 
@@ -205,7 +219,7 @@ func (r *replayer) apply(ctx context.Context, files []*migration, upkeep migrate
 		}
 		if err := s.applyFile(ctx, m); ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		} else if err != nil && !m.mayFail {
 			return r.stop(r.migrationFailure(ctx, m, err))
 		}
 		m.analysed = r.trace != nil

@@ -291,6 +291,46 @@ func TestACommentIsAnEditOnlyToFlyway(t *testing.T) {
 	}
 }
 
+func TestAMergedMigrationGetsAnotherVersion(t *testing.T) {
+	t.Parallel()
+	dir := committed(t, map[string]string{"meta/_journal.json": journal("0000_a", 1), "0000_a.sql": orders})
+	writeTree(t, dir, map[string]string{"meta/_journal.json": journal("0000_a", 2)})
+	require.Equal(t, []string{"0000:1 error migration-edited"}, brief(run(t, Options{Dir: dir, GitBase: "main"}).Findings))
+
+	dir = committed(t, map[string]string{"1_a.up.sql": orders})
+	require.NoError(t, os.Rename(filepath.Join(dir, "1_a.up.sql"), filepath.Join(dir, "2_a.up.sql")))
+	require.Equal(t, []string{"2:1 error migration-edited"}, brief(run(t, Options{Dir: dir, GitBase: "main"}).Findings))
+}
+
+func TestARepeatableMigrationHasRunBefore(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	const view, retype = "CREATE OR REPLACE VIEW totals AS SELECT total FROM orders;", "ALTER TABLE orders ALTER total TYPE bigint;"
+	db := testutil.NewDB(t)
+	dir := committed(t, map[string]string{"V1__orders.sql": orders, "R__totals.sql": view})
+	db.Exec(projectNamed("flyway").source(t, dir).About().HistoryTable + `INSERT INTO flyway_schema_history VALUES
+		(1, '1', '', 'SQL', '', 0, '', now(), 0, true), (2, NULL, 'totals', 'SQL', '', 0, '', now(), 0, true)`)
+	for pending, works := range map[string]bool{retype: false, "DROP VIEW totals;" + retype: true} {
+		writeTree(t, dir, map[string]string{"V2__retype.sql": pending, "R__totals.sql": "-- anew\n" + view})
+		for _, options := range []Options{{Dir: dir, GitBase: "main"}, {Dir: dir, DB: config(t, db.URL)}} {
+			require.Equal(t, works, run(t, options).Complete(), "%s %+v", pending, options)
+		}
+	}
+}
+
+func TestTheHistorysSchemaIsTheDefaultOne(t *testing.T) {
+	t.Parallel()
+	for name, files := range map[string]map[string]string{
+		"prisma": {"1_a/migration.sql": orders, "2_b/migration.sql": toCents},
+		"flyway": {"V1__a.sql": orders, "V2__b.sql": toCents},
+	} {
+		dir := writeTree(t, t.TempDir(), files)
+		source, err := tool.Named(name, os.DirFS(dir), tool.Options{Table: "app.history"})
+		require.NoError(t, err)
+		require.Equal(t, "app.orders", only(t, run(t, Options{Dir: dir, Source: source}), finding.TableRewritten).Table)
+	}
+}
+
 func TestDrizzlesOneTransaction(t *testing.T) {
 	t.Parallel()
 	options := Options{Since: "0", Dir: writeTree(t, t.TempDir(), map[string]string{

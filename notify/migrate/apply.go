@@ -87,7 +87,7 @@ func (a *attempt) run(ctx context.Context) (err error) {
 			err = both.Unwrap()[0]
 		}
 		if err == nil && a.unclosed {
-			err = errUnclosed
+			err = pg.ErrLeftOpen
 		}
 		if a.done = err == nil; !a.done {
 			*m.versions = before

@@ -4,7 +4,6 @@ import (
 	"context"
 	dbsql "database/sql"
 	"database/sql/driver"
-	"errors"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -16,8 +15,6 @@ import (
 // goose talks to the database through this driver. A Store would see only a
 // migration that succeeds, and only with versioning on; the driver sees every
 // statement, commit and failure.
-
-var errUnclosed = errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
 
 type connector struct {
 	driver.Connector
@@ -44,7 +41,7 @@ type conn struct {
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	a := c.m.attempt.Load()
 	if a != nil && a.unclosed && ctx.Value(bookkeeping{}) != nil {
-		return nil, errUnclosed
+		return nil, pg.ErrLeftOpen
 	}
 	if a != nil && a.transactional && ctx.Value(versionRow{}) != nil && canCommit(c.Conn.Conn()) {
 		a.queueVersion(query, args)

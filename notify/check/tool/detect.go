@@ -25,10 +25,10 @@ func Names() []string {
 // Named returns the Source of the tool of that name. The folder tells Drizzle's two
 // layouts apart, and whether the database is Supabase's.
 func Named(name string, folder fs.FS, options Options) (Source, error) {
-	switch name {
+	switch strings.ToLower(name) {
 	case "goose":
 		return Goose(options), nil
-	case "drizzle":
+	case "drizzle", "drizzle-kit":
 		if hasJournal(folder) {
 			return withPlatform(drizzleJournal(options), folder), nil
 		}
@@ -39,11 +39,11 @@ func Named(name string, folder fs.FS, options Options) (Source, error) {
 		return supabase(options), nil
 	case "flyway":
 		return flyway(options), nil
-	case "golang-migrate":
+	case "golang-migrate", "migrate":
 		return withPlatform(golangMigrate(options), folder), nil
 	case "dbmate":
 		return withPlatform(dbmate(options), folder), nil
-	case "sql":
+	case "sql", "plain":
 		return plain(options), nil
 	}
 	return nil, fmt.Errorf("%q is not a tool that check reads: use %s", name, strings.Join(Names(), ", "))
@@ -67,7 +67,7 @@ func Detect(folder fs.FS, dir string, options Options) (Source, error) {
 	if err != nil {
 		return nil, err
 	} else if len(names) > 1 {
-		return nil, fmt.Errorf("these could be the migrations of %s: say which, as in --tool %s", strings.Join(names, " or "), names[0])
+		return nil, fmt.Errorf("these could be the migrations of %s: say which, with --tool %s", strings.Join(names, " or "), strings.Join(names, " or --tool "))
 	}
 	return Named(names[0], folder, options)
 }

@@ -34,7 +34,7 @@ func TestDetect(t *testing.T) {
 		{name: "golang-migrate", files: files{"1_a.up.sql": ""}, want: "golang-migrate"},
 		{name: "dbmate", files: files{"1_a.sql": "\ufeff-- migrate:up\r\n"}, want: "dbmate"},
 
-		{name: "two tools", files: files{"1_a.up.sql": "", "V2__b.sql": ""}, fails: "flyway or golang-migrate: say which, as in --tool flyway"},
+		{name: "two tools", files: files{"1_a.up.sql": "", "V2__b.sql": ""}, fails: "flyway or golang-migrate: say which, with --tool flyway or --tool golang-migrate"},
 		{name: "bare folders", files: files{"1_a/migration.sql": ""}, fails: "drizzle or prisma"},
 		{name: "Drizzle's files alone", files: files{"0000_a.sql": drizzleBreakpoint}, fails: "sql or drizzle"},
 		{name: "nothing", files: files{"README.md": ""}, fails: "there are no migrations"},
@@ -57,6 +57,11 @@ func TestDetect(t *testing.T) {
 func TestAnotherToolOnSupabase(t *testing.T) {
 	for sql, provided := range map[string]bool{
 		`ALTER TABLE a ADD FOREIGN KEY (id) REFERENCES "auth"."users"`:               true,
+		"GRANT ALL ON a TO postgres, anon":                                           true,
+		"CREATE TABLE a (id uuid DEFAULT extensions.uuid_generate_v4())":             true,
+		"DO $$ BEGIN PERFORM auth.email(); END $$":                                   true,
+		"-- visible only to authenticated users\nCOMMENT ON TABLE a IS 'to anon'":    false,
+		"CREATE TABLE a (supabase_id text, service_role text)":                       false,
 		"CREATE POLICY p ON a TO authenticated":                                      true,
 		"CREATE TABLE users (authenticated boolean)":                                 false,
 		"CREATE SCHEMA IF NOT EXISTS auth; CREATE TABLE IF NOT EXISTS auth.users ()": false,

@@ -44,7 +44,7 @@ func (f flyway) table() historyTable {
 
 func (f flyway) About() About {
 	return About{
-		Name: "flyway", Checksums: true,
+		Name: "flyway", Checksums: true, Schema: f.table().schema(),
 		HistoryTable: f.table().create(`installed_rank int PRIMARY KEY, version varchar(50), description varchar(200) NOT NULL,
 			type varchar(20) NOT NULL, script varchar(1000) NOT NULL, checksum int, installed_by varchar(100) NOT NULL,
 			installed_on timestamp NOT NULL DEFAULT now(), execution_time int NOT NULL, success boolean NOT NULL`),
@@ -254,6 +254,8 @@ func (f flyway) History(ctx context.Context, conn *pgx.Conn, migrations []Migrat
 		if isCallback && len(rows) > 0 ||
 			ran && (m.Language != "" || checksum == flywayChecksum(m.Up.Text) || checksum == flywayChecksum(f.expand(m.Up.Text, m.Up.Name))) {
 			h.Applied[m.Version] = true
+		} else if ran {
+			h.Outdated = append(h.Outdated, m.Version)
 		}
 	}
 	return h, err

@@ -16,6 +16,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/internal/goosefile"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 	"github.com/shapedrop/shapedrop/notify/migrate"
 )
 
@@ -57,10 +58,12 @@ func (g Goose) Read(ctx context.Context, folder fs.FS) (migrations []Migration, 
 		}
 		refusal = errors.Join(refusal, err)
 		m := Migration{Version: strconv.FormatInt(version, 10), Up: g.half(name, text, false)}
+		m.Up.Record = "INSERT INTO %s (version_id, is_applied) VALUES (" + m.Version + ", true)"
 		if strings.EqualFold(ext, ".go") {
 			m.Language, m.Up = "Go", Script{Name: name, Text: text, Header: strings.Count(text, "\n") + 1}
 		} else if goosefile.Split(text).Line(goosefile.Down) > 0 {
 			m.Down = new(g.half(name, text, true))
+			m.Down.Record = "DELETE FROM %s WHERE version_id = " + m.Version
 		}
 		migrations = append(migrations, m)
 	}
@@ -79,10 +82,13 @@ func (g Goose) half(name, text string, down bool) Script {
 	run, s.Unset = written.Substitute(g.Vars)
 	statements, err := run.Statements(nil)
 	for _, statement := range statements {
-		s.Batches = append(s.Batches, Batch{SQL: run.SQL(statement), Line: statement.First})
+		batch := Batch{SQL: run.SQL(statement), Line: statement.First}
+		if s.Batches = append(s.Batches, batch); sqltext.Starts(batch.SQL, "copy") && sqltext.Contains(batch.SQL, "from stdin") {
+			s.Fault = cmp.Or(s.Fault, &Fault{batch.Line, "this COPY would wait for rows that goose does not send", "Write the rows as INSERTs."})
+		}
 	}
 	syntax, _ := errors.AsType[*goosefile.SyntaxError](err)
-	if syntax = cmp.Or(syntax, run.CutBody(statements)); syntax != nil {
+	if syntax = cmp.Or(syntax, run.CutBody(statements)); syntax != nil && s.Fault == nil {
 		s.Fault = &Fault{Line: syntax.Line, Message: syntax.Message, Fix: syntax.Fix}
 	}
 	for i, line := range written {

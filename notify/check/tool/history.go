@@ -32,6 +32,12 @@ func (t historyTable) parts() (schema, table string) {
 	return "", s.Name()
 }
 
+// schema returns the schema that the table's name has, or "".
+func (t historyTable) schema() string {
+	schema, _ := t.parts()
+	return schema
+}
+
 // create returns the script for About.HistoryTable.
 func (t historyTable) create(columns string) string {
 	schema, table := t.parts()

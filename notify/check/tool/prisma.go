@@ -27,7 +27,7 @@ func (p prisma) table() historyTable {
 
 func (p prisma) About() About {
 	return About{
-		Name: "prisma", OptOut: ownFile,
+		Name: "prisma", OptOut: ownFile, Schema: p.table().schema(),
 		HistoryTable: p.table().create(`id varchar(36) PRIMARY KEY, checksum varchar(64) NOT NULL, finished_at timestamptz,
 			migration_name varchar(255) NOT NULL, logs text, rolled_back_at timestamptz,
 			started_at timestamptz NOT NULL DEFAULT now(), applied_steps_count int NOT NULL DEFAULT 0`),

@@ -67,6 +67,8 @@ type About struct {
 	// HistoryTable is a script that creates the tool's history table, empty, unless
 	// it exists. Migrations sometimes grant rights on that, or turn on its row security.
 	HistoryTable string
+	// Schema, unless empty, is the one that the tool puts first on the search_path.
+	Schema string
 	// OneTransaction says that all pending migrations share a transaction.
 	OneTransaction bool
 	// Checksums says that the tool refuses to go on once the text of an applied migration
@@ -110,6 +112,9 @@ type Script struct {
 	// NoTransaction says that the tool sends no BEGIN ahead of them. Postgres still
 	// runs the statements of any one batch in a transaction.
 	NoTransaction bool
+	// Record is the SQL with which the tool then writes to its history table, in the same
+	// session, with %s for that table. It may be empty.
+	Record string
 	// Unset holds, by line, the variables that it reads and that Options.Vars lacks.
 	Unset map[int][]string
 	// Fault is why the tool would refuse to run it, or nil.
@@ -142,6 +147,8 @@ type History struct {
 	// some that no migration of the folder has. It is nil if the tool keeps no record,
 	// and Hidden then says what to do if nothing else tells what is pending.
 	Applied map[string]bool
+	// Outdated holds the repeatable migrations that it has applied with another text.
+	Outdated []string
 	// Hidden is set if there is no Table, but one seems to be off the search_path.
 	// The real database is then refused, since every migration would seem pending.
 	Hidden error

@@ -50,6 +50,9 @@ const (
 	ClassOperatorIntervention             = "57"
 )
 
+// ErrLeftOpen is the fault of a migration that has no transaction but its own.
+var ErrLeftOpen = errors.New("it leaves a transaction open: end its BEGIN with a COMMIT")
+
 // ServerError returns the error from the server that err wraps, or nil.
 func ServerError(err error) *pgconn.PgError {
 	server, _ := errors.AsType[*pgconn.PgError](err)
