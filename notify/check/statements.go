@@ -60,8 +60,8 @@ func mayMark(s sqltext.Statement) bool {
 	if s.Starts("create") {
 		return runsCode(s) || s.Starts("create publication") || s.Has("partition of", "inherits")
 	}
-	// Generated schemas add their foreign keys one statement at a time.
-	if s.Starts("alter table") && len(s.Clauses()) == 1 && s.Has("foreign key") {
+	// Generated schemas and dumps have thousands of these, one statement at a time.
+	if s.Starts("alter") && len(s.Clauses()) == 1 && s.Has("foreign key", "owner to", "row level security") {
 		return false
 	}
 	return runsCode(s) || s.Starts("alter|drop|truncate|vacuum|cluster|rollback|abort")
@@ -79,7 +79,7 @@ func mayCauseHazard(s sqltext.Statement, published bool) bool {
 // mayChangeRights reports whether a statement that mayCauseHazard passes over could
 // change what a role can read.
 func mayChangeRights(s sqltext.Statement) bool {
-	return s.Starts("grant|revoke|reassign", "create policy|role|user|group")
+	return s.Starts("grant|revoke|reassign", "create policy|role|user|group", "alter table|schema")
 }
 
 // addedColumn returns the definition of a column in ALTER TABLE … ADD COLUMN,
