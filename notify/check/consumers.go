@@ -48,7 +48,7 @@ func (t *trace) withConsumers(f finding.Finding, oid uint32, before *catalog.Cat
 		}
 	}
 	// A subscriber that says it receives the table is believed, whatever --db shows.
-	if len(f.Reach.Publications)+len(f.Reach.Slots)+len(f.Reach.Electric) == 0 && !aboutSubscriber(f) {
+	if len(f.Reach.Publications)+len(f.Reach.Slots)+len(f.Reach.Electric) == 0 && !needsSubscriber(f.Rule) {
 		return unnoticed(f, "Nothing replicates this table now.")
 	}
 	return f
@@ -85,8 +85,8 @@ func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach
 		}
 	}
 	for _, slot := range t.live.Slots {
-		reads := slices.ContainsFunc(publications, func(name string) bool { return !isElectrics(name) })
-		if slot.DecodesEverything() || aboutTable && slices.ContainsFunc(slot.Publications, isElectrics) {
+		reads := slices.ContainsFunc(publications, func(name string) bool { return !electricdb.IsPublication(name) })
+		if slot.DecodesEverything() || aboutTable && slices.ContainsFunc(slot.Publications, electricdb.IsPublication) {
 			reads = aboutTable
 		} else if slot.Publications != nil {
 			reads = len(without(slot.Publications, publications)) < len(slot.Publications)
@@ -96,10 +96,6 @@ func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach
 		}
 	}
 	return reach
-}
-
-func isElectrics(publication string) bool {
-	return strings.HasPrefix(publication, electricdb.PublicationPrefix)
 }
 
 // weigh gives a part of a marker the severity that its readers call for.
@@ -137,10 +133,10 @@ var otherReaders = regexp.MustCompile(`^(` + electricdb.SlotPrefix + `|powersync
 // maySubscribe reports whether a native subscriber may read what a finding is about.
 // Postgres does not record what reads a slot, so any that is not known for another's counts.
 func (a *analysis) maySubscribe(f finding.Finding) bool {
-	if a.live == nil || aboutSubscriber(f) {
+	if a.live == nil || needsSubscriber(f.Rule) {
 		return len(a.subscribers) > 0
 	}
-	published := f.Reach == nil || slices.ContainsFunc(f.Reach.Publications, func(name string) bool { return !isElectrics(name) })
+	published := f.Reach == nil || slices.ContainsFunc(f.Reach.Publications, func(name string) bool { return !electricdb.IsPublication(name) })
 	return published && len(a.subscribers) > 0 || slices.ContainsFunc(a.live.Slots, func(slot live.Slot) bool {
 		return !slot.DecodesEverything() && !otherReaders.MatchString(slot.Name) && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
@@ -46,6 +47,8 @@ var obstacleRules = map[reach.Kind]finding.Rule{
 	reach.NoGrant:          finding.MissingGrant,
 	reach.HiddenRows:       finding.RowSecurity,
 	reach.NoColumn:         finding.SubscriberMissingColumn,
+	reach.GeneratedCopy:    finding.SubscriberMissingColumn,
+	reach.Stricter:         finding.SubscriberConstraint,
 	reach.NoLabel:          finding.SubscriberMissingLabel,
 	reach.NoNull:           finding.SubscriberConstraint,
 }
@@ -53,7 +56,7 @@ var obstacleRules = map[reach.Kind]finding.Rule{
 // publisherEffect is the hazard for an obstacle that a migration can mend, in reach's words.
 func publisherEffect(table *catalog.Table, o reach.Obstacle) effect {
 	f := newFinding(obstacleRules[o.Kind], "%s", o.What)
-	f.Fix = sentence("in the same migration, " + o.Step)
+	f.Fix = sentence("in the same migration, " + o.Step())
 	e := tableEffect(table, o.Key, f)
 	switch o.Kind {
 	case reach.Unidentified:
@@ -112,7 +115,7 @@ func (t *trace) replacedIdentities() (found []effect) {
 		// Electric sets the identity itself when it publishes the table again.
 		sent := func(p *catalog.Publication) bool {
 			return (p.Update || p.Delete) && p.SentAs(old) != nil &&
-				(!isElectrics(p.Name) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
+				(!electricdb.IsPublication(p.Name) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
 		}
 		if o, lost := reach.Replaced(old, table); lost && (len(t.decoders()) > 0 || slices.ContainsFunc(t.start.Publications, sent)) {
 			e := publisherEffect(table, o)
@@ -162,7 +165,7 @@ func (t *trace) unpublished() (found []effect) {
 	for _, before := range start.Publications {
 		p := now.Publication(before.Name)
 		// Electric publishes a table again when a client next asks for it.
-		if p == nil || isElectrics(p.Name) {
+		if p == nil || electricdb.IsPublication(p.Name) {
 			continue
 		}
 		replaced := func(table *catalog.Table) bool {

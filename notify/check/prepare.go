@@ -42,7 +42,7 @@ func (r *replayer) runSetup(ctx context.Context) error {
 	if err := r.load(ctx, r.setup); err != nil {
 		return err
 	}
-	return r.mirrorRights(ctx, false)
+	return r.copyRights(ctx, false)
 }
 
 // addPublications creates the real publications that were made by hand, since the

@@ -41,7 +41,7 @@ type reader struct {
 
 func (t *trace) findReaders() (readers []*reader) {
 	var real []string
-	if t.mirrorsRights() {
+	if t.hasRealRoles() {
 		real = t.live.Roles
 		idle := len(t.live.Slots) == 0 || slices.ContainsFunc(t.live.Slots, func(s live.Slot) bool { return s.Role == "" })
 		for _, role := range t.live.Replicators {
@@ -144,8 +144,7 @@ func (t *trace) needs(ctx context.Context, conn *pgx.Conn) (needs []need, err er
 }
 
 func (t *trace) reading(r *reader, table catalog.Published) reach.Reading {
-	// Copied has the fix name this table alone.
-	reading := reach.Reading{Table: table.Table, Columns: table.SentColumns, Role: r.name, Why: "has REPLICATION", Copied: true}
+	reading := reach.Reading{Table: table.Table, Columns: table.SentColumns, Role: r.name, Why: "has REPLICATION"}
 	if len(r.slots) > 0 {
 		reading.Why = "uses slot " + display.Name(r.slots[0].Name)
 	}

@@ -24,9 +24,9 @@ const deployerStandIn = "shapedrop_deployer"
 // renamesRole is namesPublication for the new names of roles.
 var renamesRole = regexp.MustCompile(`(?i)\balter\s+(?:role|user|group)\s+(?:(?:"[^"]*")+|\S+)\s+rename\s+to\s+(".*|\S+)`)
 
-// mirrorsRights reports whether the scratch server gets the real roles. A borrowed one does
+// hasRealRoles reports whether the scratch server gets the real roles. A borrowed one does
 // not, since other databases share its roles.
-func (r *replayer) mirrorsRights() bool { return r.live != nil && !r.scratch.Borrowed() }
+func (r *replayer) hasRealRoles() bool { return r.live != nil && !r.scratch.Borrowed() }
 
 // hasSameMigrations reports whether the deployed files are all that the real database has had.
 func (r *replayer) hasSameMigrations() bool {
@@ -55,7 +55,7 @@ func mentions(sql, name string) bool {
 // addRoles creates the real roles that the history takes for granted, and has the migrations
 // run as the one that deploys them.
 func (r *replayer) addRoles(ctx context.Context) error {
-	if !r.mirrorsRights() {
+	if !r.hasRealRoles() {
 		return nil
 	}
 	roles := without(r.live.Roles, without(r.historyRoles(), []string{r.live.Deployer, r.scratch.Config.User}))
@@ -90,9 +90,10 @@ func (r *replayer) historyRoles() []string {
 	return roles
 }
 
-// mirrorRights gives what exists so far its real rights. exact is that of live.MirrorRights.
-func (r *replayer) mirrorRights(ctx context.Context, exact bool) error {
-	if !r.mirrorsRights() {
+// copyRights gives what exists so far its real rights. With exact, it also takes away
+// those that the real database lacks.
+func (r *replayer) copyRights(ctx context.Context, exact bool) error {
+	if !r.hasRealRoles() {
 		return nil
 	}
 	if err := r.live.MirrorRights(ctx, r.conn, exact); err != nil {
@@ -101,19 +102,19 @@ func (r *replayer) mirrorRights(ctx context.Context, exact bool) error {
 	return nil
 }
 
-// mirrorRoles runs once the scratch database is where the real one is.
+// mirrorRoles completes the roles and their rights, once the scratch database is where the real one is.
 func (r *replayer) mirrorRoles(ctx context.Context) error {
 	if r.live != nil && r.hasSameMigrations() {
 		r.scratch.Reserve(r.live.Roles)
 	}
-	if !r.mirrorsRights() {
+	if !r.hasRealRoles() {
 		return nil
 	}
 	// The history may have passed over a CREATE ROLE that it spells out.
 	if err := r.scratch.AddRoles(ctx, r.conn, r.live.Roles); err != nil {
 		return fmt.Errorf("create the roles of --db on the scratch server: %w", err)
 	}
-	if err := r.mirrorRights(ctx, r.hasSameMigrations()); err != nil {
+	if err := r.copyRights(ctx, r.hasSameMigrations()); err != nil {
 		return err
 	}
 	if err := r.hideDroppedRoles(ctx); err != nil {
@@ -178,13 +179,13 @@ func (r *replayer) roleFault(cause *pgconn.PgError) string {
 	switch role := r.missingRole(cause); {
 	case role != "" && !slices.Contains(r.live.Roles, role):
 		return fmt.Sprintf("The server of --db has no such role. Mend the name, or ahead of this statement, run: CREATE ROLE %s;", pg.Ident(r.redact(role)))
-	case role != "" && r.mirrorsRights():
+	case role != "" && r.hasRealRoles():
 		return "The server of --db has the role, but an earlier statement drops or renames it."
 	case cause.Code == pg.DuplicateObject && cause.Routine == "CreateRole":
 		// On one line, goose does not cut the block in two.
 		return fmt.Sprintf("The role would be there by then. Give it its options with ALTER ROLE, and in place of this statement, "+
 			"run: DO $$ BEGIN CREATE ROLE %s; EXCEPTION WHEN duplicate_object THEN NULL; END $$;", pg.Ident(r.redact(namedIn(cause))))
-	case cause.Code == pg.InsufficientPrivilege && cause.File == "aclchk.c" && r.mirrorsRights() && r.hasSameMigrations():
+	case cause.Code == pg.InsufficientPrivilege && cause.File == "aclchk.c" && r.hasRealRoles() && r.hasSameMigrations():
 		return "The role that the statement runs as exists, but lacks this right in --db too. Grant it ahead of the SET ROLE, or run the statement after RESET ROLE."
 	}
 	return ""

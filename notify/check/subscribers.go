@@ -15,8 +15,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-func aboutSubscriber(f finding.Finding) bool { return needsSubscriber(f.Rule) }
-
 func needsSubscriber(rule finding.Rule) bool {
 	return slices.Contains([]finding.Rule{finding.SubscriberMissingTable, finding.SubscriberMissingColumn,
 		finding.SubscriberMissingLabel, finding.SubscriberConstraint, finding.SubscriberObstacle}, rule)
@@ -35,7 +33,7 @@ func (t *trace) subscriberHazards(ctx context.Context, conn *pgx.Conn, subscribe
 	report, err := reach.Check(ctx, reach.Ends{Source: publisher, Upstream: publisher, Local: subscriber.End}, unlogged)
 	for _, o := range report.Obstacles {
 		// publisherHazards has these, whoever subscribes.
-		if o.Cause != reach.NoIdentity && o.Kind != reach.UnpublishedChild {
+		if o.Kind != reach.Refused && o.Kind != reach.UnpublishedChild {
 			found = append(found, tableEffect(publisher.Named(o.Table), subscriber.Label+" "+o.Key, subscriberFinding(subscriber, o)))
 		}
 	}
@@ -43,12 +41,8 @@ func (t *trace) subscriberHazards(ctx context.Context, conn *pgx.Conn, subscribe
 }
 
 func subscriberFinding(subscriber *live.Subscriber, o reach.Obstacle) finding.Finding {
-	rule := cmp.Or(obstacleRules[o.Kind], finding.SubscriberObstacle)
-	if o.Cause == reach.Stricter {
-		rule = finding.SubscriberConstraint
-	}
-	f := newFinding(rule, "subscriber %s: %s", subscriber.Label, o.What)
-	if f.Fix = sentence(o.Fix); o.Cause == reach.Shape && (o.Kind == reach.NoColumn || o.Kind == reach.NoLabel) {
+	f := newFinding(cmp.Or(obstacleRules[o.Kind], finding.SubscriberObstacle), "subscriber %s: %s", subscriber.Label, o.What)
+	if f.Fix = sentence(o.Fix); o.Kind == reach.NoColumn || o.Kind == reach.NoLabel {
 		f.Fix = sentence("deploy with --subscriber and --repair, or first, " + o.Fix)
 	}
 	if o.Severity != reach.Stops {

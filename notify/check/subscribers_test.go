@@ -79,7 +79,7 @@ func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
 			report := run(t, Options{Dir: folder(t, append([]string{history}, c.pending...)...), Since: "1",
 				Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}})
 			require.True(t, report.Complete(), "%v", report.Findings)
-			require.Equal(t, c.want, brief(slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return !aboutSubscriber(f) })))
+			require.Equal(t, c.want, brief(slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return !needsSubscriber(f.Rule) })))
 		})
 	}
 }

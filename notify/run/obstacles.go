@@ -43,7 +43,7 @@ func (r *Run) watchIdentities(ctx context.Context) (report func(context.Context)
 func (d *Database) lackingIdentity(ctx context.Context) (obstacles []reach.Obstacle, known bool) {
 	err := pg.Promptly(ctx, d.Pool, func(ctx context.Context) error {
 		publisher, err := reach.ReadPublisher(ctx, d.Pool)
-		obstacles = slices.DeleteFunc(publisher.Obstacles(), func(o reach.Obstacle) bool { return o.Cause != reach.NoIdentity })
+		obstacles = slices.DeleteFunc(publisher.Obstacles(), func(o reach.Obstacle) bool { return o.Kind != reach.Refused && o.Kind != reach.Unidentified })
 		return err
 	})
 	if err != nil && ctx.Err() == nil {

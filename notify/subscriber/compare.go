@@ -10,7 +10,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/link"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/plan"
 )
@@ -231,7 +230,7 @@ func refreshSteps(subscriptions []catalog.Subscription) (steps []plan.Step) {
 // while the plan has steps, which say better what is missing.
 func (in *inspection) reportable(counts func(obstacle) bool) []obstacle {
 	return slices.DeleteFunc(slices.Clone(in.obstacles), func(o obstacle) bool {
-		return !counts(o) || o.Cause == reach.Shape && len(in.Steps) > 0
+		return !counts(o) || o.Kind.OfShape() && len(in.Steps) > 0
 	})
 }
 

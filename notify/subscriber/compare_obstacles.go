@@ -40,7 +40,7 @@ const orAccept = " (or, if that is meant, run shapedrop confirm --accept-limits)
 func (o obstacle) failsRun() bool { return o.Severity != reach.InitialCopyOnly && !o.accepted }
 
 // acceptable reports whether a person may accept it as intended.
-func (o obstacle) acceptable() bool { return o.Severity == reach.Limits || o.Cause == reach.Stricter }
+func (o obstacle) acceptable() bool { return o.Severity == reach.Limits || o.Kind == reach.Stricter }
 
 func (o obstacle) problem() notify.Problem {
 	if o.acceptable() {
@@ -57,7 +57,7 @@ func (o obstacle) removable(options Options) bool {
 // forbidsCommit reports whether a migration that brings o about is to be refused.
 func (n *node) forbidsCommit(o obstacle, local *catalog.Catalog) bool {
 	// A new table may well get its key from the next migration.
-	lost := o.Cause == reach.NoIdentity && n.parent == nil && streamed(local, o.Table)
+	lost := o.Kind == reach.Refused && n.parent == nil && streamed(local, o.Table)
 	return o.fresh && (o.Severity == reach.Stops || lost)
 }
 
@@ -110,9 +110,9 @@ func (n *node) findObstacles(ctx context.Context, s *sourceState, db sql.DB, loc
 // causes reports whether an owed marker shows that a migration caused an obstacle,
 // even one that ran before this process started.
 func (s *sourceState) causes(o reach.Obstacle) bool {
-	kinds := map[reach.Cause][]notify.Kind{reach.NoIdentity: {notify.Key, notify.Dropped}, reach.Inheritance: {notify.Children}}
+	kinds := map[reach.Kind][]notify.Kind{reach.Refused: {notify.Key, notify.Dropped}, reach.OtherParents: {notify.Children}}
 	return slices.ContainsFunc(s.recent, func(marker notify.Marker) bool {
-		return slices.Contains(kinds[o.Cause], marker.Kind) && slices.Contains(s.carriers(marker), o.Table)
+		return slices.Contains(kinds[o.Kind], marker.Kind) && slices.Contains(s.carriers(marker), o.Table)
 	})
 }
 

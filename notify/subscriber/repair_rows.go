@@ -11,7 +11,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/notify/subscriber/internal/resync"
 )
 
@@ -135,7 +134,7 @@ func (r *repairer) subscribe(ctx context.Context, s *sourceState, d schemaDiff) 
 		return err
 	}
 	for _, o := range obstacles {
-		if o.Cause == reach.Rights && slices.Contains(awaited, o.Table) {
+		if o.Kind.OfRights() && slices.Contains(awaited, o.Table) {
 			return o.Obstacle
 		}
 	}

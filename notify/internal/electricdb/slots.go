@@ -28,6 +28,9 @@ const (
 	PublicationPrefix = "electric_publication_"
 )
 
+// IsPublication reports whether a publication has the name that Electric gives its own.
+func IsPublication(name string) bool { return strings.HasPrefix(name, PublicationPrefix) }
+
 // slotLocks is the requests for the advisory lock on the name of a slot s. An Electric takes
 // that lock before it reads the slot, and any role can see it.
 const slotLocks = ` FROM pg_locks l
@@ -178,7 +181,7 @@ func (s Server) publicationOf(slot Slot) string {
 // onlyPublication returns the publication that has Electric's prefix, if just one does.
 func (s Server) onlyPublication() (only string) {
 	for name := range s.Publications {
-		if !strings.HasPrefix(name, PublicationPrefix) {
+		if !IsPublication(name) {
 			continue
 		} else if only != "" {
 			return ""

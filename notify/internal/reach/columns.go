@@ -22,7 +22,7 @@ func (c *checker) columns(ctx context.Context, p pair) {
 	for _, local := range p.local.Columns {
 		if !p.up.Sends(local.Name) && !local.Defaulted && local.NotNull {
 			c.add(p.up, Obstacle{
-				Key: columnKey("unfilled", p.local, local.Name), Cause: Shape, Kind: NoNull,
+				Key: columnKey("unfilled", p.local, local.Name), Kind: NoNull,
 				What: fmt.Sprintf("column %s of the copy of %s is not sent, has no default and cannot be NULL", pg.Ident(local.Name), p.up.Name),
 				Fix:  "on the subscriber, give it a default, or " + run(fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s DROP NOT NULL", p.local.Name, pg.Ident(local.Name))),
 			})
@@ -40,12 +40,12 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) {
 	alter := "ALTER TABLE " + p.local.String()
 	where := fmt.Sprintf("column %s of %s", pg.Ident(sent.Name), p.up.Name)
 	if local == nil {
-		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Cause: Shape, Kind: NoColumn, What: "the subscriber lacks " + where,
+		c.add(p.up, Obstacle{Key: key("column", p.local.OID, sent.Name), Kind: NoColumn, What: "the subscriber lacks " + where,
 			Fix: fmt.Sprintf("on the subscriber, run: %s ADD COLUMN %s;", alter, sent.Definition())})
 		return
 	}
 	if local.Generated && !sent.Withheld {
-		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), Kind: NoColumn, What: where + " is sent, but generated on the subscriber",
+		c.add(p.up, Obstacle{Key: columnKey("generated", p.local, local.Name), Kind: GeneratedCopy, What: where + " is sent, but generated on the subscriber",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP EXPRESSION;", alter, pg.Ident(sent.Name))})
 	}
 	// Go by the source's column, since a forwarder's may allow values that are never written.
@@ -54,7 +54,7 @@ func (c *checker) column(ctx context.Context, p pair, sent catalog.Column) {
 		written, end = *source.Column(sent.Name), c.Source
 	}
 	if local.NotNull && !end.refusesNull(written) {
-		c.add(p.up, Obstacle{Key: columnKey("not null", p.local, local.Name), Cause: Shape, Kind: NoNull, What: where + " is NOT NULL on the subscriber only",
+		c.add(p.up, Obstacle{Key: columnKey("not null", p.local, local.Name), Kind: NoNull, What: where + " is NOT NULL on the subscriber only",
 			Fix: fmt.Sprintf("on the subscriber, run: %s ALTER COLUMN %s DROP NOT NULL;", alter, pg.Ident(sent.Name))})
 	}
 	v := value{checker: c, pair: p, writer: end, where: where, key: columnKey("type", p.local, local.Name)}
@@ -88,13 +88,13 @@ func (v value) fits(ctx context.Context, written, copied catalog.Part, notNull b
 	case from.Kind == catalog.Enum && to.Kind == catalog.Enum:
 		for _, label := range from.Labels {
 			if !to.HasLabel(label.Name) {
-				v.add(v.up, Obstacle{Key: key("label", to.OID, label.OID), Cause: Shape, Kind: NoLabel,
+				v.add(v.up, Obstacle{Key: key("label", to.OID, label.OID), Kind: NoLabel,
 					Fix:  onSubscriber("ALTER TYPE " + to.Name + " ADD VALUE " + pg.Literal(label.Name)),
 					What: fmt.Sprintf("type %s, in %s, lacks label %q on the subscriber", to.Name, v.where, label.Name)})
 			}
 		}
 	case from.Kind == catalog.Composite && to.Kind == catalog.Composite && !sameFields(from, to):
-		v.add(v.up, Obstacle{Key: key("fields", to.OID, ""), Cause: Shape,
+		v.add(v.up, Obstacle{Key: key("fields", to.OID, ""), Kind: OtherFields,
 			What: fmt.Sprintf("type %s, in %s, has other attributes on the subscriber", to.Name, v.where),
 			Fix:  fmt.Sprintf("give it those of the publisher's %s there, in the same order", from.Name)})
 	case from.Kind == to.Kind && len(from.Parts) > 0:
@@ -125,7 +125,7 @@ func (v value) domains(ctx context.Context, base catalog.Part, written, copied [
 	}
 	for _, domain := range copied {
 		stricter := func(name, what, drop string) Obstacle {
-			return Obstacle{Key: key("domain", domain.OID, name), Cause: Stricter, RepairSQL: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
+			return Obstacle{Key: key("domain", domain.OID, name), Kind: Stricter, RepairSQL: "ALTER DOMAIN " + domain.Name + " " + drop, Drops: true,
 				What: fmt.Sprintf("%s of domain %s, in %s, refuses values on the subscriber that the publisher allows", what, domain.Name, v.where)}
 		}
 		if domain.NotNull {

@@ -92,7 +92,7 @@ func (k constraintCheck) check(ctx context.Context) {
 	unsent := slices.IndexFunc(k.Columns, func(name string) bool { return k.up.Column(name).Withheld && !k.up.Column(name).Generated })
 
 	what := fmt.Sprintf("constraint %s of %s", pg.Ident(k.Name), k.table.Name)
-	o := Obstacle{Key: key("constraint "+k.Kind, k.table.OID, k.Name), Cause: Stricter, Fix: onSubscriber(k.dropSQL())}
+	o := Obstacle{Key: key("constraint "+k.Kind, k.table.OID, k.Name), Kind: Stricter, Fix: onSubscriber(k.dropSQL())}
 	if k.Kind == catalog.Generated {
 		what, o.Fix = fmt.Sprintf("generated column %s of %s", pg.Ident(k.Name), k.table.Name), "give it the publisher's expression"
 	} else if k.Inherited {

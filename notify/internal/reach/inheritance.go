@@ -28,7 +28,7 @@ func (c *checker) inheritance(p pair) {
 		return
 	}
 	above, copiedAbove := c.publishedParents(c.Upstream, p.up), c.publishedParents(c.Local, p.local)
-	o := Obstacle{Key: key("parents", p.local.OID, ""), Severity: Limits, Cause: Inheritance}
+	o := Obstacle{Key: key("parents", p.local.OID, ""), Severity: Limits, Kind: OtherParents}
 	for _, name := range above {
 		if !slices.Contains(copiedAbove, name) {
 			o.What = fmt.Sprintf("%s inherits from %s on the publisher only", p.up.Name, name)

@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -78,7 +77,7 @@ func refusal(c *catalog.Catalog, leaf *catalog.Table) (Obstacle, bool) {
 		return Obstacle{}, false
 	}
 	return Obstacle{
-		Key: key("identity", leaf.OID, ""), Table: leaf.Name, Severity: Limits, Cause: NoIdentity, Kind: Refused,
+		Key: key("identity", leaf.OID, ""), Table: leaf.Name, Severity: Limits, Kind: Refused,
 		What: fmt.Sprintf("%s %s, so the publisher refuses every UPDATE and DELETE of it", leaf.Name, f.why),
 	}.mendedBy(f.step(c, leaf)), true
 }
@@ -192,7 +191,7 @@ func (p Publisher) identity(leaf *catalog.Table) []Obstacle {
 	o := Obstacle{Table: leaf.Name, Severity: Limits}
 	var f fault
 	if loggedColumns(leaf) == nil {
-		f, o.Key, o.Cause, o.Kind = absence(leaf), key("unidentified", leaf.OID, ""), NoIdentity, Unidentified
+		f, o.Key, o.Kind = absence(leaf), key("unidentified", leaf.OID, ""), Unidentified
 		slot := p.Decoders[max(0, slices.IndexFunc(p.Decoders, func(d Decoder) bool { return d.Plugin == "wal2json" }))]
 		if slot.Plugin == "wal2json" {
 			f.why += ", so wal2json leaves every UPDATE and DELETE of it out of slot " + pg.Ident(slot.Name)
@@ -271,7 +270,7 @@ func (p Publisher) unpublishedChildren(child *catalog.Table) (found []Obstacle) 
 		for _, publication := range p.Publications {
 			// Electric lists the tables that have shapes, and takes any other out again.
 			if !parent.Partitioned && publication.SentAs(parent) != nil && publication.SentAs(child) == nil &&
-				!strings.HasPrefix(publication.Name, electricdb.PublicationPrefix) {
+				!electricdb.IsPublication(publication.Name) {
 				o := unpublishedChild(parent, child, publication.Name, publication.Update || publication.Delete)
 				o.Key += publication.Name
 				found = append(found, o)

@@ -73,59 +73,53 @@ type Obstacle struct {
 	Severity Severity
 	// What names the cause, and Fix the next step.
 	What, Fix string
-	// Step is the Fix of one that is mended on the publisher, less the words that say so.
-	Step string
 	// RepairSQL removes it when run on the subscriber, and may be empty. Drops means that it
 	// does so by dropping something.
 	RepairSQL string
 	Drops     bool
-	// Cause is set for the causes that a repair or check treats apart, and Kind for
-	// those that check tells apart within a Cause.
-	Cause Cause
-	Kind  Kind
+	Kind      Kind
 }
 
-// Cause is a class of obstacles.
-type Cause int
-
-const (
-	// Shape is a column, label or field that is missing.
-	Shape Cause = iota + 1
-	// NoIdentity is a table on which the publisher refuses updates and deletes.
-	NoIdentity
-	// Inheritance is a child that has other parents on the subscriber.
-	Inheritance
-	// Stricter is a constraint on the subscriber. Its owner may know that no write
-	// will break it.
-	Stricter
-	// Rights is a right that a subscription lacks, at either end.
-	Rights
-)
-
-// Kind is a narrower class than Cause.
+// Kind is a class of obstacles that a repair or check treats apart.
 type Kind int
 
 // The kinds. An obstacle of none of these has the zero Kind.
 const (
-	// Refused is a NoIdentity that the publisher enforces. Unidentified is one that only a
-	// slot's plugin meets, since no publication sends the table's updates.
+	// Refused is a table with no replica identity that will do, so that the publisher refuses
+	// its updates and deletes. Unidentified is one whose lack only a slot's plugin meets.
 	Refused Kind = iota + 1
 	Unidentified
 	// Narrower is a replica identity that leaves out columns which readers count on.
 	Narrower
 	// Incomparable is REPLICA IDENTITY FULL with no key, beside a type with no equality.
 	Incomparable
-	// UnpublishedChild is an inheriting child that its parent's publication leaves out.
+	// UnpublishedChild is an inheriting child that its parent's publication leaves out, and
+	// OtherParents one that has other parents on the subscriber.
 	UnpublishedChild
-	// NoGrant and HiddenRows keep a role from reading a published table in full.
+	OtherParents
+	// NoGrant and HiddenRows keep a role from reading a published table in full. Unwritable
+	// keeps a subscription's worker from writing to the copy.
 	NoGrant
 	HiddenRows
-	// NoColumn is a column that is sent and that the copy cannot receive, NoLabel a label
-	// that its enum lacks, and NoNull a NOT NULL that only the copy has.
+	Unwritable
+	// NoColumn, NoLabel and OtherFields are what the copy or its types lack, and NoNull is a
+	// NOT NULL that only the copy has.
 	NoColumn
 	NoLabel
+	OtherFields
 	NoNull
+	// GeneratedCopy is a column that is sent, and that the copy generates.
+	GeneratedCopy
+	// Stricter is a constraint on the subscriber. Its owner may know that no write
+	// will break it.
+	Stricter
 )
+
+// OfShape reports whether giving the copy the publisher's columns and types removes it.
+func (k Kind) OfShape() bool { return k == NoColumn || k == NoLabel || k == OtherFields || k == NoNull }
+
+// OfRights reports whether it is a right that a subscription lacks, at either end.
+func (k Kind) OfRights() bool { return k == NoGrant || k == HiddenRows || k == Unwritable }
 
 func (o Obstacle) Error() string { return o.What + ": " + o.Fix }
 
@@ -228,11 +222,16 @@ func onSubscriber(statement string) string { return "on the subscriber, " + run(
 // run words a step that is SQL. The SQL comes last, so that it can be pasted.
 func run(statements ...string) string { return "run: " + strings.Join(statements, "; ") + ";" }
 
+const onPublisher = "on the publisher, "
+
 // mendedBy gives o a step to take on the publisher.
 func (o Obstacle) mendedBy(step string) Obstacle {
-	o.Step, o.Fix = step, "on the publisher, "+step
+	o.Fix = onPublisher + step
 	return o
 }
+
+// Step returns the Fix for someone who is already at work on the publisher.
+func (o Obstacle) Step() string { return strings.TrimPrefix(o.Fix, onPublisher) }
 
 // key joins what identifies an obstacle: a rule, an OID, and a name or number.
 func key(rule string, oid uint32, detail any) string { return fmt.Sprint(rule, " ", oid, " ", detail) }

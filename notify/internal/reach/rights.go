@@ -28,8 +28,8 @@ type Reading struct {
 	// Role reads it, and Why completes "role x, which". StandIn, if set, is the role that
 	// has its rights in the database that is asked.
 	Role, Why, StandIn string
-	// Copied means that the table's initial copy is over.
-	Copied bool
+	// Awaited means that a subscription is waiting for the table's initial copy.
+	Awaited bool
 }
 
 // readers finds the tables that a subscription's role cannot read in full.
@@ -37,7 +37,7 @@ func (c *checker) readers(ctx context.Context) error {
 	var readings []Reading
 	for _, p := range c.pairs {
 		if role := c.Readers[p.up.Via.OID]; role != "" {
-			reading := Reading{Table: p.up, Role: role, Why: "subscription " + p.up.Via.Ident() + " reads as", Copied: p.copied()}
+			reading := Reading{Table: p.up, Role: role, Why: "subscription " + p.up.Via.Ident() + " reads as", Awaited: !p.copied()}
 			for _, column := range p.up.Sent() {
 				reading.Columns = append(reading.Columns, column.Name)
 			}
@@ -98,16 +98,16 @@ func readerObstacles(readings []Reading, all []readerRights, found func(int, Obs
 	// The advice names the tables that await their initial copy together, so that one GRANT serves.
 	var ungranted []string
 	for _, r := range all {
-		if reading := readings[r.Reading]; !reading.Copied && lacksGrant(r) && len(ungranted) < 20 {
+		if reading := readings[r.Reading]; reading.Awaited && lacksGrant(r) && len(ungranted) < 20 {
 			ungranted = append(ungranted, reading.Table.String())
 		}
 	}
 	for _, r := range all {
 		reading := readings[r.Reading]
 		t, role := reading.Table, pg.Ident(reading.Role)
-		o, tables := Obstacle{Table: t.Name, Cause: Rights}, strings.Join(ungranted, ", ")
-		if reading.Copied {
-			o.Severity, tables = InitialCopyOnly, t.String()
+		o, tables := Obstacle{Table: t.Name, Severity: InitialCopyOnly}, t.String()
+		if reading.Awaited {
+			o.Severity, tables = Stops, strings.Join(ungranted, ", ")
 		}
 		who := fmt.Sprintf("role %s, which %s", role, reading.Why)
 		if lacksGrant(r) {
@@ -191,7 +191,7 @@ func (c *checker) workers(ctx context.Context) error {
 	for i, p := range c.copies {
 		r, known := all[applications[i]]
 		role, owner := pg.Ident(r.Role), pg.Ident(r.Owner)
-		o := Obstacle{Key: key("worker", p.local.OID, ""), Cause: Rights}
+		o := Obstacle{Key: key("worker", p.local.OID, ""), Kind: Unwritable}
 		switch {
 		case !known:
 			continue

@@ -74,8 +74,8 @@ func (s Slot) DecodesEverything() bool { return s.Plugin != "pgoutput" }
 type Size struct{ Bytes, Rows int64 }
 
 // Read reads the real database in one read-only transaction. readHistory runs first
-// within that, and returns the OID of the migration tool's table, or 0. vouched is
-// that of electricdb.Sender.
+// within that, and returns the OID of the migration tool's table, or 0. vouched names
+// the publications, slots and standbys whose readers a decoy cannot harm.
 func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHistory func(*pgx.Conn) (uint32, error)) (*Database, error) {
 	d := &Database{config: config}
 	return d, readOnly(ctx, config, func(conn *pgx.Conn) error {
