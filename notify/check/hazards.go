@@ -34,7 +34,12 @@ func (t *trace) findHazards(ctx context.Context, conn *pgx.Conn) ([]effect, erro
 		found = append(found, theirs...)
 	}
 	unreadable, err := t.readerHazards(ctx, conn)
-	return append(found, unreadable...), err
+	// Two readers can meet the same one.
+	seen := map[string]bool{}
+	return slices.DeleteFunc(append(found, unreadable...), func(e effect) (again bool) {
+		again, seen[e.key] = seen[e.key], true
+		return again
+	}), err
 }
 
 // obstacleRules gives the rule for each kind of obstacle that has one of its own.
@@ -75,6 +80,10 @@ func (t *trace) publisherHazards(ctx context.Context, conn *pgx.Conn) (found []e
 	if err != nil {
 		return nil, err
 	}
+	return t.hazardsOf(publisher), nil
+}
+
+func (t *trace) hazardsOf(publisher reach.Publisher) (found []effect) {
 	if t.live != nil {
 		publisher.Version = t.live.Version
 	}
@@ -89,7 +98,7 @@ func (t *trace) publisherHazards(ctx context.Context, conn *pgx.Conn) (found []e
 			found = append(found, childHazards(publisher.Catalog, table)...)
 		}
 	}
-	return found, nil
+	return found
 }
 
 // decoders returns the real slots that get every logged table.

@@ -23,6 +23,10 @@ func needsSubscriber(rule finding.Rule) bool {
 // subscriberHazards holds the scratch database, in the publisher's stead, against a subscriber.
 func (t *trace) subscriberHazards(ctx context.Context, conn *pgx.Conn, subscriber *live.Subscriber) (found []effect, err error) {
 	publisher := reach.End{Catalog: t.seenBy(subscriber), DB: conn}
+	// publisherHazards knows nothing of a publication that only this subscriber shows.
+	if len(publisher.Publications) > len(t.now.Publications) {
+		found = t.hazardsOf(reach.Publisher{Catalog: publisher.Catalog})
+	}
 	unlogged := func(name pg.Name) bool { return publisher.Named(name).Unlogged }
 	for _, table := range publisher.Tables {
 		if table.Streamed && !table.Unlogged && subscriber.Named(table.Name) == nil {
@@ -32,7 +36,7 @@ func (t *trace) subscriberHazards(ctx context.Context, conn *pgx.Conn, subscribe
 	}
 	report, err := reach.Check(ctx, reach.Ends{Source: publisher, Upstream: publisher, Local: subscriber.End}, unlogged)
 	for _, o := range report.Obstacles {
-		// publisherHazards has these, whoever subscribes.
+		// hazardsOf has these, whoever subscribes.
 		if o.Kind != reach.Refused && o.Kind != reach.UnpublishedChild {
 			found = append(found, tableEffect(publisher.Named(o.Table), subscriber.Label+" "+o.Key, subscriberFinding(subscriber, o)))
 		}

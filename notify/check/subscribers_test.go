@@ -134,3 +134,33 @@ func TestSubscriberObstaclesAndTheirFixes(t *testing.T) {
 	require.Empty(t, unmarked(run(t, options)))
 	replica.Await("SELECT count(*) = 2 FROM t")
 }
+
+func TestAPublicationKnownOnlyFromItsSubscriber(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db, replica := testutil.NewPair(t)
+	db.Exec(orders + "CREATE PUBLICATION shop FOR TABLE orders")
+	replica.Exec(orders)
+	replica.Subscribe(db, "shop", "")
+	// It is the same, once, if the migrations do create it.
+	for _, history := range []string{orders, orders + "CREATE PUBLICATION shop FOR TABLE orders;"} {
+		report := run(t, Options{Since: "1", Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}, Dir: folder(t, history,
+			"CREATE TABLE k () INHERITS (orders);\nALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id) DEFERRABLE;")})
+		require.Equal(t, 2, only(t, report, finding.ChildUnpublished).Line)
+		require.Equal(t, 3, only(t, report, finding.NoReplicaIdentity).Line)
+	}
+}
+
+func TestALockedSubscriberIsNoPass(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	const history = orders + "ALTER TABLE orders ADD CONSTRAINT positive CHECK (total > 0);"
+	replica := testutil.NewDB(t)
+	replica.Exec(history)
+	subscribe(replica, "shop")
+	_, err := replica.Conn().Exec(t.Context(), "BEGIN; LOCK orders")
+	require.NoError(t, err)
+	_, err = Run(t.Context(), Options{Since: "1", Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}},
+		Dir: folder(t, history+"CREATE PUBLICATION shop FOR TABLE orders;", "ALTER TABLE orders DROP CONSTRAINT positive;")})
+	require.ErrorContains(t, err, `subscriber replica: another session has locked "public"."orders"`)
+}
