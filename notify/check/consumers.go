@@ -74,7 +74,7 @@ func (t *trace) versionsOf(oid uint32, before *catalog.Catalog) []tableVersion {
 // consumers finds who reads the publications. Electric publishes a table whenever a
 // client asks for it, so it counts for every table. A slot counts as follows:
 //
-//	Electric's, or its plugin ignores publications   if the finding is about a table
+//	Electric's, or it ignores publications           if the finding is about a table
 //	its publications are known                       if one of them is among these
 //	otherwise                                        if one of these is not Electric's
 func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach {
@@ -86,7 +86,7 @@ func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach
 	}
 	for _, slot := range t.live.Slots {
 		reads := slices.ContainsFunc(publications, func(name string) bool { return !electricdb.IsPublication(name) })
-		if slot.DecodesEverything() || aboutTable && slices.ContainsFunc(slot.Publications, electricdb.IsPublication) {
+		if slot.DecodesEverything || aboutTable && slices.ContainsFunc(slot.Publications, electricdb.IsPublication) {
 			reads = aboutTable
 		} else if slot.Publications != nil {
 			reads = len(without(slot.Publications, publications)) < len(slot.Publications)
@@ -113,7 +113,8 @@ func (t *trace) weigh(part markerPart) finding.Finding {
 
 // withheld reports whether column lists keep a part's column from all who read its table.
 func (t *trace) withheld(part markerPart, reach *finding.Reach) bool {
-	if reach == nil || len(reach.Publications) == 0 || len(reach.Electric) > 0 || slices.ContainsFunc(t.live.Slots, live.Slot.DecodesEverything) {
+	ignoresLists := func(slot live.Slot) bool { return slot.Plugin != "pgoutput" && slices.Contains(reach.Slots, slot.Name) }
+	if reach == nil || len(reach.Publications) == 0 || len(reach.Electric) > 0 || slices.ContainsFunc(t.live.Slots, ignoresLists) {
 		return false
 	}
 	for _, v := range t.versionsOf(part.table, t.previous) {
@@ -138,7 +139,7 @@ func (a *analysis) maySubscribe(f finding.Finding) bool {
 	}
 	published := f.Reach == nil || slices.ContainsFunc(f.Reach.Publications, func(name string) bool { return !electricdb.IsPublication(name) })
 	return published && len(a.subscribers) > 0 || slices.ContainsFunc(a.live.Slots, func(slot live.Slot) bool {
-		return !slot.DecodesEverything() && !otherReaders.MatchString(slot.Name) && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
+		return slot.Plugin == "pgoutput" && !otherReaders.MatchString(slot.Name) && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
 	})
 }
 

@@ -102,16 +102,11 @@ func (t *trace) hazardsOf(publisher reach.Publisher) (found []effect) {
 }
 
 // decoders returns the real slots that get every logged table.
-func (t *trace) decoders() (decoders []reach.Decoder) {
+func (t *trace) decoders() []reach.Decoder {
 	if t.live == nil {
 		return nil
 	}
-	for _, slot := range t.live.Slots {
-		if slot.DecodesEverything() {
-			decoders = append(decoders, reach.Decoder{Name: slot.Name, Plugin: slot.Plugin})
-		}
-	}
-	return decoders
+	return t.live.Decoders()
 }
 
 // replacedIdentities compares each table that has taken a streamed table's name with that one.

@@ -201,7 +201,7 @@ func (t *trace) reads(r *reader, publication string) (reads, sure, deployersOwn 
 	named, possible := false, len(r.slots) == 0
 	for _, slot := range r.slots {
 		named = named || slices.Contains(slot.Publications, publication)
-		possible = possible || slot.DecodesEverything() == (publication == "") && slot.Publications == nil
+		possible = possible || slot.DecodesEverything == (publication == "") && slot.Publications == nil
 	}
 	carried := t.live.Published([]string{publication})
 	if publication == "" {

@@ -23,8 +23,12 @@ type Publisher struct {
 	Decoders []Decoder
 }
 
-// Decoder is a slot whose plugin ignores publications, as wal2json does.
+// Decoder is a slot that gets every logged table.
 type Decoder struct{ Name, Plugin string }
+
+// IsDecoder is SQL that is true of a Decoder's row of pg_replication_slots. Only pgoutput knows
+// of publications, but Supabase Realtime reads its own and passes wal2json the list of tables.
+const IsDecoder = `(plugin <> 'pgoutput' AND NOT starts_with(slot_name, 'supabase_realtime_'))`
 
 //go:embed unusual.sql
 var unusualQuery string
@@ -35,7 +39,7 @@ func ReadPublisher(ctx context.Context, db sql.DB, assumed ...Decoder) (Publishe
 	p := Publisher{Catalog: &catalog.Catalog{}}
 	err := pg.WithRollback(ctx, db, func(db sql.DB) (err error) {
 		var unusual []uint32
-		if err := db.QueryRow(ctx, unusualQuery, pgx.QueryExecModeExec, len(assumed) > 0).Scan(&p.Decoders, &unusual); err != nil || len(unusual) == 0 {
+		if err := db.QueryRow(ctx, fmt.Sprintf(unusualQuery, IsDecoder), pgx.QueryExecModeExec, len(assumed) > 0).Scan(&p.Decoders, &unusual); err != nil || len(unusual) == 0 {
 			return err
 		}
 		p.Catalog, err = catalog.Read(ctx, db, catalog.Types, unusual...)

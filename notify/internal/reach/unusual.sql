@@ -1,9 +1,9 @@
--- The slots whose plugins ignore publications, and the tables that may have an obstacle
+-- The slots that ignore publications, and the tables that may have an obstacle
 -- which the publisher alone shows. A table has none if it stands by itself, has a usable
 -- primary key and no generated column, and is published whole. Most are like that.
 -- $1 says to list the tables even if nothing here streams them.
 WITH slots AS (
-    SELECT slot_name AS name, plugin FROM pg_replication_slots WHERE database = current_database() AND plugin <> 'pgoutput'
+    SELECT slot_name AS name, plugin FROM pg_replication_slots WHERE database = current_database() AND %s -- IsDecoder
 )
 SELECT (SELECT json_agg(slots ORDER BY name) FROM slots),
        CASE WHEN $1::boolean OR EXISTS (SELECT FROM slots) OR EXISTS (SELECT FROM pg_publication WHERE pubname <> 'shapedrop') THEN ARRAY(

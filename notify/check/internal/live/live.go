@@ -23,6 +23,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
 
 //go:embed search_path.sql
@@ -65,10 +66,19 @@ type Slot struct {
 	Role string
 	// Publications is nil unless something shows which ones the slot reads.
 	Publications []string
+	// DecodesEverything means that it gets every logged table, whatever is published.
+	DecodesEverything bool
 }
 
-// DecodesEverything reports whether the slot's plugin ignores publications.
-func (s Slot) DecodesEverything() bool { return s.Plugin != "pgoutput" }
+// Decoders returns the slots that get every logged table.
+func (d *Database) Decoders() (decoders []reach.Decoder) {
+	for _, slot := range d.Slots {
+		if slot.DecodesEverything {
+			decoders = append(decoders, reach.Decoder{Name: slot.Name, Plugin: slot.Plugin})
+		}
+	}
+	return decoders
+}
 
 // Size is how big a table is. Rows is negative until it has been analysed.
 type Size struct{ Bytes, Rows int64 }
@@ -112,15 +122,18 @@ func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHis
 	})
 }
 
+// readServer knows a slot's publication where the slot's name shows whose it is.
 func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
 	return conn.QueryRow(ctx, `
 		SELECT current_setting('server_version_num')::int / 10000,
 		       ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'),
 		       ARRAY(SELECT extname::text FROM pg_extension ORDER BY extname),
-		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin,
+		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin, 'DecodesEverything', `+reach.IsDecoder+`,
 		           'Role', (SELECT usename FROM pg_stat_activity WHERE pid = active_pid), 'Publications', (
 		           SELECT json_agg(pubname) FROM pg_publication
-		           WHERE pubname = $1::text || substring(slot_name::text FROM '^electric_slot_(.*)'))) ORDER BY slot_name)
+		           WHERE pubname = CASE WHEN starts_with(slot_name, 'supabase_realtime_replication_slot') THEN 'supabase_realtime'
+		                                WHEN starts_with(slot_name, 'supabase_realtime_messages_') THEN 'supabase_realtime_messages_publication'
+		                                ELSE $1::text || substring(slot_name::text FROM '^electric_slot_(.*)') END)) ORDER BY slot_name)
 		FROM pg_replication_slots WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')`,
 		electricdb.PublicationPrefix).Scan(&d.Version, &d.Roles, &d.Extensions, &d.Slots)
 }
