@@ -2,7 +2,9 @@ package check
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -16,61 +18,126 @@ import (
 
 // A NOT NULL column with no default can be added only to an empty table, which the scratch
 // database's are. Later statements hide how a column began, so this looks straight after
-// the one that adds it.
+// the one that adds it, and again after any that may make it NOT NULL.
 
-// bareColumns finds the columns past those that $1 counts for each table, which refuse a
-// NULL and have no other value for the rows that are there.
-const bareColumns = `
-	SELECT attrelid, attname::text
+// columnCounts gives the number of each table's last column, as JSON.
+const columnCounts = `SELECT coalesce(json_object_agg(oid, relnatts)::text, '{}') FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p')`
+
+// newColumnsQuery finds the columns past those that $1 counts for each table.
+const newColumnsQuery = `
+	SELECT attrelid, attnum, attname::text, attnotnull OR typnotnull,
+	       NOT atthasdef AND NOT atthasmissing AND attidentity = '' AND typdefault IS NULL
 	FROM jsonb_each_text($1::text::jsonb) known (relid, columns)
 	JOIN pg_attribute ON attrelid = relid::oid AND attnum > columns::int AND attinhcount = 0 AND NOT attisdropped
 	JOIN pg_type t ON t.oid = atttypid
-	WHERE (attnotnull OR typnotnull) AND NOT atthasdef AND NOT atthasmissing AND attidentity = '' AND typdefault IS NULL
 	ORDER BY attrelid, attnum`
 
-type bareColumn struct {
-	Table uint32
-	Name  string
+type columnID struct {
+	table uint32
+	num   int
 }
 
-// watchColumns runs a statement, and reports the columns that it could not add to the real tables.
+type newColumn struct {
+	columnID
+	name string
+	// bare means that it has no value for the rows that are there.
+	notNull, bare bool
+}
+
+func readNewColumns(ctx context.Context, conn *pgx.Conn, counts string) (columns []newColumn, err error) {
+	var c newColumn
+	rows, _ := conn.Query(ctx, newColumnsQuery, counts)
+	_, err = pgx.ForEachRow(rows, []any{&c.table, &c.num, &c.name, &c.notNull, &c.bare}, func() error {
+		columns = append(columns, c)
+		return nil
+	})
+	return columns, err
+}
+
+// watchColumns runs a statement, and reports the columns that it could not add to the real
+// tables, or make NOT NULL there.
 func (t *trace) watchColumns(ctx context.Context, conn *pgx.Conn, at *statement, run func() error) error {
-	if t.live == nil {
+	tightens := len(t.blank) > 0 && at.Starts("alter table") && at.Has("not null", "primary key")
+	if t.live == nil || !tightens && !mayAddBareColumn(at.Statement) {
 		return run()
 	}
-	if mayDelete(at.Statement) {
-		t.deletes = append(t.deletes, at)
-	}
-	if !mayAddBareColumn(at.Statement) {
-		return run()
-	}
-	known := "{}"
+	var before map[uint32]int
 	if err := observe(ctx, conn, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, `SELECT coalesce(json_object_agg(oid, relnatts)::text, '{}') FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p')`).Scan(&known)
+		return conn.QueryRow(ctx, "SELECT ("+columnCounts+")::json").Scan(&before)
 	}); err != nil {
 		return err
 	}
-	if err := run(); err != nil {
+	if err := run(); err != nil || before == nil {
 		return err
 	}
-	var added []bareColumn
+	from := maps.Clone(before)
+	for id := range t.blank {
+		from[id.table] = min(from[id.table], id.num-1)
+	}
+	counts, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	var columns []newColumn
 	if err := observe(ctx, conn, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		rows, _ := conn.Query(ctx, bareColumns, known)
-		added, err = pgx.CollectRows(rows, pgx.RowToStructByPos[bareColumn])
+		columns, err = readNewColumns(ctx, conn, string(counts))
 		return err
 	}); err != nil {
 		return err
 	}
-	for _, column := range added {
-		// A database that has the column already has got past this statement.
-		if table := t.realTables[column.Table]; table != nil && (!t.pendingIsApplied() || table.Column(column.Name) == nil) {
-			t.reportBareColumn(ctx, at, table, column.Name)
+	for _, column := range columns {
+		if column.num > before[column.table] {
+			// A rollback frees a column's number for another.
+			if delete(t.blank, column.columnID); column.bare && t.realTables[column.table] != nil {
+				t.blank[column.columnID] = at
+			}
+		}
+		if added := t.blank[column.columnID]; added != nil && column.notNull {
+			if delete(t.blank, column.columnID); added == at || !t.mayHaveFilled(column, added) {
+				t.reportBareColumn(ctx, at, column)
+			}
 		}
 	}
 	return nil
 }
 
-func (t *trace) reportBareColumn(ctx context.Context, at *statement, table *catalog.Table, column string) {
+// mayHaveFilled reports whether anything since a column was added may have given it values.
+func (t *trace) mayHaveFilled(column newColumn, added *statement) bool {
+	file := func(s *statement) int { return slices.Index(t.plan.pending, s.file) }
+	if from, to := file(added), file(t.last); from >= 0 && from < to && slices.ContainsFunc(t.plan.pending[from:to], (*migration).isProgram) {
+		return true
+	}
+	// A trigger may fill it at any update of the table, so its own name need not appear.
+	table, names := t.realTables[column.table], []string{column.name}
+	for _, related := range slices.Concat(table.Lineage(), table.Tree()) {
+		names = append(names, related.Table)
+	}
+	return slices.ContainsFunc(t.standing[max(0, slices.Index(t.standing, added)):], func(s *statement) bool {
+		updates := mayWrite(s.Statement) && s.Mentions("update") || s.Starts("alter table") && s.After("type").Has("using")
+		return callsCode(s.Statement) || updates && slices.ContainsFunc(names, s.Mentions)
+	})
+}
+
+// reportCommandsColumns goes by what a command has left, since its statements are not seen.
+func (t *trace) reportCommandsColumns(ctx context.Context) error {
+	if t.columnsAtStart == "" {
+		return nil
+	}
+	columns, err := readNewColumns(ctx, t.conn, t.columnsAtStart)
+	for _, column := range columns {
+		if column.notNull && column.bare {
+			t.reportBareColumn(ctx, t.last, column)
+		}
+	}
+	return err
+}
+
+func (t *trace) reportBareColumn(ctx context.Context, at *statement, column newColumn) {
+	table := t.realTables[column.table]
+	// A database that has the column already has got past this statement.
+	if table == nil || (t.pendingIsApplied() || t.Command != nil) && table.Column(column.name) != nil {
+		return
+	}
 	emptied, deleter := t.deletedFrom(table)
 	if emptied {
 		return
@@ -94,8 +161,10 @@ func (t *trace) reportBareColumn(ctx context.Context, at *statement, table *cata
 	}
 	if deleter != nil {
 		sure, how = false, fmt.Sprintf("%s, unless %s:%d deletes them all", how, deleter.file.Name, deleter.line)
+	} else if t.Command != nil {
+		sure, how = false, how+", so this fails unless the command fills the column first"
 	}
-	f := newFinding(finding.NotNullWithoutDefault, "new column %s is NOT NULL with no default, and %s %s", display.Name(column), displayName(table), how)
+	f := newFinding(finding.NotNullWithoutDefault, "new column %s is NOT NULL with no default, and %s %s", display.Name(column.name), displayName(table), how)
 	if f.Table = table.Schema + "." + table.Table; !sure {
 		f.Severity = finding.Warning
 	}
@@ -106,7 +175,10 @@ func (t *trace) reportBareColumn(ctx context.Context, at *statement, table *cata
 // deletedFrom reports whether a pending statement has emptied the table, or else returns
 // one that may have. The scratch database cannot show that, having no rows to lose.
 func (t *trace) deletedFrom(table *catalog.Table) (emptied bool, deleter *statement) {
-	for _, s := range t.deletes {
+	for _, s := range t.standing {
+		if !mayDelete(s.Statement) {
+			continue
+		}
 		named := slices.ContainsFunc(table.Lineage(), func(above *catalog.Table) bool { return s.Mentions(above.Table) })
 		switch {
 		case s.Starts("truncate") && named,

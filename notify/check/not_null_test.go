@@ -1,11 +1,13 @@
 package check
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
@@ -36,6 +38,13 @@ func TestWhichColumnsNeedAnEmptyTable(t *testing.T) {
 		"ALTER TABLE orders ADD j required;",
 		"ALTER TABLE empty ADD k int NOT NULL;",
 		"ALTER TABLE events ADD l int NOT NULL;",
+		"ALTER TABLE orders ADD o int; ALTER TABLE orders ALTER o SET DEFAULT 0; UPDATE empty SET id = 1; ALTER TABLE orders ALTER o SET NOT NULL;",
+		"ALTER TABLE orders ADD p int DEFAULT 0; ALTER TABLE orders ALTER p DROP DEFAULT; ALTER TABLE orders ALTER p SET NOT NULL;",
+		"ALTER TABLE orders ADD q int; ALTER TABLE orders ALTER q TYPE int USING 1, ALTER q SET NOT NULL;",
+		"ALTER TABLE events ADD r int; UPDATE rest SET r = 1; ALTER TABLE events ALTER r SET NOT NULL;",
+		"ALTER TABLE events ADD s int; ALTER TABLE events RENAME s TO t; ALTER TABLE events ADD PRIMARY KEY (id, t);",
+		"ALTER TABLE orders ADD u int; SAVEPOINT s; UPDATE orders SET u = 1; ROLLBACK TO s; ALTER TABLE orders ALTER u SET NOT NULL;",
+		"SAVEPOINT s; DELETE FROM orders; SAVEPOINT s; RELEASE s; ROLLBACK TO SAVEPOINT s; ALTER TABLE orders ADD v int NOT NULL;",
 		"TRUNCATE events; ALTER TABLE events ADD m int NOT NULL;",
 		"DELETE FROM orders; ALTER TABLE orders ADD n int NOT NULL;",
 	}
@@ -45,7 +54,7 @@ func TestWhichColumnsNeedAnEmptyTable(t *testing.T) {
 		got = append(got, statements[f.Line-2])
 	}
 	require.Equal(t, slices.DeleteFunc(statements, func(statement string) bool {
-		_, err := db.Pool.Exec(t.Context(), statement)
+		_, err := db.Pool.Exec(t.Context(), "BEGIN;"+statement+"COMMIT")
 		return err == nil
 	}), got)
 }
@@ -88,4 +97,36 @@ func TestHowSureItIsThatATableHasRows(t *testing.T) {
 		"warning public.unknown may have rows: it takes up space in --db, but could not be read, and its statistics do not settle it",
 		"warning public.thinned has about 5 rows, by the statistics of --db, unless 2_m.sql:2 deletes them all",
 	}, got)
+}
+
+func TestAColumnThatALaterFileMakesNotNull(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db := deployed(t, orders+"INSERT INTO orders VALUES (1, 1)")
+	require.Equal(t, []string{"3:2 error not-null-without-default public.orders"}, brief(bareColumnsIn(t, Options{DB: config(t, db.URL),
+		Dir: folder(t, orders, "ALTER TABLE orders ADD c int;", "ALTER TABLE orders ALTER c SET NOT NULL;")})))
+}
+
+// sqlCommand is a migration tool that runs base in a checkout, and pending in the working folder.
+func sqlCommand(base, pending string) *Command {
+	return &Command{Name: "migrate", Run: func(ctx context.Context, dir, url string, _ bool) error {
+		conn, err := pgx.Connect(ctx, url)
+		if err != nil {
+			return err
+		}
+		defer conn.Close(ctx)
+		_, err = conn.Exec(ctx, map[bool]string{true: base, false: pending}[dir != ""])
+		return err
+	}}
+}
+
+func TestACommandThatAddsANotNullColumn(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db := deployed(t, orders+"INSERT INTO orders VALUES (1, 1); CREATE TABLE empty ()")
+	found := bareColumnsIn(t, Options{DB: config(t, db.URL), Command: sqlCommand("", `ALTER TABLE orders ADD c int NOT NULL, ADD d int NOT NULL DEFAULT 0;
+		ALTER TABLE orders ALTER d DROP DEFAULT; ALTER TABLE empty ADD e int NOT NULL`)})
+	require.Len(t, found, 1)
+	require.Equal(t, finding.Warning, found[0].Severity)
+	require.Contains(t, found[0].Message, "new column c ")
 }

@@ -116,3 +116,27 @@ func (t *trace) reportRollback(more *statement) {
 	t.add(at.locate(newFinding(finding.DDLAfterRollback, "%s undoes DDL, and %s", how, where)))
 	t.rolledBack = nil
 }
+
+// noteStatement keeps t.standing up to date with a statement that is about to run.
+func (t *trace) noteStatement(next *statement) {
+	savepoint := func(s *statement) string { return s.Tokens[len(s.Tokens)-1:].Name() }
+	if !next.Starts("rollback|abort") {
+		t.standing = append(t.standing, next)
+		return
+	}
+	// released counts the savepoints of that name which are no longer there to return to.
+	toSavepoint, released := next.Has("to"), 0
+	for i, s := range slices.Backward(t.standing) {
+		named := toSavepoint && savepoint(s) == savepoint(next)
+		switch {
+		case named && s.Starts("release"):
+			released++
+		case named && s.Starts("savepoint") && released > 0:
+			released--
+		case named && s.Starts("savepoint"), s.file != next.file, s.Starts("begin|start|commit|end"):
+			t.standing = t.standing[:i+1]
+			return
+		}
+	}
+	t.standing = nil
+}

@@ -41,8 +41,13 @@ type trace struct {
 	// statement has rolled DDL back, until more DDL follows.
 	catches    bool
 	rolledBack *rollback
-	// deletes holds the statements so far that may have deleted rows.
-	deletes []*statement
+	// standing holds the statements so far, less those that were rolled back. They show what
+	// the scratch database cannot, such as the loss of rows that it never had.
+	standing []*statement
+	// blank holds the new columns that began as NULL in every row, with the statement that added each.
+	blank map[columnID]*statement
+	// columnsAtStart is the result of columnCounts before a command runs.
+	columnsAtStart string
 
 	// seq is the last marker of the files before this one, and parts are of those since.
 	seq       int64
@@ -78,6 +83,12 @@ func (t *trace) begin(ctx context.Context) error {
 	}
 	t.start, t.previous, t.old = t.now, t.now, map[string]bool{}
 	t.readers, t.catches = t.findReaders(), t.anyHandler()
+	t.blank = map[columnID]*statement{}
+	if t.Command != nil && t.live != nil {
+		if err := t.conn.QueryRow(ctx, columnCounts).Scan(&t.columnsAtStart); err != nil {
+			return err
+		}
+	}
 	old, err := t.findHazards(ctx, t.conn)
 	for _, hazard := range old {
 		t.old[hazard.key] = true
@@ -121,6 +132,7 @@ func (t *trace) beforeStatement(ctx context.Context, conn *pgx.Conn, next *state
 		t.markersBy.candidate, t.uncommitted = next, append(t.uncommitted, next)
 	}
 	t.last = next
+	t.noteStatement(next)
 	return nil
 }
 
@@ -169,6 +181,9 @@ func (t *trace) afterAll(ctx context.Context) error {
 		return nil
 	}
 	if err := t.observeHazards(ctx, t.conn); err != nil && !errors.Is(err, errSchemaGone) {
+		return err
+	}
+	if err := t.reportCommandsColumns(ctx); err != nil {
 		return err
 	}
 	return t.reportMarkers(ctx)
