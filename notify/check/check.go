@@ -81,6 +81,7 @@ type analysis struct {
 	plan   plan
 	report finding.Report
 	allows []*allow
+	start  start
 	// lockTableFull is set if the scratch server ran out of locks.
 	lockTableFull bool
 }
@@ -131,16 +132,7 @@ func cannotAnalyse(fix, format string, args ...any) finding.Finding {
 	return f
 }
 
-// replay runs the migrations on a scratch database, if any is pending.
-func (a *analysis) replay(ctx context.Context) error {
-	if err := a.replayOnce(ctx); err != nil || !a.lockTableFull || a.ScratchDB != nil {
-		return err
-	}
-	a.Progress("a transaction needs many locks: starting over on a larger server")
-	a.report = finding.Report{}
-	return a.replayOnce(ctx)
-}
-
+// replayOnce runs the migrations on a scratch database, if any is pending.
 func (a *analysis) replayOnce(ctx context.Context) (err error) {
 	if a.plan = a.makePlan(nil); len(a.plan.pending) == 0 {
 		return nil

@@ -18,6 +18,7 @@
 // Running it:
 //
 //	replay.go           the order of the steps on the scratch database
+//	start_over.go       trying again with other roles or publications, or a larger server
 //	prepare.go          the platform, the setup script, the baseline, and the real publications
 //	roles.go            the real roles and their rights; whose fault an error about one is
 //	apply.go            any tool's files, one statement at a time, with captures

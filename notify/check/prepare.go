@@ -20,10 +20,10 @@ import (
 // statements are made conditional.
 var namesPublication = regexp.MustCompile(`(?i)\b(?:create\s+publication|alter\s+publication\s+\S+\s+rename\s+to)\s+(".*|\S+)`)
 
-// historyNames returns the names that pattern captures in the deployed files.
-func (r *replayer) historyNames(pattern *regexp.Regexp) (names []string) {
+// historyPublications returns the names that the deployed files give to publications.
+func (r *replayer) historyPublications() (names []string) {
 	for _, m := range r.plan.deployed {
-		for _, match := range pattern.FindAllStringSubmatch(m.SQL, -1) {
+		for _, match := range namesPublication.FindAllStringSubmatch(m.SQL, -1) {
 			names = append(names, tokensOf(match[1]).Name())
 		}
 	}
@@ -48,14 +48,14 @@ func (r *replayer) runSetup(ctx context.Context) error {
 // addPublications creates the real publications that were made by hand, since the
 // history may add tables to them. The setup script or the baseline may have done so.
 func (r *replayer) addPublications(ctx context.Context) error {
-	if r.live == nil {
+	if r.live == nil || r.Command != nil && !r.start.withPublications {
 		return nil
 	}
 	scratch, err := catalog.Read(ctx, r.conn, catalog.Publications)
 	if err != nil {
 		return err
 	}
-	created := r.historyNames(namesPublication)
+	created := r.historyPublications()
 	for _, p := range r.live.Publications {
 		if scratch.Publication(p.Name) != nil || slices.Contains(created, p.Name) {
 			continue

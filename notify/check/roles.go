@@ -10,19 +10,18 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
 // With --db, a throwaway server gets the real roles in two steps. Those that the history
 // takes for granted come before it, and those that it creates are left to it. After it, all
-// of them get the rights that they really have.
+// of them get the rights that they really have. Which it creates is a guess from its text,
+// which its errors correct.
 
 // deployerStandIn has the deployer's rights, and unlike it is no superuser here.
 const deployerStandIn = "shapedrop_deployer"
-
-// renamesRole is namesPublication for the new names of roles.
-var renamesRole = regexp.MustCompile(`(?i)\balter\s+(?:role|user|group)\s+(?:(?:"[^"]*")+|\S+)\s+rename\s+to\s+(".*|\S+)`)
 
 // hasRealRoles reports whether the scratch server gets the real roles. A borrowed one does
 // not, since other databases share its roles.
@@ -58,7 +57,10 @@ func (r *replayer) addRoles(ctx context.Context) error {
 	if !r.hasRealRoles() {
 		return nil
 	}
-	roles := without(r.live.Roles, without(r.historyRoles(), []string{r.live.Deployer, r.scratch.Config.User}))
+	created := r.historyRoles()
+	roles := slices.DeleteFunc(slices.Clone(r.live.Roles), func(role string) bool {
+		return !r.migratesAs(role) && slices.Contains(created, role) != slices.Contains(r.start.misjudged, role)
+	})
 	err := r.scratch.AddRoles(ctx, r.conn, roles)
 	if err == nil && r.live.Deployer != "" {
 		err = r.scratch.MigrateAs(ctx, r.conn, r.live.Deployer)
@@ -69,25 +71,35 @@ func (r *replayer) addRoles(ctx context.Context) error {
 	return nil
 }
 
-// historyRoles returns the roles that must not exist before the history runs: a DO block
+// migratesAs reports whether a role must be there from the start, whoever creates it.
+func (r *replayer) migratesAs(role string) bool {
+	return role == r.live.Deployer || role == r.scratch.Config.User
+}
+
+// historyRoles guesses which roles must not exist before the history runs: a DO block
 // that found its role there would fail, or skip the grants that go with creating it.
 func (r *replayer) historyRoles() []string {
-	roles := r.historyNames(renamesRole)
+	if r.start.withoutRoles {
+		return r.live.Roles
+	}
 	// A baseline stands for some of the files, and which is not known until it is loaded.
 	if r.baseline != nil {
-		return roles
+		return nil
 	}
-	scripts := r.scripts(r.plan.deployed)
-	for i, script := range scripts {
-		for _, name := range scratchdb.CreatedRoles(script) {
-			// If the platform or an earlier file names it, it was there before any file created it.
-			named := func(earlier string) bool { return mentions(earlier, name) }
-			if !named(r.tool.Platform) && !slices.ContainsFunc(scripts[:i], named) {
-				roles = append(roles, name)
-			}
-		}
+	return without(scratchdb.CreatedRoles(strings.Join(r.scripts(r.plan.deployed), "\n;\n")), scratchdb.CreatedRoles(r.tool.Platform))
+}
+
+// noteMisjudgedRole has check start over if the history has failed for a real role that was
+// wrongly there before it, or wrongly not. Each role gets one such chance.
+func (r *replayer) noteMisjudgedRole(cause *pgconn.PgError) {
+	role := r.missingRole(cause)
+	if cause.Code == pg.DuplicateObject && (cause.Routine == "CreateRole" || cause.Routine == "RenameRole") {
+		role = namedIn(cause)
 	}
-	return roles
+	if r.hasRealRoles() && !r.start.rolesMirrored && slices.Contains(r.live.Roles, role) && !r.migratesAs(role) && !slices.Contains(r.start.misjudged, role) {
+		r.start.misjudged = append(r.start.misjudged, role)
+		r.start.again = "the history shows whether it creates role " + display.Name(role) + ": starting over"
+	}
 }
 
 // copyRights gives what exists so far its real rights. With exact, it also takes away
@@ -104,7 +116,7 @@ func (r *replayer) copyRights(ctx context.Context, exact bool) error {
 
 // mirrorRoles completes the roles and their rights, once the scratch database is where the real one is.
 func (r *replayer) mirrorRoles(ctx context.Context) error {
-	if r.live != nil && r.hasSameMigrations() {
+	if r.start.rolesMirrored = true; r.live != nil && r.hasSameMigrations() {
 		r.scratch.Reserve(r.live.Roles)
 	}
 	if !r.hasRealRoles() {
@@ -193,7 +205,7 @@ func (r *replayer) roleFault(cause *pgconn.PgError) string {
 
 // roleRemedy is remedy for a role or a right that only the scratch server may lack.
 func (r *replayer) roleRemedy(cause *pgconn.PgError) string {
-	if r.roleFault(cause) != "" {
+	if r.noteMisjudgedRole(cause); r.roleFault(cause) != "" {
 		return ""
 	}
 	role := r.missingRole(cause)
