@@ -162,6 +162,7 @@ func (r *replayer) runCommand(ctx context.Context, dir string, failed finding.Fi
 			"%s never connected to the scratch database, and may have migrated another", r.Command.Name))
 	case err != nil:
 		failed.Message += ": " + err.Error()
+		r.start.baseFailed = r.trace == nil
 		return r.stop(failed)
 	}
 	return nil

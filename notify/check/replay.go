@@ -68,7 +68,7 @@ func (r *replayer) run(ctx context.Context) (err error) {
 		r.applyPending, r.applyDown,
 	}
 	if r.Command != nil {
-		steps = []func(context.Context) error{r.runSetup, r.restoreBaseline, r.runAtBase, r.mirror, r.mirrorRoles, r.applyCommand}
+		steps = []func(context.Context) error{r.runSetup, r.restoreBaseline, r.addPublications, r.runAtBase, r.mirror, r.mirrorRoles, r.applyCommand}
 	}
 	for _, step := range steps {
 		// A baseline can show that nothing is pending after all.

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -65,4 +66,30 @@ func TestAdviceOnRolesWorksWhenFollowed(t *testing.T) {
 	require.Contains(t, before, "--db has the role")
 	create, _, _ = strings.Cut(create, " in a file")
 	require.Empty(t, check(create, toSomebody).Findings)
+}
+
+func TestTheHistoryShowsWhichRolesItCreates(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db := deployed(t, "SELECT 1")
+	named := strings.NewReplacer("@", db.Name+"_").Replace
+	first := named("CREATE TABLE users (id int PRIMARY KEY, @reporting bool); GRANT SELECT ON users TO @early;")
+	second := named(`DO 'BEGIN CREATE ROLE @reporting; END'; DO 'BEGIN EXECUTE ''CREATE ROLE '' || ''@computed''; END';
+		DO 'BEGIN CREATE ROLE @early; EXCEPTION WHEN duplicate_object THEN NULL; END';`)
+	db.Admin.Exec(named("CREATE ROLE @early;") + first + second + "INSERT INTO goose_db_version (version_id, is_applied) VALUES (2, true)")
+	require.Empty(t, throwaway(t, Options{DB: config(t, db.URL), Dir: folder(t, first, second, "CREATE INDEX ON users (id);")}).Findings)
+}
+
+// It changes the working folder, so it cannot be parallel.
+func TestACommandsBaseMayCreateRolesAndNeedPublications(t *testing.T) {
+	testutil.Slow(t)
+	t.Chdir(t.TempDir())
+	for _, args := range []string{"init -q -b main", "-c user.name=a -c user.email=a@example.com -c commit.gpgsign=false commit -q --allow-empty -m base"} {
+		require.NoError(t, exec.Command("git", strings.Fields(args)...).Run())
+	}
+	db := testutil.NewDB(t)
+	base := orders + "CREATE ROLE " + db.Name + "_made; ALTER PUBLICATION by_hand ADD TABLE orders;"
+	db.Admin.Exec("CREATE PUBLICATION by_hand;" + base)
+	options := Options{DB: config(t, db.URL), GitBase: "main", Command: sqlCommand(base, "ALTER TABLE orders DROP total")}
+	require.Equal(t, []string{".:0 error column-dropped public.orders"}, brief(throwaway(t, options).Findings))
 }
