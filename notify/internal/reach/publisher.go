@@ -171,9 +171,13 @@ func betterIdentity(c *catalog.Catalog, leaf *catalog.Table) string {
 	// FULL serves a copy whatever its key is. But where an index is gone, the newest is
 	// most likely that one, rebuilt.
 	choices := []choice{{sql: "DEFAULT", identity: "d"}, {sql: "FULL", identity: "f"}}
-	if leaf.Identity == "i" {
+	switch {
+	case slices.ContainsFunc(c.Publications, func(p *catalog.Publication) bool { return electricdb.IsPublication(p.Name) }):
+		// Electric may be asked for any table, and would undo any other choice.
+		choices = choices[1:]
+	case leaf.Identity == "i":
 		choices = append(indexes, choices...)
-	} else {
+	default:
 		choices = append(choices, indexes...)
 	}
 	for _, choice := range choices {

@@ -7,6 +7,7 @@
 //
 //	file            what stands in the way
 //	publisher.go    a replica identity that will not do for any copy; an unpublished child
+//	electric.go     the same, once Electric has published a table
 //	columns.go      a column, label or field that is missing, or takes fewer values
 //	constraints.go  a stricter constraint or unique index; another generated value
 //	identity.go     a replica identity by which the worker cannot find the row

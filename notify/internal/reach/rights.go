@@ -104,14 +104,12 @@ func readerObstacles(readings []Reading, all []readerRights, found func(int, Obs
 	}
 	for _, r := range all {
 		reading := readings[r.Reading]
-		t, role := reading.Table, pg.Ident(reading.Role)
-		o, tables := Obstacle{Table: t.Name, Severity: InitialCopyOnly}, t.String()
-		if reading.Awaited {
-			o.Severity, tables = Stops, strings.Join(ungranted, ", ")
-		}
-		who := fmt.Sprintf("role %s, which %s", role, reading.Why)
-		if lacksGrant(r) {
-			o.Key, o.Kind, o.What = key("grant", t.OID, ""), NoGrant, fmt.Sprintf("%s, cannot make an initial copy of %s", who, t.Name)
+		if t, role := reading.Table, pg.Ident(reading.Role); lacksGrant(r) {
+			o, tables := reading.obstacle("grant", NoGrant), t.String()
+			if reading.Awaited {
+				tables = strings.Join(ungranted, ", ")
+			}
+			o.What = fmt.Sprintf("%s, cannot make an initial copy of %s", reading.who(), t.Name)
 			grants := []string{fmt.Sprintf("GRANT SELECT ON %s TO %s", tables, role)}
 			if !r.Usage {
 				grants = append(grants, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s", pg.Ident(t.Schema), role))
@@ -119,16 +117,32 @@ func readerObstacles(readings []Reading, all []readerRights, found func(int, Obs
 			found(r.Reading, o.mendedBy(run(grants...)))
 		}
 		if r.RowsHidden {
-			o.Key, o.Kind = key("policy", t.OID, ""), HiddenRows
-			o.What = fmt.Sprintf("row-level security on %s applies to %s, so an initial copy leaves out the rows that it hides", t.Name, who)
-			step := "give the role BYPASSRLS, or " +
-				run(fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true)", pg.Ident(reading.Role+" replicates"), t.Name, role))
-			if r.Restricted {
-				step = "keep the restrictive policies from applying to the role, or " + run("ALTER ROLE "+role+" BYPASSRLS")
-			}
-			found(r.Reading, o.mendedBy(step))
+			found(r.Reading, reading.Hidden(r.Restricted))
 		}
 	}
+}
+
+func (r Reading) who() string { return fmt.Sprintf("role %s, which %s", pg.Ident(r.Role), r.Why) }
+
+// obstacle starts one that stands in the reading's way.
+func (r Reading) obstacle(rule string, kind Kind) Obstacle {
+	o := Obstacle{Key: key(rule, r.Table.OID, ""), Table: r.Table.Name, Kind: kind, Severity: InitialCopyOnly}
+	if r.Awaited {
+		o.Severity = Stops
+	}
+	return o
+}
+
+// Hidden returns the obstacle for a reading that row-level security keeps rows from.
+// restricted means that a restrictive policy does, which no other policy can undo.
+func (r Reading) Hidden(restricted bool) Obstacle {
+	o, role := r.obstacle("policy", HiddenRows), pg.Ident(r.Role)
+	o.What = fmt.Sprintf("row-level security on %s applies to %s, so an initial copy leaves out the rows that it hides", r.Table.Name, r.who())
+	if restricted {
+		return o.mendedBy("keep the restrictive policies from applying to the role, or " + run("ALTER ROLE "+role+" BYPASSRLS"))
+	}
+	return o.mendedBy("give the role BYPASSRLS, or " +
+		run(fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true)", pg.Ident(r.Role+" replicates"), r.Table.Name, role)))
 }
 
 // copied reports whether the table's initial copy is over.
