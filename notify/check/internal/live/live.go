@@ -6,6 +6,7 @@
 //	readonly.go    the read-only transaction, and telling two clusters apart
 //	rows.go        whether a table has rows, and how sure that is
 //	roles.go       roles, their rights, and which of them may replicate
+//	readers.go     which role an idle slot is for, and which publications Electric keeps
 //	dump.go        its schema, from pg_dump
 //	mirror.go      copying publications and replica identities, and what the scratch database lacks
 package live
@@ -54,6 +55,8 @@ type Database struct {
 
 	config *pgx.ConnConfig
 	rights []right
+	// owners holds the owner of each publication.
+	owners map[string]string
 	sizes  map[uint32]Size
 	// filters holds the SQL of row filters, by the OID of their catalog.Member.
 	filters map[uint32]string
@@ -62,8 +65,10 @@ type Database struct {
 // Slot is a logical replication slot.
 type Slot struct {
 	Name, Plugin string
-	// Role is using it now, and is "" if nobody is.
-	Role string
+	// Role is using it now, or is the one that its subscription logs in as. It is "" if that is
+	// not known. Presumed means that it is only the one role that could be the slot's.
+	Role     string
+	Presumed bool
 	// Publications is nil unless something shows which ones the slot reads.
 	Publications []string
 	// DecodesEverything means that it gets every logged table, whatever is published.
@@ -128,6 +133,7 @@ func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
 		SELECT current_setting('server_version_num')::int / 10000,
 		       ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'),
 		       ARRAY(SELECT extname::text FROM pg_extension ORDER BY extname),
+		       (SELECT json_object_agg(pubname, pg_get_userbyid(pubowner)) FROM pg_publication),
 		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin, 'DecodesEverything', `+reach.IsDecoder+`,
 		           'Role', (SELECT usename FROM pg_stat_activity WHERE pid = active_pid), 'Publications', (
 		           SELECT json_agg(pubname) FROM pg_publication
@@ -135,7 +141,7 @@ func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
 		                                WHEN starts_with(slot_name, 'supabase_realtime_messages_') THEN 'supabase_realtime_messages_publication'
 		                                ELSE $1::text || substring(slot_name::text FROM '^electric_slot_(.*)') END)) ORDER BY slot_name)
 		FROM pg_replication_slots WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')`,
-		electricdb.PublicationPrefix).Scan(&d.Version, &d.Roles, &d.Extensions, &d.Slots)
+		electricdb.PublicationPrefix).Scan(&d.Version, &d.Roles, &d.Extensions, &d.owners, &d.Slots)
 }
 
 // readElectrics surveys for the role that deploys. That is this one, or if this one is only
@@ -150,6 +156,9 @@ func (d *Database) readElectrics(ctx context.Context, conn *pgx.Conn, historyTab
 		tables = append(tables, table.OID)
 	}
 	for _, stream := range server.Streams() {
+		if i := slices.IndexFunc(d.Slots, func(slot Slot) bool { return slot.Name == stream.Name }); i >= 0 {
+			d.Slots[i].Publications = []string{stream.Publication}
+		}
 		sender := electricdb.Sender{Stream: stream, Vouched: vouched}
 		if err := conn.QueryRow(ctx, `SELECT coalesce(min(pg_get_userbyid(relowner)::text), '') FROM pg_class
 			WHERE oid = $1::oid AND NOT pg_has_role(relowner, 'USAGE')`, historyTable).Scan(&sender.Role); err != nil {

@@ -83,7 +83,7 @@ func (d *Database) Mirror(ctx context.Context, conn *pgx.Conn, applied Applied) 
 // drift compares a real table with the scratch one of its name, which may be nil.
 func (d *Database) drift(table, local *catalog.Table) (drift []Drift) {
 	// Electric may be asked for any table.
-	decoded := !table.Unlogged && (len(d.Decoders()) > 0 || len(d.Electrics) > 0)
+	decoded := !table.Unlogged && (len(d.Decoders()) > 0 || d.HasElectric())
 	switch {
 	case !decoded && len(d.Carrying(table)) == 0:
 	case local == nil:

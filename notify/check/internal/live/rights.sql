@@ -51,12 +51,11 @@ WITH schemas AS (
     UNION ALL SELECT 5, object, format('ALTER %s %s ROW LEVEL SECURITY', object, verb), format('ALTER %s %s ROW LEVEL SECURITY', object, opposite)
               FROM relations, LATERAL (VALUES (relrowsecurity, 'ENABLE', 'DISABLE'), (relforcerowsecurity, 'FORCE', 'NO FORCE')) s (held, verb, opposite)
               WHERE held
-    -- Only a policy of USING (true) is copied, since only that lets a role see every row. It
-    -- is known by its stored tree, because pg_get_expr would wait for the table's lock.
+    -- Only a policy of USING (true) is copied, since only that lets a role see every row.
     UNION ALL SELECT 6, object, format('CREATE POLICY %I ON %s FOR %s TO %s USING (true)', polname, polrelid::regclass,
                          CASE polcmd WHEN 'r' THEN 'SELECT' ELSE 'ALL' END,
                          (SELECT string_agg(coalesce(nullif(member, 0)::regrole::text, 'PUBLIC'), ', ') FROM unnest(polroles) member)), ''
               FROM pg_policy JOIN relations r ON r.oid = polrelid
-              WHERE polpermissive AND polcmd IN ('r', '*') AND polqual::text ~ '^\{CONST .*\[[ 0]*1[ 0]*\]\}$'
+              WHERE $1 -- OpensEveryRow
 )
 SELECT object, make, undo, step = 6 FROM rights ORDER BY step

@@ -15,8 +15,11 @@ import (
 type Replicator struct {
 	Name      string
 	BypassRLS bool
-	// Reads holds the OIDs of the tables of which it may select any column.
-	Reads map[uint32]bool
+	// ActsAs names the roles whose rights it has, itself among them.
+	ActsAs []string
+	// Reads holds the OIDs of the tables of which it may select any column, Owns of those whose
+	// owner's rights it has, and Opened of those on which a policy lets it see every row.
+	Reads, Owns, Opened map[uint32]bool
 }
 
 // A right is one row of rights.sql.
@@ -25,11 +28,15 @@ type right struct {
 	Policy             bool
 }
 
+// OpensEveryRow is SQL that is true of a row of pg_policy which lets its roles select every row.
+// USING (true) is known by its stored tree, because pg_get_expr would wait for the table's lock.
+const OpensEveryRow = `(polpermissive AND polcmd IN ('r', '*') AND polqual::text ~ '^\{CONST .*\[[ 0]*1[ 0]*\]\}$')`
+
 //go:embed rights.sql
 var rightsQuery string
 
 func readRights(ctx context.Context, conn *pgx.Conn) ([]right, error) {
-	rows, _ := conn.Query(ctx, rightsQuery)
+	rows, _ := conn.Query(ctx, strings.Replace(rightsQuery, "$1", OpensEveryRow, 1))
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[right])
 }
 
@@ -45,10 +52,16 @@ func (d *Database) readRoles(ctx context.Context, conn *pgx.Conn, historyTable u
 		      AND relnamespace IS DISTINCT FROM (SELECT oid FROM pg_namespace WHERE nspname = 'shapedrop')
 		    GROUP BY relowner ORDER BY bool_or(oid = $1::oid) DESC, count(*) DESC, 1 LIMIT 1)
 		SELECT coalesce((SELECT name FROM deployer), ''), (SELECT tables FROM deployer),
-		       json_agg(json_build_object('Name', rolname, 'BypassRLS', rolbypassrls, 'Reads', (
+		       json_agg(json_build_object('Name', rolname, 'BypassRLS', rolbypassrls,
+		           'ActsAs', ARRAY(SELECT other.rolname FROM pg_roles other WHERE pg_has_role(r.oid, other.oid, 'USAGE')),
+		           'Owns', (SELECT json_object_agg(c.oid, true) FROM pg_class c
+		                    WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND pg_has_role(r.oid, relowner, 'USAGE')),
+		           'Opened', (SELECT json_object_agg(polrelid, true) FROM pg_policy WHERE `+OpensEveryRow+`
+		                      AND EXISTS (SELECT FROM unnest(polroles) member WHERE member = 0 OR pg_has_role(r.oid, member, 'USAGE'))),
+		           'Reads', (
 		           SELECT json_object_agg(c.oid, true) FROM pg_class c
 		           WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND has_any_column_privilege(r.oid, c.oid, 'SELECT'))) ORDER BY rolname)
-		FROM pg_roles r WHERE NOT rolsuper AND (rolreplication OR pg_has_role(r.oid, to_regrole('rds_replication')::oid, 'MEMBER'))`,
+		FROM pg_roles r WHERE rolcanlogin AND NOT rolsuper AND (rolreplication OR pg_has_role(r.oid, to_regrole('rds_replication')::oid, 'MEMBER'))`,
 		historyTable).Scan(&d.Deployer, &d.DeployerOwns, &d.Replicators)
 }
 

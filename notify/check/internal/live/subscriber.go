@@ -19,6 +19,8 @@ type Subscriber struct {
 	Label         string
 	Cluster       Cluster
 	Subscriptions []catalog.Subscription
+	// users holds the role that each subscription logs in as, by its OID. Only a superuser can see that.
+	users map[uint32]string
 }
 
 // ReadSubscriber reads a subscriber in one read-only transaction.
@@ -34,17 +36,26 @@ func ReadSubscriber(ctx context.Context, label string, config *pgx.ConnConfig) (
 		if s.End, err = reach.Snapshot(ctx, conn, s.Subscriptions); err != nil {
 			return err
 		}
+		// The rest of the connection string, which may hold a password, stays on the server.
+		if _, err := optional(ctx, conn, `SELECT json_object_agg(oid, coalesce(
+			substring(subconninfo FROM '(?:^|[\s?&])user\s*=\s*''?([^\s''&]+)'), substring(subconninfo FROM '^postgres(?:ql)?://([^:@/]+)[^@/]*@')))
+			FROM pg_catalog.pg_subscription`, &s.users); err != nil {
+			return err
+		}
 		return s.Cluster.read(ctx, conn)
 	})
 }
 
-// MatchSlots records which publications the slots that s reads are for. If s reads
-// any, its other subscriptions are to other publishers, and are forgotten.
+// MatchSlots records which publications and roles the slots that s reads are for. If s
+// reads any, its other subscriptions are to other publishers, and are forgotten.
 func (d *Database) MatchSlots(s *Subscriber) {
 	var ours []catalog.Subscription
 	for _, subscription := range s.Subscriptions {
 		if i := slices.IndexFunc(d.Slots, func(slot Slot) bool { return slot.Name == subscription.Slot }); i >= 0 {
 			d.Slots[i].Publications = subscription.Publications
+			if user := s.users[subscription.OID]; d.Slots[i].Role == "" && slices.Contains(d.Roles, user) {
+				d.Slots[i].Role = user
+			}
 			ours = append(ours, subscription)
 		}
 	}
