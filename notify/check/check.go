@@ -82,6 +82,8 @@ type analysis struct {
 	report finding.Report
 	allows []*allow
 	start  start
+	// shapeless names the publications that Electric keeps, and that check has emptied.
+	shapeless []string
 	// lockTableFull is set if the scratch server ran out of locks.
 	lockTableFull bool
 }

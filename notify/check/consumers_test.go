@@ -2,12 +2,15 @@ package check
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -88,25 +91,106 @@ func TestAColumnThatNobodyIsSent(t *testing.T) {
 	require.Equal(t, finding.Error, only(t, run(t, options), finding.ColumnDropped).Severity)
 }
 
+// It stays in -short, for the generated column on Postgres 18.
 func TestTheVerdictDoesNotTurnOnShapes(t *testing.T) {
-	testutil.Slow(t)
 	t.Parallel()
-	const history = "CREATE TABLE keyless (id int NOT NULL);" + orders
-	var verdicts [][]string
-	for _, shapes := range []string{"", `ALTER PUBLICATION electric_publication_default ADD TABLE keyless, orders, by_hand;
-		ALTER TABLE keyless REPLICA IDENTITY FULL; ALTER TABLE orders REPLICA IDENTITY FULL`} {
-		db := deployed(t, history+"CREATE TABLE by_hand (id int PRIMARY KEY)")
-		db.Admin.Exec("CREATE PUBLICATION electric_publication_default;" + shapes)
-		db.Exec("SELECT pg_create_logical_replication_slot('electric_slot_default', 'pgoutput')")
-		verdicts = append(verdicts, brief(run(t, Options{DB: config(t, db.URL), Dir: folder(t, history,
-			"ALTER TABLE keyless ADD PRIMARY KEY (id);\nALTER TABLE orders DROP total;\nDROP TABLE IF EXISTS by_hand;")}).Findings))
-		db.Exec("SELECT pg_drop_replication_slot('electric_slot_default')")
+	tables := []string{"keyless", "orders", "secured", "revoked", "lowered", "computed", "unlogged", "rebuilt", "events"}
+	history := `CREATE TABLE keyless (id int NOT NULL); CREATE TABLE ungranted (id int PRIMARY KEY);
+		CREATE TABLE events (id int PRIMARY KEY, total int) PARTITION BY LIST (id);`
+	for _, table := range tables[1:8] {
+		history += "CREATE TABLE " + table + " (id int PRIMARY KEY, total int);"
 	}
-	require.Equal(t, []string{
+	db := deployed(t, history+"CREATE TABLE by_hand (id int PRIMARY KEY)")
+	named := strings.NewReplacer("ELECTRIC", db.Name+"_electric", "SHAPED", strings.Join(tables, ", ")+", by_hand")
+	db.Admin.Exec(named.Replace(`CREATE ROLE ELECTRIC LOGIN REPLICATION PASSWORD 'secret'; GRANT SELECT ON SHAPED TO ELECTRIC;
+		CREATE PUBLICATION electric_publication_default; ALTER PUBLICATION electric_publication_default OWNER TO ELECTRIC`))
+	holdSlot(t, db, db.Name+"_electric", "electric_slot_default")
+	_, err := db.Conn().Exec(t.Context(), "SELECT pg_advisory_lock(hashtext('electric_slot_default'))")
+	require.NoError(t, err)
+	options := Options{DB: config(t, db.URL), Dir: folder(t, history, named.Replace(`ALTER TABLE keyless ADD PRIMARY KEY (id);
+		ALTER TABLE orders DROP total;
+		DROP TABLE IF EXISTS by_hand;
+		ALTER TABLE secured ENABLE ROW LEVEL SECURITY;
+		REVOKE SELECT ON revoked FROM ELECTRIC;
+		ALTER TABLE lowered REPLICA IDENTITY DEFAULT;
+		ALTER TABLE computed ADD twice int GENERATED ALWAYS AS (total * 2) STORED;
+		CREATE TABLE first PARTITION OF events FOR VALUES IN (1);
+		DROP TABLE rebuilt; CREATE TABLE rebuilt (id int PRIMARY KEY);
+		CREATE TABLE a (id int PRIMARY KEY, j json); CREATE TABLE b (j json); CREATE INDEX ON orders (id); CREATE TABLE c () INHERITS (orders);
+		ALTER TABLE ungranted ENABLE ROW LEVEL SECURITY;
+		ALTER TABLE unlogged SET UNLOGGED;`))}
+	want := []string{
 		"2:1 note schema-drift", "2:2 warning key-changed public.keyless", "2:2 warning electric-unconfirmable public.keyless",
 		"2:3 error column-dropped public.orders", "2:4 error could-not-analyse public.by_hand",
-	}, verdicts[0])
-	require.Equal(t, verdicts[0], verdicts[1])
+		"2:5 warning row-security public.secured", "2:6 warning missing-grant public.revoked",
+		"2:7 error key-changed public.lowered", "2:7 warning replica-identity-narrower public.lowered",
+		"2:8 error table-rewritten public.computed",
+		"2:9 warning replica-identity-narrower public.first", "2:10 error table-dropped public.rebuilt", "2:10 warning missing-grant public.rebuilt",
+		"2:13 error table-unlogged public.unlogged",
+	}
+	if db.Version() >= 18 {
+		want = append(want, "2:8 warning no-replica-identity public.computed")
+	}
+	verdict := func() []string {
+		return slices.DeleteFunc(brief(throwaway(t, options).Findings), func(f string) bool { return strings.Contains(f, "column-added") })
+	}
+	assert.ElementsMatch(t, want, verdict(), "with no shape")
+	db.Admin.Exec(named.Replace("ALTER PUBLICATION electric_publication_default ADD TABLE SHAPED"))
+	for _, table := range tables {
+		db.Exec("ALTER TABLE " + table + " REPLICA IDENTITY FULL")
+	}
+	assert.ElementsMatch(t, want, verdict(), "with a shape on each")
+
+	if db.Version() >= 18 {
+		const computed = "ALTER TABLE computed ADD twice int GENERATED ALWAYS AS (total * 2) STORED;"
+		const mend = "ALTER PUBLICATION electric_publication_default SET (publish_generated_columns = stored);"
+		options.Dir = folder(t, history, computed+mend)
+		require.NotContains(t, strings.Join(verdict(), "\n"), "no-replica-identity")
+		db.Exec(computed + "INSERT INTO computed VALUES (1)")
+		_, err = db.Pool.Exec(t.Context(), "UPDATE computed SET total = 1")
+		require.Error(t, err)
+		db.Admin.Exec(mend + "UPDATE computed SET total = 1")
+	}
+}
+
+// Where Electric cannot edit its publication, or the migrations do, it lists what somebody chose.
+func TestElectricsPublicationKeptByHand(t *testing.T) {
+	t.Parallel()
+	const (
+		full    = orders + "ALTER TABLE orders REPLICA IDENTITY FULL;"
+		publish = "CREATE PUBLICATION electric_publication_hand FOR TABLE orders;"
+		rebuild = "DROP TABLE orders;\n" + full
+	)
+	want := []string{"2:3 error table-unpublished public.orders"}
+	require.Equal(t, want, brief(unmarked(after(t, full+publish, rebuild))))
+
+	db := deployed(t, full+publish)
+	db.Admin.Exec("CREATE ROLE " + db.Name + "_electric LOGIN REPLICATION PASSWORD 'secret'")
+	holdSlot(t, db, db.Name+"_electric", "electric_slot_hand")
+	only(t, run(t, Options{DB: config(t, db.URL), Dir: folder(t, full, rebuild)}), finding.TableUnpublished)
+	if db.Version() >= 18 {
+		f := only(t, after(t, full+publish, "ALTER TABLE orders ADD g int GENERATED ALWAYS AS (id) STORED;"), finding.NoReplicaIdentity)
+		require.Equal(t, finding.Error, f.Severity)
+		require.NotContains(t, f.Fix, "REPLICA IDENTITY", "Electric needs FULL")
+	}
+}
+
+func TestSupabaseRealtimeGetsOnlyWhatIsPublished(t *testing.T) {
+	t.Parallel()
+	const history = orders + "CREATE TABLE internal (id int PRIMARY KEY, x int); CREATE PUBLICATION supabase_realtime FOR TABLE orders;"
+	db := deployed(t, history)
+	// The plugin stands in for wal2json, which not every Postgres has.
+	db.Exec("SELECT pg_create_logical_replication_slot('supabase_realtime_replication_slot_2_34', 'test_decoding')")
+	const pending = "CREATE TABLE audit (what text);\nALTER TABLE internal DROP x;\nALTER TABLE orders DROP total;"
+	found := run(t, Options{DB: config(t, db.URL), Dir: folder(t, history, pending)}).Findings
+	assert.Equal(t, []string{"2:3 note column-dropped public.internal", "2:4 error column-dropped public.orders"}, brief(found))
+	require.Equal(t, []string{"supabase_realtime_replication_slot_2_34"}, found[len(found)-1].Reach.Slots)
+
+	// This is what exec reports from.
+	db.Exec(pending)
+	publisher, err := reach.ReadPublisher(t.Context(), db.Pool)
+	require.NoError(t, err)
+	require.Empty(t, publisher.Obstacles())
 }
 
 // Postgres agrees that each widening needs no rewrite, and that each other change is one,

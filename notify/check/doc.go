@@ -38,6 +38,8 @@
 //	hazards.go           hazards in publications and replica identities, most from package reach
 //	subscribers.go       what would stop a subscriber
 //	reader_rights.go     which roles replicate, and what they cannot read
+//	role_changes.go      roles that can no longer use their slots; row security on a borrowed server
+//	shapes.go            judging Electric's tables whether they have a shape or not
 //	rollbacks.go         DDL that follows a rollback to a savepoint
 //	not_null.go          columns that only an empty table can take
 //	statements.go        what a statement's keywords show

@@ -11,7 +11,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
-	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
@@ -80,13 +79,13 @@ func (t *trace) publisherHazards(ctx context.Context, conn *pgx.Conn) (found []e
 	if err != nil {
 		return nil, err
 	}
-	return t.hazardsOf(publisher), nil
-}
-
-func (t *trace) hazardsOf(publisher reach.Publisher) (found []effect) {
 	if t.live != nil {
 		publisher.Version = t.live.Version
 	}
+	return append(t.hazardsOf(publisher), t.shapeHazards(publisher)...), nil
+}
+
+func (t *trace) hazardsOf(publisher reach.Publisher) (found []effect) {
 	for _, o := range publisher.Obstacles() {
 		if table := publisher.Named(o.Table); table.OID != t.historyTable {
 			found = append(found, publisherEffect(table, o))
@@ -116,11 +115,7 @@ func (t *trace) replacedIdentities() (found []effect) {
 		if old == nil || old.OID == table.OID {
 			continue
 		}
-		// Electric sets the identity itself when it publishes the table again.
-		sent := func(p *catalog.Publication) bool {
-			return (p.Update || p.Delete) && p.SentAs(old) != nil &&
-				(!electricdb.IsPublication(p.Name) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
-		}
+		sent := func(p *catalog.Publication) bool { return (p.Update || p.Delete) && p.SentAs(old) != nil }
 		if o, lost := reach.Replaced(old, table); lost && (len(t.decoders()) > 0 || slices.ContainsFunc(t.start.Publications, sent)) {
 			e := publisherEffect(table, o)
 			e.key, e.table = e.key+" replaced", old.OID
@@ -168,8 +163,7 @@ func (t *trace) unpublished() (found []effect) {
 	start, now := t.start, t.now
 	for _, before := range start.Publications {
 		p := now.Publication(before.Name)
-		// Electric publishes a table again when a client next asks for it.
-		if p == nil || electricdb.IsPublication(p.Name) {
+		if p == nil {
 			continue
 		}
 		replaced := func(table *catalog.Table) bool {

@@ -82,7 +82,7 @@ func splitMarker(marker notify.Marker) ([]markerPart, error) {
 		}
 	case kind == notify.Key:
 		part := s.add(finding.KeyChanged, "", "%s had %s, and now has %s", s.table, keyOf(before), keyOf(after))
-		// Electric sets FULL on a table for as long as that has a shape.
+		// A first key takes nothing away from a copy that found rows by their whole value, or not at all.
 		if len(before.PrimaryKey) == 0 && (before.ReplicaIdentity == "default" || before.ReplicaIdentity == "full" && len(after.PrimaryKey) > 0) && after.ReplicaIdentity != "nothing" {
 			part.Severity = finding.Warning
 		}

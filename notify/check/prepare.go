@@ -143,7 +143,20 @@ func (r *replayer) readHistory(ctx context.Context) (tool.History, error) {
 }
 
 // mirror makes the scratch database publish what the real one does.
-func (r *replayer) mirror(ctx context.Context) (err error) {
+func (r *replayer) mirror(ctx context.Context) error {
+	if r.live != nil {
+		r.live.PresumeRoles()
+	}
+	if err := r.forgetShapes(ctx); err != nil {
+		return err
+	}
+	if err := r.copyPublications(ctx); err != nil {
+		return err
+	}
+	return r.assumeFull(ctx)
+}
+
+func (r *replayer) copyPublications(ctx context.Context) (err error) {
 	if r.live == nil {
 		return nil
 	}

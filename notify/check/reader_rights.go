@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -26,30 +27,49 @@ import (
 //	can read some of that, and may be using a slot      warning
 //	is created with REPLICATION by the SQL under check  warning
 //
-// It is a warning too wherever the scratch database's rights may not be the real ones.
+// It is a warning too wherever the scratch database's rights may not be the real ones, and
+// for a table that Electric reads only if it is asked to.
 
 // A reader is a role that may copy published tables.
 type reader struct {
 	name string
-	// real is nil for a role that is known only from the SQL. slots are those that it uses.
-	real  *live.Replicator
-	slots []live.Slot
+	// real is nil for a superuser, and for a role that is known only from the SQL. slots are
+	// those that it uses.
+	real      *live.Replicator
+	slots     []live.Slot
+	superuser bool
 	// ungranted means that it could read no published table before the pending migrations.
 	// It then gets its grants elsewhere, or needs none.
 	ungranted bool
+	// atStart is the scratch tables' row security before the pending migrations, on a borrowed server.
+	atStart map[uint32]rowSecurity
 }
 
-func (t *trace) findReaders() (readers []*reader) {
+// realReaders returns the roles of the real database that use a slot, or may.
+func (r *replayer) realReaders() (readers []*reader) {
+	if r.live == nil {
+		return nil
+	}
+	for _, role := range r.live.Roles {
+		if slots := slices.DeleteFunc(slices.Clone(r.live.Slots), func(s live.Slot) bool { return s.Role != role }); len(slots) > 0 {
+			// A superuser is no Replicator, and has every right.
+			real := r.live.Replicator(role)
+			readers = append(readers, &reader{name: role, real: real, slots: slots, superuser: real == nil})
+		}
+	}
+	if len(r.live.Slots) == 0 || slices.ContainsFunc(r.live.Slots, func(s live.Slot) bool { return s.Role == "" }) {
+		for _, role := range r.live.Unattached() {
+			readers = append(readers, &reader{name: role.Name, real: &role})
+		}
+	}
+	return readers
+}
+
+func (t *trace) findReaders() []*reader {
+	readers := t.realReaders()
 	var real []string
 	if t.hasRealRoles() {
 		real = t.live.Roles
-		idle := len(t.live.Slots) == 0 || slices.ContainsFunc(t.live.Slots, func(s live.Slot) bool { return s.Role == "" })
-		for _, role := range t.live.Replicators {
-			slots := slices.DeleteFunc(slices.Clone(t.live.Slots), func(s live.Slot) bool { return s.Role != role.Name })
-			if idle || len(slots) > 0 {
-				readers = append(readers, &reader{name: role.Name, real: &role, slots: slots})
-			}
-		}
 	}
 	// Whether these have REPLICATION is asked at each observation. Other roles of a borrowed
 	// server are none of ours.
@@ -69,6 +89,8 @@ type need struct {
 	reach.Reading
 	*reader
 	sure bool
+	// ifGranted means that the role is not meant to read the table unless it has a grant on it.
+	ifGranted bool
 }
 
 // readerHazards finds the published tables that a reader cannot read in full.
@@ -80,25 +102,42 @@ func (t *trace) readerHazards(ctx context.Context, conn *pgx.Conn) (found []effe
 	if err != nil {
 		return nil, err
 	}
-	var readings []reach.Reading
-	granted := map[*reader]int{}
-	for _, n := range needs {
-		readings = append(readings, n.Reading)
-		granted[n.reader]++
-	}
-	err = reach.Unreadable(ctx, conn, readings, func(i int, o reach.Obstacle) {
-		n := needs[i]
-		if o.Kind == reach.NoGrant {
-			if granted[n.reader]--; n.ungranted {
-				return
-			}
-		}
+	report := func(n need, o reach.Obstacle) {
 		o.Key += " " + n.name
 		e := publisherEffect(n.Table, o)
 		if n.sure {
 			e.Severity = finding.Error
 		}
 		found = append(found, e)
+	}
+	if found, err = t.lostLogins(ctx, conn); err != nil {
+		return nil, err
+	}
+	if t.scratch.Borrowed() {
+		if err := t.hiddenFromRealRoles(ctx, conn, needs, report); err != nil {
+			return nil, err
+		}
+		needs = slices.DeleteFunc(needs, func(n need) bool { return n.real != nil })
+	}
+	var readings []reach.Reading
+	granted := map[*reader]int{}
+	for _, n := range needs {
+		readings = append(readings, n.Reading)
+		granted[n.reader]++
+	}
+	// A reading's missing grant comes ahead of its hidden rows.
+	unread := map[int]bool{}
+	err = reach.Unreadable(ctx, conn, readings, func(i int, o reach.Obstacle) {
+		n := needs[i]
+		if o.Kind == reach.NoGrant {
+			granted[n.reader]--
+			if unread[i] = n.ifGranted; n.ungranted {
+				return
+			}
+		}
+		if !unread[i] {
+			report(n, o)
+		}
 	})
 	// The first observation is of the start.
 	if t.now == t.start {
@@ -120,7 +159,7 @@ func (t *trace) needs(ctx context.Context, conn *pgx.Conn) (needs []need, err er
 		return nil, err
 	}
 	for _, r := range t.readers {
-		if r.real == nil && !slices.Contains(replicating, r.name) {
+		if r.superuser || r.real == nil && !slices.Contains(replicating, r.name) {
 			continue
 		}
 		at := map[uint32]int{}
@@ -131,10 +170,11 @@ func (t *trace) needs(ctx context.Context, conn *pgx.Conn) (needs []need, err er
 			}
 			for _, table := range s.tables {
 				// Who will own a new table, and so whose default privileges count, is inferred too.
-				n := need{t.reading(r, table), r, sure && (deployersOwn || t.realTables[table.OID] != nil)}
+				n := need{Reading: t.reading(r, table), reader: r, sure: sure && (deployersOwn || t.realTables[table.OID] != nil)}
+				n.ifGranted = slices.Contains(t.shapeless, s.publication) && !t.couldRead(r, table.Table)
 				if i, again := at[table.OID]; !again {
 					at[table.OID], needs = len(needs), append(needs, n)
-				} else if n.sure && !needs[i].sure {
+				} else if n.sure && !needs[i].sure || needs[i].ifGranted {
 					needs[i] = n
 				}
 			}
@@ -143,11 +183,25 @@ func (t *trace) needs(ctx context.Context, conn *pgx.Conn) (needs []need, err er
 	return needs, nil
 }
 
-func (t *trace) reading(r *reader, table catalog.Published) reach.Reading {
-	reading := reach.Reading{Table: table.Table, Columns: table.SentColumns, Role: r.name, Why: "has REPLICATION"}
-	if len(r.slots) > 0 {
-		reading.Why = "uses slot " + display.Name(r.slots[0].Name)
+// couldRead reports whether a real role has a grant on the table, or on the one that had its name.
+func (t *trace) couldRead(r *reader, table *catalog.Table) bool {
+	real := cmp.Or(t.realTables[table.OID], t.live.Named(table.Name))
+	return real != nil && r.real.Reads[real.OID]
+}
+
+// why completes "role x, which".
+func (r *reader) why() string {
+	switch {
+	case len(r.slots) == 0:
+		return "has REPLICATION"
+	case r.slots[0].Presumed:
+		return "is taken to use slot " + display.Name(r.slots[0].Name)
 	}
+	return "uses slot " + display.Name(r.slots[0].Name)
+}
+
+func (t *trace) reading(r *reader, table catalog.Published) reach.Reading {
+	reading := reach.Reading{Table: table.Table, Columns: table.SentColumns, Role: r.name, Why: r.why()}
 	if r.real != nil && r.name == t.live.Deployer {
 		reading.StandIn = deployerStandIn
 	}
@@ -174,7 +228,11 @@ func (t *trace) sentTables(ctx context.Context, conn *pgx.Conn) (all []sent, err
 		}
 	}
 	for _, p := range c.Publications {
-		all = append(all, sent{p.Name, c.Published([]string{p.Name})})
+		if slices.Contains(t.shapeless, p.Name) {
+			all = append(all, sent{p.Name, decoded(c)})
+		} else {
+			all = append(all, sent{p.Name, c.Published([]string{p.Name})})
+		}
 	}
 	if len(t.decoders()) > 0 {
 		all = append(all, sent{tables: decoded(c)})
@@ -195,13 +253,18 @@ func decoded(c *catalog.Catalog) (tables []catalog.Published) {
 // reads applies the table above to one publication, or with "" to the slots that ignore them.
 // deployersOwn means that the deployer owns all that it carries in the real database.
 func (t *trace) reads(r *reader, publication string) (reads, sure, deployersOwn bool) {
+	onRequest := slices.Contains(t.shapeless, publication)
 	if r.real == nil {
-		return true, false, false
+		return !onRequest, false, false
 	}
 	named, possible := false, len(r.slots) == 0
 	for _, slot := range r.slots {
 		named = named || slices.Contains(slot.Publications, publication)
 		possible = possible || slot.DecodesEverything == (publication == "") && slot.Publications == nil
+	}
+	if onRequest {
+		known := slices.ContainsFunc(t.live.Slots, func(s live.Slot) bool { return s.Role != "" && slices.Contains(s.Publications, publication) })
+		return named || possible && !known, false, false
 	}
 	carried := t.live.Published([]string{publication})
 	if publication == "" {

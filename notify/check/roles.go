@@ -120,7 +120,7 @@ func (r *replayer) mirrorRoles(ctx context.Context) error {
 		r.scratch.Reserve(r.live.Roles)
 	}
 	if !r.hasRealRoles() {
-		return nil
+		return r.prepareReaders(ctx)
 	}
 	// The history may have passed over a CREATE ROLE that it spells out.
 	if err := r.scratch.AddRoles(ctx, r.conn, r.live.Roles); err != nil {
@@ -132,14 +132,13 @@ func (r *replayer) mirrorRoles(ctx context.Context) error {
 	if err := r.hideDroppedRoles(ctx); err != nil {
 		return err
 	}
-	for _, role := range r.live.Replicators {
-		if role.Name == r.live.Deployer && !slices.Contains(r.live.Roles, deployerStandIn) {
-			bypass := map[bool]string{true: " BYPASSRLS"}[role.BypassRLS]
-			_, err := r.conn.Exec(ctx, "CREATE ROLE "+deployerStandIn+bypass+" IN ROLE "+pg.Ident(role.Name))
+	if role := r.live.Replicator(r.live.Deployer); role != nil && !slices.Contains(r.live.Roles, deployerStandIn) {
+		bypass := map[bool]string{true: " BYPASSRLS"}[role.BypassRLS]
+		if _, err := r.conn.Exec(ctx, "CREATE ROLE "+deployerStandIn+bypass+" IN ROLE "+pg.Ident(role.Name)); err != nil {
 			return err
 		}
 	}
-	return nil
+	return r.prepareReaders(ctx)
 }
 
 // hideDroppedRoles renames the roles that the history creates and the real server no longer

@@ -113,7 +113,7 @@ var (
 	TableUnlogged = define("table-unlogged", Error, "A table goes unlogged",
 		"Its changes are no longer streamed, so copies go stale again after any purge.",
 		"Keep the table logged, or remove its copies first.")
-	MissingGrant = define("missing-grant", Warning, "A role that replicates may not read a published table",
+	MissingGrant = define("missing-grant", Warning, "A role that replicates may not read a published table, or use its slot",
 		"The stream needs no grant, but an initial copy or a snapshot of the table fails.",
 		"Grant the role SELECT on the table, and USAGE on its schema, in the same migration.")
 	RowSecurity = define("row-security", Warning, "Row-level security applies to a role that replicates",
