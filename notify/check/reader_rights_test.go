@@ -167,3 +167,14 @@ func TestRowSecurityOnABorrowedServer(t *testing.T) {
 	options.Dir = folder(t, history, pending+named("ALTER ROLE READER BYPASSRLS;"))
 	require.Empty(t, run(t, options).Findings)
 }
+
+// Electric connects as a superuser here, so the one role that replicates is not its.
+func TestTwoIdleSlotsAndOneRole(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db, _ := replicating(t, orders)
+	db.Admin.Exec("CREATE PUBLICATION electric_publication_default")
+	db.Exec("SELECT pg_create_logical_replication_slot(name, 'pgoutput') FROM unnest('{electric_slot_default,feed}'::name[]) name")
+	report := run(t, Options{DB: config(t, db.URL), Dir: folder(t, orders, "ALTER TABLE orders ENABLE ROW LEVEL SECURITY;")})
+	require.Contains(t, only(t, report, finding.RowSecurity).Message, "is taken to use slot feed")
+}

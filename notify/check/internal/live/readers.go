@@ -26,23 +26,30 @@ func (d *Database) Unattached() []Replicator {
 // PresumeRoles gives an idle slot the role that it must be for, if only one fits. Postgres shows
 // a slot's role only while it is connected, and a verdict should not change when it reconnects.
 func (d *Database) PresumeRoles() {
-	// Electric's go first, since the owner of its publication can decide between several roles.
-	for _, electric := range []bool{true, false} {
+	presume := func(fit func(Slot) []Replicator) {
 		for i, slot := range d.Slots {
-			if slot.Role != "" || slices.ContainsFunc(slot.Publications, electricdb.IsPublication) != electric {
+			if slot.Role != "" {
 				continue
 			}
-			fit := slices.DeleteFunc(d.Unattached(), func(r Replicator) bool { return !electric && !d.readsSome(r, slot) })
-			if electric {
-				if owner := d.Replicator(d.owners[slot.Publications[0]]); owner != nil && (owner.Name != d.Deployer || len(fit) == 0) {
-					fit = []Replicator{*owner}
-				}
-			}
-			if len(fit) == 1 {
-				d.Slots[i].Role, d.Slots[i].Presumed = fit[0].Name, true
+			if roles := fit(slot); len(roles) == 1 {
+				d.Slots[i].Role, d.Slots[i].Presumed = roles[0].Name, true
 			}
 		}
 	}
+	electrics := func(slot Slot) bool { return slices.ContainsFunc(slot.Publications, electricdb.IsPublication) }
+	// The surest evidence goes first, and takes its role from the later ones: Electric creates its
+	// own publication, another reader has grants on what it is sent, and Electric may read anything.
+	presume(func(slot Slot) []Replicator {
+		return slices.DeleteFunc(slices.Clone(d.Replicators), func(r Replicator) bool {
+			return !electrics(slot) || r.Name != d.owners[slot.Publications[0]] || r.Name == d.Deployer && len(d.Unattached()) > 0
+		})
+	})
+	presume(func(slot Slot) []Replicator {
+		return slices.DeleteFunc(d.Unattached(), func(r Replicator) bool { return electrics(slot) || !d.readsSome(r, slot) })
+	})
+	presume(func(slot Slot) []Replicator {
+		return slices.DeleteFunc(d.Unattached(), func(Replicator) bool { return !electrics(slot) })
+	})
 }
 
 // readsSome reports whether r can read a table that the slot may be sent.
