@@ -63,6 +63,8 @@ func followAdvice(t *testing.T, rule finding.Rule, deploy, dir, history string) 
 	var report finding.Report
 	output := withSubscribers(t, 0, publisher, subscribers, "check", "--dir", dir, "--since", "1", "--json", "--fail-on", "never",
 		"--scratch-db", testutil.Shared(t).URL("postgres"))
+	// The output holds stderr too, where check says whose grants --scratch-db leaves unjudged.
+	output = regexp.MustCompile(`(?m)^….*`).ReplaceAllString(output, "")
 	require.NoError(t, json.Unmarshal([]byte(output), &report))
 	i := slices.IndexFunc(report.Findings, func(f finding.Finding) bool { return f.Rule == rule })
 	require.GreaterOrEqual(t, i, 0)
