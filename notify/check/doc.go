@@ -18,6 +18,7 @@
 // Running it:
 //
 //	replay.go           the order of the steps on the scratch database
+//	start_over.go       trying again with other roles or publications, or a larger server
 //	prepare.go          the platform, the setup script, the baseline, and the real publications
 //	roles.go            the real roles and their rights; whose fault an error about one is
 //	apply.go            any tool's files, one statement at a time, with captures
@@ -37,6 +38,8 @@
 //	hazards.go           hazards in publications and replica identities, most from package reach
 //	subscribers.go       what would stop a subscriber
 //	reader_rights.go     which roles replicate, and what they cannot read
+//	role_changes.go      roles that can no longer use their slots; row security on a borrowed server
+//	shapes.go            judging Electric's tables whether they have a shape or not
 //	rollbacks.go         DDL that follows a rollback to a savepoint
 //	not_null.go          columns that only an empty table can take
 //	statements.go        what a statement's keywords show

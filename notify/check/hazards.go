@@ -33,7 +33,12 @@ func (t *trace) findHazards(ctx context.Context, conn *pgx.Conn) ([]effect, erro
 		found = append(found, theirs...)
 	}
 	unreadable, err := t.readerHazards(ctx, conn)
-	return append(found, unreadable...), err
+	// Two readers can meet the same one.
+	seen := map[string]bool{}
+	return slices.DeleteFunc(append(found, unreadable...), func(e effect) (again bool) {
+		again, seen[e.key] = seen[e.key], true
+		return again
+	}), err
 }
 
 // obstacleRules gives the rule for each kind of obstacle that has one of its own.
@@ -46,6 +51,8 @@ var obstacleRules = map[reach.Kind]finding.Rule{
 	reach.NoGrant:          finding.MissingGrant,
 	reach.HiddenRows:       finding.RowSecurity,
 	reach.NoColumn:         finding.SubscriberMissingColumn,
+	reach.GeneratedCopy:    finding.SubscriberMissingColumn,
+	reach.Stricter:         finding.SubscriberConstraint,
 	reach.NoLabel:          finding.SubscriberMissingLabel,
 	reach.NoNull:           finding.SubscriberConstraint,
 }
@@ -53,7 +60,7 @@ var obstacleRules = map[reach.Kind]finding.Rule{
 // publisherEffect is the hazard for an obstacle that a migration can mend, in reach's words.
 func publisherEffect(table *catalog.Table, o reach.Obstacle) effect {
 	f := newFinding(obstacleRules[o.Kind], "%s", o.What)
-	f.Fix = sentence("in the same migration, " + o.Step)
+	f.Fix = sentence("in the same migration, " + o.Step())
 	e := tableEffect(table, o.Key, f)
 	switch o.Kind {
 	case reach.Unidentified:
@@ -75,6 +82,10 @@ func (t *trace) publisherHazards(ctx context.Context, conn *pgx.Conn) (found []e
 	if t.live != nil {
 		publisher.Version = t.live.Version
 	}
+	return append(t.hazardsOf(publisher), t.shapeHazards(publisher)...), nil
+}
+
+func (t *trace) hazardsOf(publisher reach.Publisher) (found []effect) {
 	for _, o := range publisher.Obstacles() {
 		if table := publisher.Named(o.Table); table.OID != t.historyTable {
 			found = append(found, publisherEffect(table, o))
@@ -86,20 +97,15 @@ func (t *trace) publisherHazards(ctx context.Context, conn *pgx.Conn) (found []e
 			found = append(found, childHazards(publisher.Catalog, table)...)
 		}
 	}
-	return found, nil
+	return found
 }
 
 // decoders returns the real slots that get every logged table.
-func (t *trace) decoders() (decoders []reach.Decoder) {
+func (t *trace) decoders() []reach.Decoder {
 	if t.live == nil {
 		return nil
 	}
-	for _, slot := range t.live.Slots {
-		if slot.DecodesEverything() {
-			decoders = append(decoders, reach.Decoder{Name: slot.Name, Plugin: slot.Plugin})
-		}
-	}
-	return decoders
+	return t.live.Decoders()
 }
 
 // replacedIdentities compares each table that has taken a streamed table's name with that one.
@@ -109,11 +115,7 @@ func (t *trace) replacedIdentities() (found []effect) {
 		if old == nil || old.OID == table.OID {
 			continue
 		}
-		// Electric sets the identity itself when it publishes the table again.
-		sent := func(p *catalog.Publication) bool {
-			return (p.Update || p.Delete) && p.SentAs(old) != nil &&
-				(!isElectrics(p.Name) || slices.Contains(t.now.Carrying(table), t.now.Publication(p.Name)))
-		}
+		sent := func(p *catalog.Publication) bool { return (p.Update || p.Delete) && p.SentAs(old) != nil }
 		if o, lost := reach.Replaced(old, table); lost && (len(t.decoders()) > 0 || slices.ContainsFunc(t.start.Publications, sent)) {
 			e := publisherEffect(table, o)
 			e.key, e.table = e.key+" replaced", old.OID
@@ -161,8 +163,7 @@ func (t *trace) unpublished() (found []effect) {
 	start, now := t.start, t.now
 	for _, before := range start.Publications {
 		p := now.Publication(before.Name)
-		// Electric publishes a table again when a client next asks for it.
-		if p == nil || isElectrics(p.Name) {
+		if p == nil {
 			continue
 		}
 		replaced := func(table *catalog.Table) bool {

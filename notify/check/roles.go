@@ -10,23 +10,22 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
+	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
 // With --db, a throwaway server gets the real roles in two steps. Those that the history
 // takes for granted come before it, and those that it creates are left to it. After it, all
-// of them get the rights that they really have.
+// of them get the rights that they really have. Which it creates is a guess from its text,
+// which its errors correct.
 
 // deployerStandIn has the deployer's rights, and unlike it is no superuser here.
 const deployerStandIn = "shapedrop_deployer"
 
-// renamesRole is namesPublication for the new names of roles.
-var renamesRole = regexp.MustCompile(`(?i)\balter\s+(?:role|user|group)\s+(?:(?:"[^"]*")+|\S+)\s+rename\s+to\s+(".*|\S+)`)
-
-// mirrorsRights reports whether the scratch server gets the real roles. A borrowed one does
+// hasRealRoles reports whether the scratch server gets the real roles. A borrowed one does
 // not, since other databases share its roles.
-func (r *replayer) mirrorsRights() bool { return r.live != nil && !r.scratch.Borrowed() }
+func (r *replayer) hasRealRoles() bool { return r.live != nil && !r.scratch.Borrowed() }
 
 // hasSameMigrations reports whether the deployed files are all that the real database has had.
 func (r *replayer) hasSameMigrations() bool {
@@ -55,10 +54,13 @@ func mentions(sql, name string) bool {
 // addRoles creates the real roles that the history takes for granted, and has the migrations
 // run as the one that deploys them.
 func (r *replayer) addRoles(ctx context.Context) error {
-	if !r.mirrorsRights() {
+	if !r.hasRealRoles() {
 		return nil
 	}
-	roles := without(r.live.Roles, without(r.historyRoles(), []string{r.live.Deployer, r.scratch.Config.User}))
+	created := r.historyRoles()
+	roles := slices.DeleteFunc(slices.Clone(r.live.Roles), func(role string) bool {
+		return !r.migratesAs(role) && slices.Contains(created, role) != slices.Contains(r.start.misjudged, role)
+	})
 	err := r.scratch.AddRoles(ctx, r.conn, roles)
 	if err == nil && r.live.Deployer != "" {
 		err = r.scratch.MigrateAs(ctx, r.conn, r.live.Deployer)
@@ -69,30 +71,41 @@ func (r *replayer) addRoles(ctx context.Context) error {
 	return nil
 }
 
-// historyRoles returns the roles that must not exist before the history runs: a DO block
-// that found its role there would fail, or skip the grants that go with creating it.
-func (r *replayer) historyRoles() []string {
-	roles := r.historyNames(renamesRole)
-	// A baseline stands for some of the files, and which is not known until it is loaded.
-	if r.baseline != nil {
-		return roles
-	}
-	scripts := r.scripts(r.plan.deployed)
-	for i, script := range scripts {
-		for _, name := range scratchdb.CreatedRoles(script) {
-			// If the platform or an earlier file names it, it was there before any file created it.
-			named := func(earlier string) bool { return mentions(earlier, name) }
-			if !named(r.tool.Platform) && !slices.ContainsFunc(scripts[:i], named) {
-				roles = append(roles, name)
-			}
-		}
-	}
-	return roles
+// migratesAs reports whether a role must be there from the start, whoever creates it.
+func (r *replayer) migratesAs(role string) bool {
+	return role == r.live.Deployer || role == r.scratch.Config.User
 }
 
-// mirrorRights gives what exists so far its real rights. exact is that of live.MirrorRights.
-func (r *replayer) mirrorRights(ctx context.Context, exact bool) error {
-	if !r.mirrorsRights() {
+// historyRoles guesses which roles must not exist before the history runs: a DO block
+// that found its role there would fail, or skip the grants that go with creating it.
+func (r *replayer) historyRoles() []string {
+	if r.start.withoutRoles {
+		return r.live.Roles
+	}
+	// A baseline stands for some of the files, and which is not known until it is loaded.
+	if r.baseline != nil {
+		return nil
+	}
+	return without(scratchdb.CreatedRoles(strings.Join(r.scripts(r.plan.deployed), "\n;\n")), scratchdb.CreatedRoles(r.tool.Platform))
+}
+
+// noteMisjudgedRole has check start over if the history has failed for a real role that was
+// wrongly there before it, or wrongly not. Each role gets one such chance.
+func (r *replayer) noteMisjudgedRole(cause *pgconn.PgError) {
+	role := r.missingRole(cause)
+	if cause.Code == pg.DuplicateObject && (cause.Routine == "CreateRole" || cause.Routine == "RenameRole") {
+		role = namedIn(cause)
+	}
+	if r.hasRealRoles() && !r.start.rolesMirrored && slices.Contains(r.live.Roles, role) && !r.migratesAs(role) && !slices.Contains(r.start.misjudged, role) {
+		r.start.misjudged = append(r.start.misjudged, role)
+		r.start.again = "the history shows whether it creates role " + display.Name(role) + ": starting over"
+	}
+}
+
+// copyRights gives what exists so far its real rights. With exact, it also takes away
+// those that the real database lacks.
+func (r *replayer) copyRights(ctx context.Context, exact bool) error {
+	if !r.hasRealRoles() {
 		return nil
 	}
 	if err := r.live.MirrorRights(ctx, r.conn, exact); err != nil {
@@ -101,32 +114,31 @@ func (r *replayer) mirrorRights(ctx context.Context, exact bool) error {
 	return nil
 }
 
-// mirrorRoles runs once the scratch database is where the real one is.
+// mirrorRoles completes the roles and their rights, once the scratch database is where the real one is.
 func (r *replayer) mirrorRoles(ctx context.Context) error {
-	if r.live != nil && r.hasSameMigrations() {
+	if r.start.rolesMirrored = true; r.live != nil && r.hasSameMigrations() {
 		r.scratch.Reserve(r.live.Roles)
 	}
-	if !r.mirrorsRights() {
-		return nil
+	if !r.hasRealRoles() {
+		return r.prepareReaders(ctx)
 	}
 	// The history may have passed over a CREATE ROLE that it spells out.
 	if err := r.scratch.AddRoles(ctx, r.conn, r.live.Roles); err != nil {
 		return fmt.Errorf("create the roles of --db on the scratch server: %w", err)
 	}
-	if err := r.mirrorRights(ctx, r.hasSameMigrations()); err != nil {
+	if err := r.copyRights(ctx, r.hasSameMigrations()); err != nil {
 		return err
 	}
 	if err := r.hideDroppedRoles(ctx); err != nil {
 		return err
 	}
-	for _, role := range r.live.Replicators {
-		if role.Name == r.live.Deployer && !slices.Contains(r.live.Roles, deployerStandIn) {
-			bypass := map[bool]string{true: " BYPASSRLS"}[role.BypassRLS]
-			_, err := r.conn.Exec(ctx, "CREATE ROLE "+deployerStandIn+bypass+" IN ROLE "+pg.Ident(role.Name))
+	if role := r.live.Replicator(r.live.Deployer); role != nil && !slices.Contains(r.live.Roles, deployerStandIn) {
+		bypass := map[bool]string{true: " BYPASSRLS"}[role.BypassRLS]
+		if _, err := r.conn.Exec(ctx, "CREATE ROLE "+deployerStandIn+bypass+" IN ROLE "+pg.Ident(role.Name)); err != nil {
 			return err
 		}
 	}
-	return nil
+	return r.prepareReaders(ctx)
 }
 
 // hideDroppedRoles renames the roles that the history creates and the real server no longer
@@ -178,13 +190,13 @@ func (r *replayer) roleFault(cause *pgconn.PgError) string {
 	switch role := r.missingRole(cause); {
 	case role != "" && !slices.Contains(r.live.Roles, role):
 		return fmt.Sprintf("The server of --db has no such role. Mend the name, or ahead of this statement, run: CREATE ROLE %s;", pg.Ident(r.redact(role)))
-	case role != "" && r.mirrorsRights():
+	case role != "" && r.hasRealRoles():
 		return "The server of --db has the role, but an earlier statement drops or renames it."
 	case cause.Code == pg.DuplicateObject && cause.Routine == "CreateRole":
 		// On one line, goose does not cut the block in two.
 		return fmt.Sprintf("The role would be there by then. Give it its options with ALTER ROLE, and in place of this statement, "+
 			"run: DO $$ BEGIN CREATE ROLE %s; EXCEPTION WHEN duplicate_object THEN NULL; END $$;", pg.Ident(r.redact(namedIn(cause))))
-	case cause.Code == pg.InsufficientPrivilege && cause.File == "aclchk.c" && r.mirrorsRights() && r.hasSameMigrations():
+	case cause.Code == pg.InsufficientPrivilege && cause.File == "aclchk.c" && r.hasRealRoles() && r.hasSameMigrations():
 		return "The role that the statement runs as exists, but lacks this right in --db too. Grant it ahead of the SET ROLE, or run the statement after RESET ROLE."
 	}
 	return ""
@@ -192,7 +204,7 @@ func (r *replayer) roleFault(cause *pgconn.PgError) string {
 
 // roleRemedy is remedy for a role or a right that only the scratch server may lack.
 func (r *replayer) roleRemedy(cause *pgconn.PgError) string {
-	if r.roleFault(cause) != "" {
+	if r.noteMisjudgedRole(cause); r.roleFault(cause) != "" {
 		return ""
 	}
 	role := r.missingRole(cause)

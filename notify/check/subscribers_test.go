@@ -79,7 +79,7 @@ func TestSubscriberStopsAtWhatIsThereOnlyForAWhile(t *testing.T) {
 			report := run(t, Options{Dir: folder(t, append([]string{history}, c.pending...)...), Since: "1",
 				Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}})
 			require.True(t, report.Complete(), "%v", report.Findings)
-			require.Equal(t, c.want, brief(slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return !aboutSubscriber(f) })))
+			require.Equal(t, c.want, brief(slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return !needsSubscriber(f.Rule) })))
 		})
 	}
 }
@@ -133,4 +133,34 @@ func TestSubscriberObstaclesAndTheirFixes(t *testing.T) {
 	replica.Exec(fixSQL(t, found[:6]...) + "ALTER TABLE t ALTER id TYPE bigint")
 	require.Empty(t, unmarked(run(t, options)))
 	replica.Await("SELECT count(*) = 2 FROM t")
+}
+
+func TestAPublicationKnownOnlyFromItsSubscriber(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db, replica := testutil.NewPair(t)
+	db.Exec(orders + "CREATE PUBLICATION shop FOR TABLE orders")
+	replica.Exec(orders)
+	replica.Subscribe(db, "shop", "")
+	// It is the same, once, if the migrations do create it.
+	for _, history := range []string{orders, orders + "CREATE PUBLICATION shop FOR TABLE orders;"} {
+		report := run(t, Options{Since: "1", Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}}, Dir: folder(t, history,
+			"CREATE TABLE k () INHERITS (orders);\nALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id) DEFERRABLE;")})
+		require.Equal(t, 2, only(t, report, finding.ChildUnpublished).Line)
+		require.Equal(t, 3, only(t, report, finding.NoReplicaIdentity).Line)
+	}
+}
+
+func TestALockedSubscriberIsNoPass(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	const history = orders + "ALTER TABLE orders ADD CONSTRAINT positive CHECK (total > 0);"
+	replica := testutil.NewDB(t)
+	replica.Exec(history)
+	subscribe(replica, "shop")
+	_, err := replica.Conn().Exec(t.Context(), "BEGIN; LOCK orders")
+	require.NoError(t, err)
+	_, err = Run(t.Context(), Options{Since: "1", Subscribers: []Subscriber{{Name: "replica", Config: config(t, replica.URL)}},
+		Dir: folder(t, history+"CREATE PUBLICATION shop FOR TABLE orders;", "ALTER TABLE orders DROP CONSTRAINT positive;")})
+	require.ErrorContains(t, err, `subscriber replica: another session has locked "public"."orders"`)
 }

@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -24,8 +23,12 @@ type Publisher struct {
 	Decoders []Decoder
 }
 
-// Decoder is a slot whose plugin ignores publications, as wal2json does.
+// Decoder is a slot that gets every logged table.
 type Decoder struct{ Name, Plugin string }
+
+// IsDecoder is SQL that is true of a Decoder's row of pg_replication_slots. Only pgoutput knows
+// of publications, but Supabase Realtime reads its own and passes wal2json the list of tables.
+const IsDecoder = `(plugin <> 'pgoutput' AND NOT starts_with(slot_name, 'supabase_realtime_'))`
 
 //go:embed unusual.sql
 var unusualQuery string
@@ -36,7 +39,7 @@ func ReadPublisher(ctx context.Context, db sql.DB, assumed ...Decoder) (Publishe
 	p := Publisher{Catalog: &catalog.Catalog{}}
 	err := pg.WithRollback(ctx, db, func(db sql.DB) (err error) {
 		var unusual []uint32
-		if err := db.QueryRow(ctx, unusualQuery, pgx.QueryExecModeExec, len(assumed) > 0).Scan(&p.Decoders, &unusual); err != nil || len(unusual) == 0 {
+		if err := db.QueryRow(ctx, fmt.Sprintf(unusualQuery, IsDecoder), pgx.QueryExecModeExec, len(assumed) > 0).Scan(&p.Decoders, &unusual); err != nil || len(unusual) == 0 {
 			return err
 		}
 		p.Catalog, err = catalog.Read(ctx, db, catalog.Types, unusual...)
@@ -78,7 +81,7 @@ func refusal(c *catalog.Catalog, leaf *catalog.Table) (Obstacle, bool) {
 		return Obstacle{}, false
 	}
 	return Obstacle{
-		Key: key("identity", leaf.OID, ""), Table: leaf.Name, Severity: Limits, Cause: NoIdentity, Kind: Refused,
+		Key: key("identity", leaf.OID, ""), Table: leaf.Name, Severity: Limits, Kind: Refused,
 		What: fmt.Sprintf("%s %s, so the publisher refuses every UPDATE and DELETE of it", leaf.Name, f.why),
 	}.mendedBy(f.step(c, leaf)), true
 }
@@ -168,9 +171,13 @@ func betterIdentity(c *catalog.Catalog, leaf *catalog.Table) string {
 	// FULL serves a copy whatever its key is. But where an index is gone, the newest is
 	// most likely that one, rebuilt.
 	choices := []choice{{sql: "DEFAULT", identity: "d"}, {sql: "FULL", identity: "f"}}
-	if leaf.Identity == "i" {
+	switch {
+	case slices.ContainsFunc(c.Publications, func(p *catalog.Publication) bool { return electricdb.IsPublication(p.Name) }):
+		// Electric may be asked for any table, and would undo any other choice.
+		choices = choices[1:]
+	case leaf.Identity == "i":
 		choices = append(indexes, choices...)
-	} else {
+	default:
 		choices = append(choices, indexes...)
 	}
 	for _, choice := range choices {
@@ -192,7 +199,7 @@ func (p Publisher) identity(leaf *catalog.Table) []Obstacle {
 	o := Obstacle{Table: leaf.Name, Severity: Limits}
 	var f fault
 	if loggedColumns(leaf) == nil {
-		f, o.Key, o.Cause, o.Kind = absence(leaf), key("unidentified", leaf.OID, ""), NoIdentity, Unidentified
+		f, o.Key, o.Kind = absence(leaf), key("unidentified", leaf.OID, ""), Unidentified
 		slot := p.Decoders[max(0, slices.IndexFunc(p.Decoders, func(d Decoder) bool { return d.Plugin == "wal2json" }))]
 		if slot.Plugin == "wal2json" {
 			f.why += ", so wal2json leaves every UPDATE and DELETE of it out of slot " + pg.Ident(slot.Name)
@@ -271,7 +278,7 @@ func (p Publisher) unpublishedChildren(child *catalog.Table) (found []Obstacle) 
 		for _, publication := range p.Publications {
 			// Electric lists the tables that have shapes, and takes any other out again.
 			if !parent.Partitioned && publication.SentAs(parent) != nil && publication.SentAs(child) == nil &&
-				!strings.HasPrefix(publication.Name, electricdb.PublicationPrefix) {
+				!electricdb.IsPublication(publication.Name) {
 				o := unpublishedChild(parent, child, publication.Name, publication.Update || publication.Delete)
 				o.Key += publication.Name
 				found = append(found, o)

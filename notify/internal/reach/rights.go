@@ -28,8 +28,8 @@ type Reading struct {
 	// Role reads it, and Why completes "role x, which". StandIn, if set, is the role that
 	// has its rights in the database that is asked.
 	Role, Why, StandIn string
-	// Copied means that the table's initial copy is over.
-	Copied bool
+	// Awaited means that a subscription is waiting for the table's initial copy.
+	Awaited bool
 }
 
 // readers finds the tables that a subscription's role cannot read in full.
@@ -37,7 +37,7 @@ func (c *checker) readers(ctx context.Context) error {
 	var readings []Reading
 	for _, p := range c.pairs {
 		if role := c.Readers[p.up.Via.OID]; role != "" {
-			reading := Reading{Table: p.up, Role: role, Why: "subscription " + p.up.Via.Ident() + " reads as", Copied: p.copied()}
+			reading := Reading{Table: p.up, Role: role, Why: "subscription " + p.up.Via.Ident() + " reads as", Awaited: !p.copied()}
 			for _, column := range p.up.Sent() {
 				reading.Columns = append(reading.Columns, column.Name)
 			}
@@ -98,20 +98,18 @@ func readerObstacles(readings []Reading, all []readerRights, found func(int, Obs
 	// The advice names the tables that await their initial copy together, so that one GRANT serves.
 	var ungranted []string
 	for _, r := range all {
-		if reading := readings[r.Reading]; !reading.Copied && lacksGrant(r) && len(ungranted) < 20 {
+		if reading := readings[r.Reading]; reading.Awaited && lacksGrant(r) && len(ungranted) < 20 {
 			ungranted = append(ungranted, reading.Table.String())
 		}
 	}
 	for _, r := range all {
 		reading := readings[r.Reading]
-		t, role := reading.Table, pg.Ident(reading.Role)
-		o, tables := Obstacle{Table: t.Name, Cause: Rights}, strings.Join(ungranted, ", ")
-		if reading.Copied {
-			o.Severity, tables = InitialCopyOnly, t.String()
-		}
-		who := fmt.Sprintf("role %s, which %s", role, reading.Why)
-		if lacksGrant(r) {
-			o.Key, o.Kind, o.What = key("grant", t.OID, ""), NoGrant, fmt.Sprintf("%s, cannot make an initial copy of %s", who, t.Name)
+		if t, role := reading.Table, pg.Ident(reading.Role); lacksGrant(r) {
+			o, tables := reading.obstacle("grant", NoGrant), t.String()
+			if reading.Awaited {
+				tables = strings.Join(ungranted, ", ")
+			}
+			o.What = fmt.Sprintf("%s, cannot make an initial copy of %s", reading.who(), t.Name)
 			grants := []string{fmt.Sprintf("GRANT SELECT ON %s TO %s", tables, role)}
 			if !r.Usage {
 				grants = append(grants, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s", pg.Ident(t.Schema), role))
@@ -119,16 +117,32 @@ func readerObstacles(readings []Reading, all []readerRights, found func(int, Obs
 			found(r.Reading, o.mendedBy(run(grants...)))
 		}
 		if r.RowsHidden {
-			o.Key, o.Kind = key("policy", t.OID, ""), HiddenRows
-			o.What = fmt.Sprintf("row-level security on %s applies to %s, so an initial copy leaves out the rows that it hides", t.Name, who)
-			step := "give the role BYPASSRLS, or " +
-				run(fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true)", pg.Ident(reading.Role+" replicates"), t.Name, role))
-			if r.Restricted {
-				step = "keep the restrictive policies from applying to the role, or " + run("ALTER ROLE "+role+" BYPASSRLS")
-			}
-			found(r.Reading, o.mendedBy(step))
+			found(r.Reading, reading.Hidden(r.Restricted))
 		}
 	}
+}
+
+func (r Reading) who() string { return fmt.Sprintf("role %s, which %s", pg.Ident(r.Role), r.Why) }
+
+// obstacle starts one that stands in the reading's way.
+func (r Reading) obstacle(rule string, kind Kind) Obstacle {
+	o := Obstacle{Key: key(rule, r.Table.OID, ""), Table: r.Table.Name, Kind: kind, Severity: InitialCopyOnly}
+	if r.Awaited {
+		o.Severity = Stops
+	}
+	return o
+}
+
+// Hidden returns the obstacle for a reading that row-level security keeps rows from.
+// restricted means that a restrictive policy does, which no other policy can undo.
+func (r Reading) Hidden(restricted bool) Obstacle {
+	o, role := r.obstacle("policy", HiddenRows), pg.Ident(r.Role)
+	o.What = fmt.Sprintf("row-level security on %s applies to %s, so an initial copy leaves out the rows that it hides", r.Table.Name, r.who())
+	if restricted {
+		return o.mendedBy("keep the restrictive policies from applying to the role, or " + run("ALTER ROLE "+role+" BYPASSRLS"))
+	}
+	return o.mendedBy("give the role BYPASSRLS, or " +
+		run(fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true)", pg.Ident(r.Role+" replicates"), r.Table.Name, role)))
 }
 
 // copied reports whether the table's initial copy is over.
@@ -191,7 +205,7 @@ func (c *checker) workers(ctx context.Context) error {
 	for i, p := range c.copies {
 		r, known := all[applications[i]]
 		role, owner := pg.Ident(r.Role), pg.Ident(r.Owner)
-		o := Obstacle{Key: key("worker", p.local.OID, ""), Cause: Rights}
+		o := Obstacle{Key: key("worker", p.local.OID, ""), Kind: Unwritable}
 		switch {
 		case !known:
 			continue

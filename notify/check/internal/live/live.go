@@ -6,6 +6,7 @@
 //	readonly.go    the read-only transaction, and telling two clusters apart
 //	rows.go        whether a table has rows, and how sure that is
 //	roles.go       roles, their rights, and which of them may replicate
+//	readers.go     which role an idle slot is for, and which publications Electric keeps
 //	dump.go        its schema, from pg_dump
 //	mirror.go      copying publications and replica identities, and what the scratch database lacks
 package live
@@ -23,6 +24,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
 
 //go:embed search_path.sql
@@ -53,6 +55,8 @@ type Database struct {
 
 	config *pgx.ConnConfig
 	rights []right
+	// owners holds the owner of each publication.
+	owners map[string]string
 	sizes  map[uint32]Size
 	// filters holds the SQL of row filters, by the OID of their catalog.Member.
 	filters map[uint32]string
@@ -61,21 +65,32 @@ type Database struct {
 // Slot is a logical replication slot.
 type Slot struct {
 	Name, Plugin string
-	// Role is using it now, and is "" if nobody is.
-	Role string
+	// Role is using it now, or is the one that its subscription logs in as. It is "" if that is
+	// not known. Presumed means that it is only the one role that could be the slot's.
+	Role     string
+	Presumed bool
 	// Publications is nil unless something shows which ones the slot reads.
 	Publications []string
+	// DecodesEverything means that it gets every logged table, whatever is published.
+	DecodesEverything bool
 }
 
-// DecodesEverything reports whether the slot's plugin ignores publications.
-func (s Slot) DecodesEverything() bool { return s.Plugin != "pgoutput" }
+// Decoders returns the slots that get every logged table.
+func (d *Database) Decoders() (decoders []reach.Decoder) {
+	for _, slot := range d.Slots {
+		if slot.DecodesEverything {
+			decoders = append(decoders, reach.Decoder{Name: slot.Name, Plugin: slot.Plugin})
+		}
+	}
+	return decoders
+}
 
 // Size is how big a table is. Rows is negative until it has been analysed.
 type Size struct{ Bytes, Rows int64 }
 
 // Read reads the real database in one read-only transaction. readHistory runs first
-// within that, and returns the OID of the migration tool's table, or 0. vouched is
-// that of electricdb.Sender.
+// within that, and returns the OID of the migration tool's table, or 0. vouched names
+// the publications, slots and standbys whose readers a decoy cannot harm.
 func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHistory func(*pgx.Conn) (uint32, error)) (*Database, error) {
 	d := &Database{config: config}
 	return d, readOnly(ctx, config, func(conn *pgx.Conn) error {
@@ -112,17 +127,21 @@ func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHis
 	})
 }
 
+// readServer knows a slot's publication where the slot's name shows whose it is.
 func (d *Database) readServer(ctx context.Context, conn *pgx.Conn) error {
 	return conn.QueryRow(ctx, `
 		SELECT current_setting('server_version_num')::int / 10000,
 		       ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'),
 		       ARRAY(SELECT extname::text FROM pg_extension ORDER BY extname),
-		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin,
+		       (SELECT json_object_agg(pubname, pg_get_userbyid(pubowner)) FROM pg_publication),
+		       json_agg(json_build_object('Name', slot_name, 'Plugin', plugin, 'DecodesEverything', `+reach.IsDecoder+`,
 		           'Role', (SELECT usename FROM pg_stat_activity WHERE pid = active_pid), 'Publications', (
 		           SELECT json_agg(pubname) FROM pg_publication
-		           WHERE pubname = $1::text || substring(slot_name::text FROM '^electric_slot_(.*)'))) ORDER BY slot_name)
+		           WHERE pubname = CASE WHEN starts_with(slot_name, 'supabase_realtime_replication_slot') THEN 'supabase_realtime'
+		                                WHEN starts_with(slot_name, 'supabase_realtime_messages_') THEN 'supabase_realtime_messages_publication'
+		                                ELSE $1::text || substring(slot_name::text FROM '^electric_slot_(.*)') END)) ORDER BY slot_name)
 		FROM pg_replication_slots WHERE database = current_database() AND NOT (temporary AND slot_name LIKE 'shapedrop\_%')`,
-		electricdb.PublicationPrefix).Scan(&d.Version, &d.Roles, &d.Extensions, &d.Slots)
+		electricdb.PublicationPrefix).Scan(&d.Version, &d.Roles, &d.Extensions, &d.owners, &d.Slots)
 }
 
 // readElectrics surveys for the role that deploys. That is this one, or if this one is only
@@ -137,6 +156,9 @@ func (d *Database) readElectrics(ctx context.Context, conn *pgx.Conn, historyTab
 		tables = append(tables, table.OID)
 	}
 	for _, stream := range server.Streams() {
+		if i := slices.IndexFunc(d.Slots, func(slot Slot) bool { return slot.Name == stream.Name }); i >= 0 {
+			d.Slots[i].Publications = []string{stream.Publication}
+		}
 		sender := electricdb.Sender{Stream: stream, Vouched: vouched}
 		if err := conn.QueryRow(ctx, `SELECT coalesce(min(pg_get_userbyid(relowner)::text), '') FROM pg_class
 			WHERE oid = $1::oid AND NOT pg_has_role(relowner, 'USAGE')`, historyTable).Scan(&sender.Role); err != nil {
