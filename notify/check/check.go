@@ -83,7 +83,9 @@ type analysis struct {
 	allows []*allow
 	start  start
 	// shapeless names the publications that Electric keeps, and that check has emptied.
+	// shapes holds those that listed each real table, which findings still name.
 	shapeless []string
+	shapes    map[uint32][]string
 	// lockTableFull is set if the scratch server ran out of locks.
 	lockTableFull bool
 }
@@ -91,7 +93,7 @@ type analysis struct {
 // Run checks the pending migrations. What keeps one from running is a finding;
 // an error means that check itself could not work.
 func Run(ctx context.Context, options Options) (finding.Report, error) {
-	a := &analysis{Options: options}
+	a := &analysis{Options: options, shapes: map[uint32][]string{}}
 	if a.Progress == nil {
 		a.Progress = func(string) {}
 	}

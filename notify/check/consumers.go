@@ -34,6 +34,9 @@ func (t *trace) withConsumers(f finding.Finding, oid uint32, before *catalog.Cat
 		return f
 	}
 	var publications []string
+	if table := t.realTables[oid]; table != nil {
+		publications = slices.Clone(t.shapes[table.OID])
+	}
 	for _, v := range t.versionsOf(oid, before) {
 		for _, p := range v.Carrying(v.table) {
 			publications = append(publications, p.Name)
@@ -67,8 +70,16 @@ type tableVersion struct {
 
 // versionsOf returns a scratch table as the real database has it, as before does, and as it is now.
 func (t *trace) versionsOf(oid uint32, before *catalog.Catalog) []tableVersion {
-	return slices.DeleteFunc([]tableVersion{{t.live.Catalog, t.realTables[oid]}, {before, before.Table(oid)}, {t.now, t.now.Table(oid)}},
-		func(v tableVersion) bool { return v.table == nil })
+	versions := []tableVersion{{t.live.Catalog, t.realTables[oid]}, {before, before.Table(oid)}, {t.now, t.now.Table(oid)}}
+	// If the real database has it only in schemas that the history does not fill, the deploy chooses those.
+	if old := t.start.Table(oid); old != nil && t.realTables[oid] == nil {
+		for _, table := range t.live.Tables {
+			if table.Table == old.Table && t.start.Named(table.Name) == nil {
+				versions = append(versions, tableVersion{t.live.Catalog, table})
+			}
+		}
+	}
+	return slices.DeleteFunc(versions, func(v tableVersion) bool { return v.table == nil })
 }
 
 // consumers finds who reads the publications. Electric publishes a table whenever a
@@ -101,9 +112,12 @@ func (t *trace) consumers(publications []string, aboutTable bool) *finding.Reach
 // weigh gives a part of a marker the severity that its readers call for.
 func (t *trace) weigh(part markerPart) finding.Finding {
 	f := t.withConsumers(part.Finding, part.table, t.previous)
-	if part.column != nil && t.withheld(part, f.Reach) {
+	switch {
+	case t.deployedTables != nil && !slices.Contains(t.deployedTables, part.table):
+		f = unnoticed(f, "The table is created in the same transaction, so nobody has a copy of it.")
+	case part.column != nil && t.withheld(part, f.Reach):
 		f = unnoticed(f, "Every publication of this table leaves the column out.")
-	} else if part.stopsSubscriber && t.maySubscribe(f) {
+	case part.stopsSubscriber && t.maySubscribe(f):
 		f.Severity = finding.Warning
 	}
 	// It is filled in again for each finding that the part leads to.

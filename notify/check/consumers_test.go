@@ -74,6 +74,15 @@ func TestNoRuleSpeaksOfSubscribersThatDoNotExist(t *testing.T) {
 	}
 }
 
+// The deploy may choose the schema in a way that check does not see, as for each tenant.
+func TestATableThatTheDatabaseHasInAnotherSchema(t *testing.T) {
+	t.Parallel()
+	db := deployed(t, "CREATE SCHEMA acme CREATE TABLE orders (id int PRIMARY KEY, total int); CREATE PUBLICATION shop FOR TABLE acme.orders")
+	f := only(t, run(t, Options{DB: config(t, db.URL), Dir: folder(t, orders, toCents)}), finding.TableRewritten)
+	require.Equal(t, finding.Error, f.Severity)
+	require.Equal(t, []string{"shop"}, f.Reach.Publications)
+}
+
 func TestAColumnThatNobodyIsSent(t *testing.T) {
 	t.Parallel()
 	const history = "CREATE TABLE people (id int PRIMARY KEY, name text, secret text, old text);"

@@ -67,6 +67,7 @@ func TestNamesWhoIsListening(t *testing.T) {
 	require.GreaterOrEqual(t, *reach.Bytes, size)
 	require.Equal(t, &finding.Reach{Publications: []string{"shop"}, Slots: []string{"electric_slot_eu", "warehouse"}, Electric: []string{"eu"},
 		Bytes: reach.Bytes, Rows: new(int64(1000))}, reach)
+	require.Equal(t, []string{"electric_publication_eu"}, report.Findings[2].Reach.Publications)
 	require.Equal(t, []string{"eu"}, report.Findings[2].Reach.Electric)
 	require.Equal(t, []string{"electric_slot_eu"}, report.Findings[2].Reach.Slots)
 

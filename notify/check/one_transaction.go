@@ -11,7 +11,7 @@ import (
 )
 
 // Some tools put all that is pending into one transaction. check still traces each file
-// in its own, since the earlier ones may be deployed first, and then have copies. So it
+// in its own, since a capture passes over what its transaction has created. So it
 // tries them together beforehand, to find what fails only then: the use of a new enum
 // label, or a change to a table whose deferred triggers are still to fire.
 
@@ -30,6 +30,11 @@ func (r *replayer) tryTogether(ctx context.Context) (failures []finding.Finding,
 	var restore string
 	if err := r.conn.QueryRow(ctx, restoreSequences).Scan(&restore); err != nil {
 		return nil, err
+	}
+	if len(r.plan.pending) < len(r.migrations) {
+		if err := r.conn.QueryRow(ctx, "SELECT ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f'))").Scan(&r.deployedTables); err != nil {
+			return nil, err
+		}
 	}
 	s, err := r.openSession(ctx)
 	if err != nil {

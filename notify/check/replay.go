@@ -33,6 +33,9 @@ type replayer struct {
 	serverVersion int
 	// realTables holds the real database's table for each scratch OID.
 	realTables map[uint32]*catalog.Table
+	// deployedTables is set if the pending migrations are known to share a transaction. It
+	// holds the OIDs of the tables that were there before that.
+	deployedTables []uint32
 	// trace is nil while the history runs.
 	trace *trace
 	// failed is the statement that failed. It is zero if none has.

@@ -47,6 +47,9 @@ func (r *replayer) forgetShapes(ctx context.Context) error {
 	}
 	if r.live != nil {
 		for _, p := range forget(r.live.Publications) {
+			for oid := range p.Members {
+				r.shapes[oid] = append(r.shapes[oid], p.Name)
+			}
 			p.Members = nil
 		}
 	}

@@ -291,6 +291,17 @@ func TestACommentIsAnEditOnlyToFlyway(t *testing.T) {
 	}
 }
 
+func TestNobodyHasACopyOfWhatDrizzleCreatesInTheSameDeploy(t *testing.T) {
+	t.Parallel()
+	dir := writeTree(t, t.TempDir(), map[string]string{
+		"meta/_journal.json": journal("0000_a", 1, "0001_b", 2, "0002_c", 3), "0000_a.sql": "SELECT 1;", "0001_b.sql": orders, "0002_c.sql": toCents,
+	})
+	// With nothing to say what is deployed, the table may be.
+	for since, want := range map[string]finding.Severity{"0000": finding.Note, "0001": finding.Error, "": finding.Error} {
+		require.Equal(t, want, only(t, run(t, Options{Dir: dir, Since: since}), finding.TableRewritten).Severity, since)
+	}
+}
+
 func TestAMergedMigrationGetsAnotherVersion(t *testing.T) {
 	t.Parallel()
 	dir := committed(t, map[string]string{"meta/_journal.json": journal("0000_a", 1), "0000_a.sql": orders})
