@@ -131,13 +131,13 @@ var versionNumber = regexp.MustCompile(`^\d[\d.]*$`)
 // resolveSince fills in upToSince. Since may be a version, a name, or the number that a
 // name starts with. If no migration has it, it is a version between two.
 func (a *analysis) resolveSince() error {
-	same := func(version string) bool { return tool.CompareVersions(version, a.Since) == 0 }
-	last := slices.IndexFunc(a.migrations, func(m *migration) bool { return same(m.Version) })
-	for i := len(a.migrations) - 1; last < 0 && i >= 0; i-- {
-		m := a.migrations[i]
-		if number, _, _ := strings.Cut(m.stem(), "_"); same(number) || a.Since == m.Name || a.Since == m.stem() {
-			last = i
-		}
+	same := func(version string) bool { return tool.CompareVersions(version, strings.TrimPrefix(a.Since, "V")) == 0 }
+	last := slices.IndexFunc(a.migrations, func(m *migration) bool {
+		number, _, _ := strings.Cut(m.stem(), "_")
+		return same(number) || a.Since == m.Name || a.Since == m.stem()
+	})
+	if last < 0 {
+		last = slices.IndexFunc(a.migrations, func(m *migration) bool { return same(m.Version) })
 	}
 	// Where the names do not show the versions, a number from a name would be compared with the wrong thing.
 	hidden := slices.ContainsFunc(a.migrations, func(m *migration) bool { return !m.Repeatable && m.label() != m.Version })
