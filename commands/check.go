@@ -201,6 +201,7 @@ func checkSource(c *cli.Context) (tool.Source, error) {
 	if err != nil {
 		return nil, err
 	}
+	folder = tool.Limited(folder)
 	if name := c.String("tool"); name != "" {
 		source, err := tool.Named(name, folder, options)
 		if err != nil {

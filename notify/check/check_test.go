@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -361,6 +362,14 @@ func TestSaysThatAMisnamedFileIsNotRun(t *testing.T) {
 	run(t, Options{Since: "1", Progress: func(message string) { said = append(said, message) },
 		Dir: testutil.Dir(t, map[string]string{"1_a.sql": "-- +goose Up\n" + orders, "2_b.SQL": "-- +goose Up\nDROP TABLE orders;"})})
 	require.Contains(t, strings.Join(said, "\n"), "2_b.SQL is not run")
+}
+
+func TestAFilePastTheLimitIsRefused(t *testing.T) {
+	t.Parallel()
+	dir := folder(t, orders, "")
+	require.NoError(t, os.Truncate(filepath.Join(dir, "2_m.sql"), 1<<30))
+	_, err := Run(t.Context(), Options{Dir: dir})
+	require.ErrorContains(t, err, "2_m.sql is over the limit of 256 MB")
 }
 
 func TestThrowawayServer(t *testing.T) {

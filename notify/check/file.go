@@ -14,9 +14,6 @@ import (
 	"github.com/shapedrop/shapedrop/notify/internal/sqltext"
 )
 
-// maxFileSize bounds a migration or a dump, since each is held in memory.
-const maxFileSize = 256 << 20
-
 // file is a migration or a script, which findings can point into.
 type file struct {
 	path, repoPath string
@@ -28,22 +25,12 @@ func newFile(path, text string) *file {
 	return &file{path: filepath.ToSlash(path), repoPath: repoPath(path), text: text, lines: strings.Split(text, "\n")}
 }
 
-// limited is a folder that refuses to open a file past maxFileSize.
-type limited struct{ folder fs.FS }
-
-func (l limited) Open(name string) (fs.File, error) {
-	if info, err := fs.Stat(l.folder, name); err == nil && info.Size() > maxFileSize {
-		return nil, fmt.Errorf("%s is over the limit of %d MB: leave its rows out", name, maxFileSize>>20)
-	}
-	return l.folder.Open(name)
-}
-
 // readScript reads the psql script that a flag names, if it names one.
 func readScript(flag, path string) (*file, error) {
 	if path == "" {
 		return nil, nil
 	}
-	data, err := fs.ReadFile(limited{os.DirFS(filepath.Dir(path))}, filepath.Base(path))
+	data, err := fs.ReadFile(tool.Limited(os.DirFS(filepath.Dir(path))), filepath.Base(path))
 	if err != nil {
 		return nil, fmt.Errorf("%s: in %s: %w", flag, filepath.Dir(path), err)
 	}

@@ -57,7 +57,7 @@ func (g *gitBase) read(ctx context.Context, source tool.Source, commit string) (
 	folder := lazyFolder{files: fstest.MapFS{}, read: func(name string) ([]byte, error) {
 		// The work tree's copy is quicker to read, and has been through git's filters.
 		if !strings.Contains("\x00"+changed, "\x00"+name+"\x00") {
-			return fs.ReadFile(limited{os.DirFS(g.dir)}, name)
+			return fs.ReadFile(tool.Limited(os.DirFS(g.dir)), name)
 		}
 		return exec.CommandContext(ctx, "git", "-C", g.dir, "cat-file", "blob", commit+":./"+name).Output()
 	}}

@@ -43,7 +43,7 @@ func (a *analysis) readMigrations(ctx context.Context) (err error) {
 		a.Source, a.tool, a.Dir = program, program.About(), "."
 		return nil
 	}
-	folder := limited{os.DirFS(a.Dir)}
+	folder := tool.Limited(os.DirFS(a.Dir))
 	if a.Source == nil {
 		a.Source, err = tool.Detect(folder, a.Dir, tool.Options{})
 	}
