@@ -172,7 +172,7 @@ func (s *session) execute(ctx context.Context, at *statement, rows string) error
 	run := func() error {
 		return s.scratch.Run(ctx, s.user, at.Statement, func() error {
 			// Sent as any other statement is, it would wait for its rows for ever.
-			if at.Starts("copy") && at.Has("from stdin") {
+			if at.CopiesRows() {
 				_, err := s.user.PgConn().CopyFrom(ctx, strings.NewReader(rows), at.SQL)
 				return err
 			}

@@ -24,9 +24,8 @@ func (t *trace) stateOf(ctx context.Context, conn *pgx.Conn, r *reader) (roleSta
 	state := roleState{true, true, true, r.superuser || r.real.BypassRLS}
 	if t.hasRealRoles() {
 		if err := conn.QueryRow(ctx, `
-			SELECT count(*) > 0, bool_or(rolcanlogin) IS TRUE,
-			       bool_or(rolsuper OR rolreplication OR pg_has_role(oid, to_regrole('rds_replication')::oid, 'MEMBER')) IS TRUE
-			FROM pg_roles WHERE rolname = $1::text`, r.name).Scan(&state.exists, &state.login, &state.replication); err != nil {
+			SELECT count(*) > 0, bool_or(rolcanlogin) IS TRUE, bool_or(`+live.MayReplicate+`) IS TRUE
+			FROM pg_roles r WHERE rolname = $1::text`, r.name).Scan(&state.exists, &state.login, &state.replication); err != nil {
 			return state, err
 		}
 	}

@@ -24,7 +24,7 @@ func statements(sql string) (all []statement) {
 			return all
 		}
 		batch := Batch{SQL: s.SQL, Line: s.Line()}
-		if copiesRows(s.Tokens) {
+		if s.CopiesRows() {
 			batch.Rows, _ = scanner.CopyData()
 		}
 		all = append(all, statement{s.Tokens, batch})
@@ -37,8 +37,6 @@ func batchesOf(statements []statement) (batches []Batch) {
 	}
 	return batches
 }
-
-func copiesRows(s sqltext.Tokens) bool { return s.Starts("copy") && s.Has("from stdin") }
 
 // refusesTransaction reports whether Postgres runs the statement only outside a
 // transaction, in all of its forms or in the usual ones.

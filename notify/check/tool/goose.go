@@ -23,7 +23,9 @@ import (
 // Goose is the Source for a folder of goose migrations. Vars is what ENVSUB can read.
 type Goose Options
 
-func (g Goose) table() string { return cmp.Or(g.Table, goose.DefaultTablename) }
+func (g Goose) table() historyTable {
+	return historyTable{given: g.Table, usual: goose.DefaultTablename}
+}
 
 // About implements Source.
 func (g Goose) About() About {
@@ -34,7 +36,7 @@ func (g Goose) About() About {
 		HistoryTable: "DO " + pg.Literal(fmt.Sprintf(`BEGIN IF to_regclass(%[1]s) IS NULL THEN
 			EXECUTE 'CREATE TABLE ' || (SELECT string_agg(quote_ident(part), '.') FROM unnest(parse_ident(%[1]s)) part) ||
 				' (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp NOT NULL DEFAULT now())';
-			END IF; END`, pg.Literal(g.table()))),
+			END IF; END`, pg.Literal(g.table().name()))),
 	}
 }
 
@@ -67,7 +69,7 @@ func (g Goose) Read(ctx context.Context, folder fs.FS) (migrations []Migration, 
 		}
 		migrations = append(migrations, m)
 	}
-	slices.SortStableFunc(migrations, func(a, b Migration) int { return CompareVersions(a.Version, b.Version) })
+	sortByVersion(migrations)
 	return migrations, refusal
 }
 
@@ -102,26 +104,17 @@ func (g Goose) half(name, text string, down bool) Script {
 }
 
 // History implements Source.
-func (g Goose) History(ctx context.Context, conn *pgx.Conn, _ []Migration) (h History, err error) {
-	var found, elsewhere string
-	err = conn.QueryRow(ctx, `
-		SELECT coalesce(t::oid, 0), coalesce(t::text, ''), coalesce((
-			SELECT min(format('%s.%I', relnamespace::regnamespace, relname)) FROM pg_class
-			WHERE t IS NULL AND ARRAY[relname::text] = parse_ident($1::text) AND relkind = 'r' AND relpersistence <> 't'), '')
-		FROM to_regclass($1::text) t`, g.table()).Scan(&h.Table, &found, &elsewhere)
+func (g Goose) History(ctx context.Context, conn *pgx.Conn, _ []Migration) (History, error) {
+	h, found, err := g.table().find(ctx, conn)
 	var rows goosefile.History
 	if err == nil && h.Table != 0 {
 		rows, err = goosefile.ReadHistory(ctx, conn, found)
 	}
 	if err != nil {
-		return h, fmt.Errorf("read the version table %s, on which the role needs SELECT: %w", g.table(), err)
+		return h, fmt.Errorf("read the version table %s, on which the role needs SELECT: %w", g.table().name(), err)
 	}
-	h.Applied = map[string]bool{}
 	for _, version := range rows.Applied() {
 		h.Applied[strconv.FormatInt(version, 10)] = true
-	}
-	if elsewhere != "" {
-		h.Hidden = errors.New("the role's search_path leads to no version table, but another schema has one: qualify yours, as in --table " + elsewhere)
 	}
 	return h, nil
 }

@@ -65,7 +65,7 @@ func (plain) Read(ctx context.Context, folder fs.FS) ([]Migration, error) {
 
 func splitPlain(s *Script) {
 	all := statements(s.SQL)
-	if slices.ContainsFunc(all, func(s statement) bool { return s.Tokens[0].Kind == sqltext.Meta || copiesRows(s.Tokens) }) {
+	if slices.ContainsFunc(all, func(s statement) bool { return s.Tokens[0].Kind == sqltext.Meta || s.CopiesRows() }) {
 		// Only psql can run this file.
 		all = slices.DeleteFunc(all, func(s statement) bool { return harmlessMeta.MatchString(s.batch.SQL) })
 		s.Batches, s.NoTransaction = batchesOf(all), true

@@ -177,6 +177,9 @@ func (t Tokens) Mentions(name string) bool {
 	return false
 }
 
+// CopiesRows reports whether the tokens are a COPY that waits for the client's rows.
+func (t Tokens) CopiesRows() bool { return t.Starts("copy") && t.Has("from stdin") }
+
 func (t Tokens) createsRoutine() bool {
 	return t.Starts("create function|procedure", "create or replace function|procedure")
 }

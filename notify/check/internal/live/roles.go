@@ -32,6 +32,10 @@ type right struct {
 // USING (true) is known by its stored tree, because pg_get_expr would wait for the table's lock.
 const OpensEveryRow = `(polpermissive AND polcmd IN ('r', '*') AND polqual::text ~ '^\{CONST .*\[[ 0]*1[ 0]*\]\}$')`
 
+// MayReplicate is SQL that is true of a row r of pg_roles whose role may open a slot. RDS
+// gives that right through a role, and not as an attribute.
+const MayReplicate = `(rolsuper OR rolreplication OR pg_has_role(r.oid, to_regrole('rds_replication')::oid, 'MEMBER'))`
+
 //go:embed rights.sql
 var rightsQuery string
 
@@ -44,7 +48,6 @@ func (d *Database) readRoles(ctx context.Context, conn *pgx.Conn, historyTable u
 	if d.rights, err = readRights(ctx, conn); err != nil {
 		return err
 	}
-	// RDS gives the right to replicate through a role, and not as an attribute.
 	return conn.QueryRow(ctx, `
 		WITH deployer AS (
 		    SELECT pg_get_userbyid(relowner)::text AS name, json_object_agg(oid, true) AS tables FROM pg_class
@@ -61,7 +64,7 @@ func (d *Database) readRoles(ctx context.Context, conn *pgx.Conn, historyTable u
 		           'Reads', (
 		           SELECT json_object_agg(c.oid, true) FROM pg_class c
 		           WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND has_any_column_privilege(r.oid, c.oid, 'SELECT'))) ORDER BY rolname)
-		FROM pg_roles r WHERE rolcanlogin AND NOT rolsuper AND (rolreplication OR pg_has_role(r.oid, to_regrole('rds_replication')::oid, 'MEMBER'))`,
+		FROM pg_roles r WHERE rolcanlogin AND NOT rolsuper AND `+MayReplicate,
 		historyTable).Scan(&d.Deployer, &d.DeployerOwns, &d.Replicators)
 }
 

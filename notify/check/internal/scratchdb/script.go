@@ -53,7 +53,7 @@ func (db *DB) load(ctx context.Context, conn *pgx.Conn, scanner *sqltext.Scanner
 	case statement.Starts("alter publication shapedrop"):
 		// Postgres 18 dumps this even if told to leave our schema out.
 		return nil
-	case statement.Starts("copy") && statement.Has("from stdin"):
+	case statement.CopiesRows():
 		rows, ok := scanner.CopyData()
 		if !ok {
 			return errors.New(`the rows of this COPY do not end in \. (is the file cut short?)`)
