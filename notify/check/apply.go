@@ -58,13 +58,14 @@ func (s *session) applyFile(ctx context.Context, m *migration) error {
 		if s.trace == nil {
 			return err
 		}
+		// What has partly committed cannot start over, so the error keeps only its words.
 		if errors.Is(err, migrate.ErrStartOver) && s.trace.partlyCommitted {
 			err = errors.New(err.Error())
 		}
 		if s.upkeep.After != nil {
 			err = errors.Join(err, s.upkeep.After(ctx, s.user, nil, err))
 		}
-		return errors.Join(err, s.trace.afterFile(ctx, s.user, nil, err))
+		return errors.Join(err, s.trace.afterFile(ctx, err))
 	})
 }
 

@@ -104,7 +104,12 @@ func (r *replayer) applyCommand(ctx context.Context) error {
 
 // historyValues returns every value in the tool's history table, or nil if none is known.
 func (r *replayer) historyValues(ctx context.Context) (values []string, err error) {
-	table, err := r.historyName(ctx)
+	// The command itself may have created it.
+	history, err := r.readHistory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	table, err := r.qualifiedName(ctx, history.Table)
 	if table != "" {
 		err = r.conn.QueryRow(ctx, "SELECT ARRAY(SELECT coalesce(value, '') FROM "+table+" t, jsonb_each_text(to_jsonb(t.*)) ORDER BY 1)").Scan(&values)
 	}

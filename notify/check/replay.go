@@ -11,6 +11,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/check/internal/scratchdb"
+	"github.com/shapedrop/shapedrop/notify/check/tool"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/migrate"
@@ -33,6 +34,8 @@ type replayer struct {
 	serverVersion int
 	// realTables holds the real database's table for each scratch OID.
 	realTables map[uint32]*catalog.Table
+	// historyTable is the migration tool's, by OID, as prepareToMigrate last found it.
+	historyTable uint32
 	// deployedTables is set if the pending migrations are known to share a transaction. It
 	// holds the OIDs of the tables that were there before that.
 	deployedTables []uint32
@@ -154,6 +157,11 @@ func (r *replayer) captureAll(ctx context.Context) error {
 // A failure, as when nothing has created that table's schema, is reported against first.
 func (r *replayer) prepareToMigrate(ctx context.Context, first *migration, install bool) error {
 	_, err := r.scratch.Load(ctx, r.tool.HistoryTable)
+	if err == nil {
+		var history tool.History
+		history, err = r.readHistory(ctx)
+		r.historyTable = history.Table
+	}
 	if err == nil && install {
 		err = r.install(ctx)
 	}
@@ -168,22 +176,17 @@ func (r *replayer) install(ctx context.Context) error {
 	if _, err := sql.Install(ctx, r.conn, sql.InstallOptions{AllTables: true}); err != nil {
 		return err
 	}
-	history, err := r.readHistory(ctx)
-	if err != nil {
-		return err
-	}
-	_, err = r.conn.Exec(ctx, `
+	_, err := r.conn.Exec(ctx, `
 		INSERT INTO shapedrop.ignored_tables (schema_name, table_name)
 		SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid
-		EXCEPT SELECT schema_name, table_name FROM shapedrop.ignored_tables`, history.Table)
+		EXCEPT SELECT schema_name, table_name FROM shapedrop.ignored_tables`, r.historyTable)
 	return err
 }
 
-// historyName returns the qualified name of the tool's history table, or "" if there is none.
-func (r *replayer) historyName(ctx context.Context) (name string, err error) {
-	history, err := r.readHistory(ctx)
-	if err == nil && history.Table != 0 {
-		err = r.conn.QueryRow(ctx, "SELECT $1::oid::regclass::text", history.Table).Scan(&name)
+// qualifiedName returns a table's, or "" for the OID 0.
+func (r *replayer) qualifiedName(ctx context.Context, table uint32) (name string, err error) {
+	if table != 0 {
+		err = r.conn.QueryRow(ctx, "SELECT $1::oid::regclass::text", table).Scan(&name)
 	}
 	return name, err
 }
@@ -193,7 +196,7 @@ func (r *replayer) openSession(ctx context.Context) (s *session, err error) {
 	// A migration may deallocate prepared statements.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	s = &session{replayer: r}
-	if s.history, err = r.historyName(ctx); err == nil {
+	if s.history, err = r.qualifiedName(ctx, r.historyTable); err == nil {
 		s.user, err = pgx.ConnectConfig(ctx, config)
 	}
 	return s, err

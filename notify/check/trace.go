@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
@@ -17,8 +16,6 @@ import (
 // between statements, but only to learn which line to report.
 type trace struct {
 	*replayer
-	// historyTable is the migration tool's, by OID.
-	historyTable uint32
 
 	// start is the scratch database before the first pending file, previous before
 	// this one, and now at the last observation.
@@ -65,10 +62,6 @@ type trace struct {
 
 // begin runs ahead of the first pending file.
 func (t *trace) begin(ctx context.Context) error {
-	history, err := t.readHistory(ctx)
-	if err != nil {
-		return err
-	}
 	if t.live != nil && len(t.live.Exempt) > 0 {
 		if _, err := t.conn.Exec(ctx, "INSERT INTO shapedrop.exempt_publications SELECT unnest($1::text[]) ON CONFLICT DO NOTHING", t.live.Exempt); err != nil {
 			return err
@@ -77,7 +70,7 @@ func (t *trace) begin(ctx context.Context) error {
 	if err := t.conn.QueryRow(ctx, "SELECT coalesce(max(seq), 0) FROM shapedrop.markers").Scan(&t.seq); err != nil {
 		return err
 	}
-	t.historyTable, t.published, t.now = history.Table, t.live != nil || len(t.subscribers) > 0, &catalog.Catalog{}
+	t.published, t.now = t.live != nil || len(t.subscribers) > 0, &catalog.Catalog{}
 	if _, err := t.readCatalog(ctx, t.conn); err != nil {
 		return err
 	}
@@ -161,7 +154,7 @@ func (t *trace) beforeCapture(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // afterFile runs once a file has committed or failed.
-func (t *trace) afterFile(ctx context.Context, _ *pgx.Conn, _ []notify.Marker, failure error) error {
+func (t *trace) afterFile(ctx context.Context, failure error) error {
 	if t.last == nil || errors.Is(failure, errSchemaGone) {
 		return nil
 	}
