@@ -59,10 +59,11 @@ npm_program() {
 
 # npm_locked FOLDER PROGRAM installs what FOLDER's lock file lists, and puts PROGRAM on PATH.
 npm_locked() {
-	mkdir -p "$tools/npm"
-	cp "$1/package.json" "$1/package-lock.json" "$tools/npm"
-	npm ci --prefix "$tools/npm" --ignore-scripts --no-audit --no-fund --loglevel=error
-	ln -sf "$tools/npm/node_modules/.bin/$2" "$tools/bin/$2"
+	local prefix=$tools/${1##*/}
+	mkdir -p "$prefix"
+	cp "$1/package.json" "$1/package-lock.json" "$prefix"
+	npm ci --prefix "$prefix" --ignore-scripts --no-audit --no-fund --loglevel=error
+	ln -sf "$prefix/node_modules/.bin/$2" "$tools/bin/$2"
 }
 
 # need_postgres installs the distribution's server, unless it has one.
