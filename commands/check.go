@@ -45,7 +45,7 @@ func checkCommand() *cli.Command {
 			stringFlag("fail-on", "exit 4 from this `LEVEL` up: note, warning, error (the default) or never"),
 			listFlag("rule", "report `RULE=LEVEL`, which is note, warning, error or off"),
 			listFlag("ignore-schema", "report nothing about the tables of `SCHEMA`"),
-			listFlag("ignore-table", "report nothing about `TABLE`, or SCHEMA.TABLE"),
+			listFlag("ignore-table", "report nothing about `TABLE` in any schema, or SCHEMA.TABLE"),
 			stringFlag("format", "print as `FORMAT`: text, json, sarif, github, gitlab or markdown"),
 			listFlag("report", "also write `FORMAT=FILE`"),
 			jsonFlag(),
@@ -154,13 +154,11 @@ func checkOptions(c *cli.Context) (options check.Options, err error) {
 }
 
 func checkPolicy(c *cli.Context) (check.Policy, error) {
-	policy := check.Policy{Levels: map[finding.Rule]finding.Severity{}}
-	// A name may hold a space, but hardly a comma, which is how a variable lists several.
-	for flag, names := range map[string]*[]string{"ignore-schema": &policy.IgnoreSchemas, "ignore-table": &policy.IgnoreTables} {
-		for name := range strings.SplitSeq(strings.Join(c.StringSlice(flag), ","), ",") {
-			*names = append(*names, strings.TrimSpace(name))
-		}
+	rules, err := ignoreRules(c)
+	if err != nil {
+		return check.Policy{}, err
 	}
+	policy := check.Policy{Levels: map[finding.Rule]finding.Severity{}, Ignore: rules}
 	for _, setting := range words(c, "rule") {
 		name, text, _ := strings.Cut(setting, "=")
 		rule := finding.Rule(name)

@@ -42,7 +42,7 @@ var pathFlags = []string{"dir", "setup", "baseline", "databases-from"}
 // configKeys makes a key of every flag. Where commands word one differently, the first counts.
 func configKeys(app *cli.App) config.Keys {
 	ofDatabase := []string{"db", "slot-db", "password-command"}
-	for _, flag := range slices.Concat(kindFlags(true), publishFlags()) {
+	for _, flag := range slices.Concat(kindFlags(true), publishFlags(), ignoreFlags()) {
 		ofDatabase = append(ofDatabase, nameOf(flag))
 	}
 	keys := config.Keys{}

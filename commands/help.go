@@ -19,6 +19,7 @@ var flagGroups = []struct{ heading, pattern string }{
 	{"Webhooks", `webhook-.*`},
 	{"Subscribers", `repair|allow-drop|accept-limits|max-pause`},
 	{"Publications", `publish.*`},
+	{"Ignored tables", `ignore-.*`},
 	{"Scratch database", `scratch-db|setup|baseline|var`},
 	{"Fleets", `databases-from|database.*|shard|parallel|canary|max-failures`},
 	{"Settings and output", `config|environment|env|json|format|report|verbose|no-color|log-format`},

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -14,7 +15,7 @@ func installCommand() *cli.Command {
 		Name:     "install",
 		Usage:    "create or upgrade shapedrop's schema; up does so by itself",
 		Category: categorySetUp,
-		Flags: []cli.Flag{
+		Flags: append([]cli.Flag{
 			dbFlag(),
 			jsonFlag(),
 			boolFlag("print", "print the SQL of a first install, and touch no database"),
@@ -23,15 +24,20 @@ func installCommand() *cli.Command {
 			subscriberFlags()[0],
 			tableFlag(),
 			allTablesFlag(),
-		},
+		}, ignoreFlags()...),
 		Action: func(c *cli.Context) error {
 			if !c.Bool("print") {
 				return withDB(0, 0, runInstall)(c)
 			}
-			if err := wantArgs(c, 0, 0); err != nil {
+			rules, err := ignoreRules(c)
+			if err = cmp.Or(wantArgs(c, 0, 0), err); err != nil {
 				return err
 			}
-			_, err := fmt.Fprint(c.App.Writer, sql.Script(c.Bool("event-triggers")))
+			script := sql.Script(c.Bool("event-triggers"))
+			if len(rules) > 0 {
+				script += "\n" + sql.IgnoreScript(rules...) + ";\n"
+			}
+			_, err = fmt.Fprint(c.App.Writer, script)
 			return err
 		},
 	}

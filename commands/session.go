@@ -104,6 +104,9 @@ func newSession(c *cli.Context, place sessionOptions) (*session, error) {
 		SlotConfig: s.direct, Slot: s.slotOptions(),
 		Install: sql.InstallOptions{AllTables: c.Bool("allow-all-tables"), Owner: c.String("owner"), EventTriggers: c.Bool("event-triggers")},
 	}
+	if options.Ignore, err = ignoreRules(c); err != nil {
+		return nil, err
+	}
 	if options.Publish, err = publishOptions(s.flags, s.out); err != nil {
 		return nil, err
 	}

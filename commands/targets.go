@@ -2,6 +2,7 @@ package commands
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,7 +46,7 @@ func targetFlags() []cli.Flag {
 		// A subscriber need not have this table.
 		tableFlag(),
 	}
-	return append(flags, kindFlags(true)...)
+	return slices.Concat(flags, ignoreFlags(), kindFlags(true))
 }
 
 // kindFlags are those of every kind of target, with or without their actions.

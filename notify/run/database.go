@@ -43,6 +43,8 @@ type Options struct {
 	Slot       stream.Options
 	// Install is how shapedrop is installed, where it is not yet.
 	Install sql.InstallOptions
+	// Ignore is stored in the database ahead of a run's first capture, and stays there.
+	Ignore []sql.IgnoreRule
 	// Publish, if not nil, names the publications that each migration adds its new tables to.
 	Publish *publish.Options
 }

@@ -41,6 +41,9 @@ func (d *Database) install(ctx context.Context) (changed bool, err error) {
 		return false, fmt.Errorf("%w: name each subscriber with --subscriber to have the tables created there, "+
 			"or go ahead with --allow-all-tables", err)
 	}
+	if err == nil {
+		err = d.storeIgnoreRules(ctx)
+	}
 	for _, name := range d.targetNames() {
 		if err == nil {
 			err = d.Ledger.Register(ctx, name, d.options.FromNow)

@@ -5,8 +5,10 @@ import (
 	"slices"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/reach"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // Obstacle is a replicated table that a run has left with no replica identity that
@@ -19,10 +21,10 @@ type Obstacle struct {
 }
 
 // watchIdentities notes which tables cannot take updates now. The function that it returns
-// reports those that have joined them since. Neither fails the run, whose outcome is about
-// purges: no purge mends such a table, and the work that caused it has committed.
+// reports those that have joined them since, unless they are ignored. Neither fails the run, whose
+// outcome is about purges: no purge mends such a table, and the work that caused it has committed.
 func (r *Run) watchIdentities(ctx context.Context) (report func(context.Context)) {
-	before, known := r.db.lackingIdentity(ctx)
+	before, _, known := r.db.lackingIdentity(ctx)
 	return func(ctx context.Context) {
 		if !known {
 			return
@@ -31,23 +33,30 @@ func (r *Run) watchIdentities(ctx context.Context) (report func(context.Context)
 		for _, o := range before {
 			old[o.Key] = true
 		}
-		after, _ := r.db.lackingIdentity(ctx)
+		after, tables, _ := r.db.lackingIdentity(ctx)
+		if after = slices.DeleteFunc(after, func(o reach.Obstacle) bool { return old[o.Key] }); len(after) == 0 {
+			return
+		}
+		// If the rules cannot be read, every table is reported.
+		rules, _ := sql.IgnoreRules(ctx, r.db.Pool)
 		for _, o := range after {
-			if !old[o.Key] {
+			// A partition's updates are also those of the tables above it.
+			if slices.ContainsFunc(tables.Named(o.Table).Lineage(), func(t *catalog.Table) bool { return !isIgnored(rules, t) }) {
 				r.report.Obstacles = append(r.report.Obstacles, Obstacle{o.Table.Schema, o.Table.Table, o.What, o.Fix})
 			}
 		}
 	}
 }
 
-func (d *Database) lackingIdentity(ctx context.Context) (obstacles []reach.Obstacle, known bool) {
+func (d *Database) lackingIdentity(ctx context.Context) (obstacles []reach.Obstacle, tables *catalog.Catalog, known bool) {
 	err := pg.Promptly(ctx, d.Pool, func(ctx context.Context) error {
 		publisher, err := reach.ReadPublisher(ctx, d.Pool)
+		tables = publisher.Catalog
 		obstacles = slices.DeleteFunc(publisher.Obstacles(), func(o reach.Obstacle) bool { return o.Kind != reach.Refused && o.Kind != reach.Unidentified })
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
 		notify.Progress(ctx, "could not "+err.Error())
 	}
-	return obstacles, err == nil
+	return obstacles, tables, err == nil
 }

@@ -42,8 +42,8 @@ BEGIN
         WHERE event IS NOT NULL);
 END $$;
 
--- Each surviving ancestor that is in the baseline, with the detail of its `children`
--- marker. Call it before the baseline is updated, while that has their former names.
+-- Each surviving ancestor that is in the baseline and is not ignored, with the detail of its
+-- `children` marker. Call it before the baseline is updated, while that has their former names.
 CREATE OR REPLACE FUNCTION shapedrop.affected_ancestors(events shapedrop.child_event[])
 RETURNS TABLE (relid oid, detail jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -69,5 +69,6 @@ BEGIN
     LATERAL (SELECT * FROM shapedrop.baseline b WHERE b.relid = a.parent ORDER BY b.entry LIMIT 1) was,
     LATERAL shapedrop.describe(ARRAY[a.parent]) now
     WHERE (was.created_in = pg_current_xact_id_if_assigned()) IS NOT TRUE
+      AND NOT (shapedrop.is_ignored(was.description) AND shapedrop.is_ignored(now.description))
     ORDER BY a.parent;
 END $$;

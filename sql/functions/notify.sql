@@ -45,10 +45,14 @@ BEGIN
           LIMIT 1) c
     LEFT JOIN LATERAL shapedrop.describe(ARRAY[c.relid]) now ON oids_valid OR c.rank = 2;
 
-    IF NOT FOUND OR shapedrop.is_ignored(known.description) THEN
+    IF NOT FOUND THEN
         RAISE undefined_table USING
             MESSAGE = format('shapedrop knows no table %s', name),
             HINT = 'Spell it as in SQL: qualify it if it is not on the search_path, and double-quote capitals.';
+    ELSIF shapedrop.is_ignored(known.description) AND shapedrop.is_ignored(coalesce(known.after, known.description)) THEN
+        RAISE undefined_table USING
+            MESSAGE = format('table %I.%I is ignored, so it is never marked', known.description->>'schema', bare),
+            HINT = 'shapedrop doctor lists the rules. Delete this table''s from shapedrop.ignored_tables first.';
     ELSIF NOT coalesce(pg_has_role(caller, known.owner, 'USAGE'), (SELECT rolsuper FROM pg_roles WHERE rolname = caller)) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role %I does not own table %I.%I', caller, known.description->>'schema', bare),
