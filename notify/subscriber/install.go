@@ -58,7 +58,7 @@ func (g *Group) createOwnTables(ctx context.Context, tx pgx.Tx, casts *plan.Cast
 	}
 	versioned := false
 	for _, t := range source.Tables {
-		t.Streamed = t.Schema == ourSchema
+		t.Streamed = t.Schema == ourSchema && !t.Unlogged
 		versioned = versioned || g.options.isVersionTable(t.Name)
 	}
 	in := plan.Input{Source: source, Upstream: source, Local: local, Histories: plan.Histories{}}

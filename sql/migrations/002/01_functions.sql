@@ -1,4 +1,4 @@
--- Version 2 changes no table, so a subscriber that carries ours needs nothing.
+-- Version 2 changes no logged table, so a subscriber that carries ours needs nothing.
 -- A first install skips version 1's functions, so none of these may exist. Putting back
 -- a missing function runs this file again, so all of them may.
 

@@ -1,0 +1,124 @@
+package restream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/shapedrop/shapedrop/sql"
+)
+
+// The stages of a restream, in order.
+const (
+	walking  = "walking"
+	sweeping = "sweeping"
+	sent     = "sent"
+	finished = "finished"
+)
+
+// record is a row of shapedrop.restreams, whose definition explains the fields.
+type record struct {
+	ID, Shape, Horizon, Stage string
+	Markers, Reached, Skipped []string
+	Batches                   []string
+	Pages, Rows, WAL          int64
+	Position                  pg.LSN
+}
+
+// hasRecords reports whether the role has a privilege on shapedrop.restreams, and can read
+// the markers. A standby cannot read an unlogged table.
+func hasRecords(ctx context.Context, db sql.DB, privilege string) (ok bool, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT count(*) = 2 AND NOT pg_catalog.pg_is_in_recovery()
+		FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+		WHERE n.nspname = 'shapedrop' AND c.relname IN ('restreams', 'markers') AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')
+		  AND pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_table_privilege(c.oid, $1::text)`, privilege).Scan(&ok)
+	if err != nil {
+		return false, fmt.Errorf("look for the record of restreams: %w", err)
+	}
+	return ok, nil
+}
+
+// readRecord returns nil unless there is a record that still applies to t.
+func readRecord(ctx context.Context, db sql.DB, t *table) (*record, error) {
+	r := &record{Shape: t.Shape}
+	err := db.QueryRow(ctx, `
+		SELECT id::text, horizon::text, stage, markers::text[], reached, skipped::text[], batches::text[], pages, rows_sent, wal_bytes,
+		       coalesce(position, '0/0')::text
+		FROM shapedrop.restreams WHERE relid = $1::oid AND shape = $2::text AND xmin = written_by::xid`, t.OID, t.Shape).Scan(
+		&r.ID, &r.Horizon, &r.Stage, &r.Markers, &r.Reached, &r.Skipped, &r.Batches, &r.Pages, &r.Rows, &r.WAL, &r.Position)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read the record of restreams: %w", err)
+	}
+	return r, nil
+}
+
+func (r *record) covers(markers []string) bool {
+	return !slices.ContainsFunc(markers, func(id string) bool { return !slices.Contains(r.Markers, id) })
+}
+
+// earlier returns the record that the run can go on from, or nil. It also returns
+// the markers that a restream which began now would come after.
+func (r *run) earlier(ctx context.Context, db sql.DB, t *table) (found *record, markers []string, err error) {
+	if !r.result.Resumable {
+		return nil, nil, nil
+	}
+	if err := db.QueryRow(ctx, `SELECT ARRAY(SELECT id FROM shapedrop.markers WHERE relid = ANY ($1::oid[]) OR id = ANY ($2::uuid[]))::text[]`,
+		t.Ancestors, r.Markers).Scan(&markers); err != nil {
+		return nil, nil, fmt.Errorf("read the table's markers: %w", err)
+	}
+	if found, err = readRecord(ctx, db, t); found == nil {
+		return nil, markers, err
+	}
+	if r.Markers != nil && found.covers(r.Markers) || r.Markers == nil && found.Stage != finished && found.covers(markers) {
+		return found, markers, nil
+	}
+	// Whoever relies on the old one can rely on the new one.
+	markers = append(markers, found.Markers...)
+	slices.Sort(markers)
+	return nil, slices.Compact(markers), nil
+}
+
+// begin takes up the table's record, or starts a new one. tx has the table locked.
+func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
+	found, markers, err := w.earlier(ctx, tx, w.table)
+	if err != nil {
+		return record{}, err
+	} else if found != nil {
+		w.result.Resumed = true
+		return *found, nil
+	}
+	r := record{Shape: w.table.Shape, Stage: walking, Markers: markers}
+	err = tx.QueryRow(ctx, `SELECT gen_random_uuid()::text, pg_snapshot_xmin(pg_current_snapshot())::text, `+pagesOf(w.table)).Scan(&r.ID, &r.Horizon, &r.Pages)
+	if err != nil || !w.result.Resumable {
+		return r, err
+	}
+	if _, err := tx.Exec(ctx, `DELETE FROM shapedrop.restreams r
+		WHERE relid = $1::oid OR NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r.relid)`, w.table.OID); err != nil {
+		return r, err
+	}
+	_, err = tx.Exec(ctx, `
+		INSERT INTO shapedrop.restreams (relid, id, shape, written_by, markers, horizon, stage, pages, rows_sent, wal_bytes)
+		VALUES ($1::oid, $2::uuid, $3::text, pg_current_xact_id(), $4::uuid[], $5::xid8, $6::text, $7::int8, 0, 0)`,
+		w.table.OID, r.ID, r.Shape, r.Markers, r.Horizon, r.Stage, r.Pages)
+	return r, err
+}
+
+// save writes what a batch has changed. batch is its transaction, if that has to be kept.
+func (r *record) save(ctx context.Context, tx pgx.Tx, t *table, batch []string) error {
+	_, err := tx.Exec(ctx, `
+		UPDATE shapedrop.restreams SET written_by = pg_current_xact_id(), stage = $3::text, reached = $4::text[], skipped = $5::tid[],
+		       batches = CASE WHEN $3::text <> 'sent' THEN batches || $6::xid[] END, rows_sent = $7::int8, wal_bytes = $8::int8
+		WHERE relid = $1::oid AND id = $2::uuid`, t.OID, r.ID, r.Stage, r.Reached, r.Skipped, batch, r.Rows, r.WAL)
+	return err
+}
+
+func pagesOf(t *table) string {
+	return fmt.Sprintf("pg_relation_size(%d::oid) / current_setting('block_size')::int", t.OID)
+}

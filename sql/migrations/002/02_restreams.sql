@@ -1,0 +1,25 @@
+-- How far the latest restream of each table has come. It is unlogged, so no slot carries it and
+-- no subscriber needs it. A crash or a failover empties it, which only makes a restream start over.
+CREATE UNLOGGED TABLE IF NOT EXISTS shapedrop.restreams (
+    relid      oid PRIMARY KEY,
+    id         uuid NOT NULL,
+    -- A hash of the database, and of the table's file, columns and key. The record is void once that changes.
+    shape      text NOT NULL,
+    -- The transaction that wrote this row. In a restored dump it is not the row's xmin.
+    written_by xid8 NOT NULL,
+    -- The markers that had committed when it began, and the oldest transaction that had not.
+    markers    uuid[] NOT NULL,
+    horizon    xid8 NOT NULL,
+    stage      text NOT NULL,
+    -- The last key that was reached, and the rows before it that others had locked.
+    reached    text[],
+    skipped    tid[],
+    -- The pages that a table with no key had when it began.
+    pages      bigint NOT NULL,
+    -- Its own transactions, if the table has values out of line.
+    batches    xid[],
+    rows_sent  bigint NOT NULL,
+    wal_bytes  bigint NOT NULL,
+    -- Set once it has finished: a reader that has passed this was sent every row.
+    position   pg_lsn
+);
