@@ -79,6 +79,9 @@ type Change struct {
 	Reason string `json:"reason,omitempty"`
 	// Children lists what happened below the table, on a Children marker.
 	Children []Child `json:"children,omitempty"`
+	// Altered holds the numbers of the columns whose values may have changed unseen, on a
+	// Columns, Rewritten or Children marker. It is nil if schema version 1 wrote the marker.
+	Altered []int `json:"altered,omitzero"`
 }
 
 // Table describes a table at one moment.

@@ -64,7 +64,8 @@ BEGIN
     SELECT was.relid, jsonb_build_object(
         'before', coalesce(
             CASE WHEN shapedrop.has_provisional_entries() THEN (shapedrop.provisional_entry(was.entry)).description END, was.description),
-        'after', now.description, 'children', a.children)
+        'after', now.description, 'children', a.children,
+        'altered', shapedrop.altered_columns(was, (NULL, now.relid, now.description, now.internals, NULL), true))
     FROM ancestor a,
     LATERAL (SELECT * FROM shapedrop.baseline b WHERE b.relid = a.parent ORDER BY b.entry LIMIT 1) was,
     LATERAL shapedrop.describe(ARRAY[a.parent]) now

@@ -160,7 +160,8 @@ BEGIN
         FOREACH kind IN ARRAY kinds LOOP
             markers := markers || shapedrop.mark(kind, was.relid,
                 jsonb_build_object('before', was.description, 'after', now.description)
-                    || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind)),
+                    || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind, 'altered', CASE WHEN kind IN ('columns', 'rewritten')
+                        THEN shapedrop.altered_columns(was, now, was.internals->'filenode' <> now.internals->'filenode') END)),
                 source, migration, direction, believed);
         END LOOP;
     END LOOP;
