@@ -18,7 +18,7 @@ const module = "github.com/shapedrop/shapedrop/"
 
 // libraries are the packages directly under notify that are not targets. Any other
 // one there counts as a target, so a new target needs no entry.
-var libraries = []string{"check", "display", "internal", "migrate", "publish", "run", "stream"}
+var libraries = []string{"check", "display", "internal", "migrate", "publish", "restream", "run", "stream"}
 
 // within reports whether pkg is dir or is below it.
 func within(pkg, dir string) bool { return pkg == dir || strings.HasPrefix(pkg, dir+"/") }
@@ -46,7 +46,7 @@ func layer(pkg string) int {
 		return 2
 	case within(pkg, "notify/internal/owed"), within(pkg, "notify/display"):
 		return 3
-	case within(pkg, "notify/internal"):
+	case within(pkg, "notify/internal"), within(pkg, "notify/restream"):
 		return 5
 	case pkg == "notify":
 		return 4
@@ -73,7 +73,7 @@ func violation(pkg, importPath string) string {
 	case layer(pkg) == 0 || layer(imported) == 0:
 		return "every package is docs, or is under commands, notify or sql"
 	case layer(pkg) < layer(imported):
-		return "imports run one way: commands, notify/run, notify/*, notify/internal/*, notify, notify/display and notify/internal/owed, notify/internal/pg, sql"
+		return "imports run one way: commands, notify/run, notify/*, notify/internal/* and notify/restream, notify, notify/display and notify/internal/owed, notify/internal/pg, sql"
 	case targetOf(imported) != "" && targetOf(imported) != targetOf(pkg) && within(pkg, "notify"):
 		return "only commands imports a target (list what is no target in libraries)"
 	}

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -9,6 +8,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/check/internal/live"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/mend"
 )
 
 // A finding's severity and advice follow who is downstream:
@@ -142,9 +142,6 @@ func (t *trace) withheld(part markerPart, reach *finding.Reach) bool {
 	return true
 }
 
-// otherReaders matches the names that sync engines and connectors give their slots.
-var otherReaders = regexp.MustCompile(`^(` + electricdb.SlotPrefix + `|powersync_|zero_\d|debezium|supabase_realtime_)`)
-
 // maySubscribe reports whether a native subscriber may read what a finding is about.
 // Postgres does not record what reads a slot, so any that is not known for another's counts.
 func (a *analysis) maySubscribe(f finding.Finding) bool {
@@ -153,7 +150,7 @@ func (a *analysis) maySubscribe(f finding.Finding) bool {
 	}
 	published := f.Reach == nil || slices.ContainsFunc(f.Reach.Publications, func(name string) bool { return !electricdb.IsPublication(name) })
 	return published && len(a.subscribers) > 0 || slices.ContainsFunc(a.live.Slots, func(slot live.Slot) bool {
-		return slot.Plugin == "pgoutput" && !otherReaders.MatchString(slot.Name) && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
+		return mend.KindOfSlot(slot.Name, slot.Plugin) == mend.UnknownSlot && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/reach"
 	"github.com/shapedrop/shapedrop/testutil"
 )
@@ -223,7 +224,7 @@ func TestWidenings(t *testing.T) {
 		const stored = "SELECT concat(pg_relation_filenode('t'), c) FROM t"
 		from, before := db.Value(spelled), db.Value(stored)
 		db.Exec("ALTER TABLE t ALTER c TYPE " + c.to)
-		require.Equal(t, c.want, widens(from, db.Value(spelled)), c)
+		require.Equal(t, c.want, catalog.Widens(from, db.Value(spelled)), c)
 		require.Equal(t, c.want, before == db.Value(stored), c)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 )
 
 // markerPart is one part of a marker, such as one column of several that changed.
@@ -145,7 +146,7 @@ func (s *markerSplitter) columns(before, after *notify.Table) {
 		}
 		if column.Type != old.Type {
 			part := add(finding.ColumnRetyped, "changes from %s to %s", old.Type, column.Type)
-			if part.state = column.Type; widens(old.Type, column.Type) {
+			if part.state = column.Type; catalog.Widens(old.Type, column.Type) {
 				part.Severity, part.stopsSubscriber = finding.Note, true
 				part.Message += ", which only lifts a limit"
 				part.Downstream, part.Fix = "The new type reads each value as the old one did. A copy that enforces the old limit refuses the first that is past it.",

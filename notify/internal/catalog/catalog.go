@@ -6,6 +6,7 @@
 //	publications.go   what a publication sends, and what several send together
 //	subscriptions.go  a subscriber's subscriptions, and the tables as one of them sees them
 //	types.go          the types that columns hold
+//	widening.go       which changes of type only lift a limit
 //	constraints.go    constraints, which are read apart because that waits for locks
 package catalog
 

@@ -1,4 +1,4 @@
-package check
+package catalog
 
 import (
 	"regexp"
@@ -9,9 +9,9 @@ import (
 // their values. That of character(n) also pads them.
 var limitedType = regexp.MustCompile(`^(character varying|text|bit varying|numeric|timestamp|time)(?:\((\d+)(,-?\d+)?\))?( with(?:out)? time zone)?$`)
 
-// widens reports whether a change of type only lifts a limit, so that every value reads as
+// Widens reports whether a change of type only lifts a limit, so that every value reads as
 // it did. A longer integer does not count: it is another type to every client.
-func widens(from, to string) bool {
+func Widens(from, to string) bool {
 	old, now := limitedType.FindStringSubmatch(from), limitedType.FindStringSubmatch(to)
 	if old == nil || now == nil {
 		return false
