@@ -10,6 +10,7 @@
 //	databases.go, fleet.go     which databases of a fleet a run is for, and running on them
 //	conninfo.go, password.go   connection strings, and what to do when one fails
 //	targets.go                 the kinds of target, each of which has a file of its name
+//	repair.go                  the flags that let shapedrop act on them
 //	report.go, exit.go         how a run ended, and the exit code
 //	next_command.go            printing a command that can be pasted
 //
@@ -113,6 +114,7 @@ func newApp(version string) *cli.App {
 			targetsCommand(),
 			verifyCommand(),
 			resyncCommand(),
+			restreamCommand(),
 
 			initCommand(),
 			installCommand(),

@@ -1,11 +1,7 @@
 package commands
 
 import (
-	"cmp"
-	"os"
-	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
@@ -66,36 +62,28 @@ func openElectrics(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ e
 }
 
 func electricInstances(c *cli.Context) ([]electric.Instance, error) {
-	var instances []electric.Instance
+	var (
+		instances []electric.Instance
+		names     []string
+	)
 	for _, address := range addresses(c, "electric") {
-		suffix := strings.NewReplacer("-", "_", ".", "_").Replace(strings.ToUpper(address.name))
-		instances = append(instances, electric.Instance{
-			Name: address.name, URL: address.url,
-			Secret: cmp.Or(os.Getenv("ELECTRIC_SECRET_"+suffix), os.Getenv("ELECTRIC_SECRET")),
-		})
+		instances = append(instances, electric.Instance{Name: address.name, URL: address.url, Secret: secretOf("ELECTRIC_SECRET", address.name)})
+		names = append(names, address.name)
 	}
 	for flag, field := range map[string]func(*electric.Instance) *string{
 		"electric-stream-id":   func(i *electric.Instance) *string { return &i.StreamID },
 		"electric-slot":        func(i *electric.Instance) *string { return &i.Slot },
 		"electric-publication": func(i *electric.Instance) *string { return &i.Publication },
 	} {
-		for _, word := range words(c, flag) {
-			name, value, named := strings.Cut(word, "=")
-			which := slices.IndexFunc(instances, func(i electric.Instance) bool { return i.Name == name })
-			switch {
-			case named && which >= 0:
-				*field(&instances[which]) = value
-			case !named && len(instances) == 1:
-				*field(&instances[0]) = word
-			default:
-				return nil, usagef("--%s %s is for which Electric? Write --electric NAME=URL --%[1]s NAME=VALUE", flag, word)
+		values, err := byTarget(words(c, flag), flag, "electric", names)
+		if err != nil {
+			return nil, err
+		}
+		for i, given := range values {
+			for _, value := range given {
+				*field(&instances[i]) = value
 			}
 		}
 	}
 	return instances, nil
-}
-
-// words reads a list flag, one of whose values may hold several names.
-func words(c *cli.Context, flag string) []string {
-	return strings.FieldsFunc(strings.Join(c.StringSlice(flag), ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }

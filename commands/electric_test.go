@@ -222,7 +222,7 @@ func TestElectricBadUsage(t *testing.T) {
 	s := newShop(t)
 	for want, args := range map[string][]string{
 		"must be like":          {"--electric", "localhost:3000"},
-		"for which Electric":    {"--electric-slot", "nobody=slot"},
+		"for which --electric":  {"--electric-slot", "nobody=slot"},
 		"witnessed or consumed": {"--require", "proof"},
 		"shape 1":               {"--shape", "items?secret=" + standin.Secret},
 		"at least 1":            {"--electric-canaries", "0"},

@@ -13,7 +13,10 @@ import (
 
 // secretFlags may be given a secret, and never repeat their value. Any other
 // flag's value, and any argument, may be quoted in an error or stored in a marker.
-var secretFlags = []string{"db", "slot-db", "scratch-db", "subscriber", "electric", "webhook", "webhook-secret", "webhook-header", "password-command", "shape", "var"}
+var secretFlags = []string{
+	"db", "slot-db", "scratch-db", "subscriber", "electric", "zero", "zero-change-db", "powersync",
+	"webhook", "webhook-secret", "webhook-header", "password-command", "shape", "var",
+}
 
 // checkVariables refuses a variable that does not parse. The parser reads them also for
 // --help, and also where their flags are typed, and its own error would quote the value.

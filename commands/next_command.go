@@ -109,7 +109,7 @@ func isPlainURL(flag, address string, named bool) bool {
 		return !hasPassword && plainParameters.MatchString(parsed.RawQuery)
 	}
 	// A target is given a name where its path is a secret.
-	return (flag == "webhook" || flag == "electric") && parsed.User == nil && parsed.RawQuery == "" && (!named || len(parsed.Path) <= 1)
+	return slices.Contains(targetFlagNames(), "--"+flag) && flag != "subscriber" && parsed.User == nil && parsed.RawQuery == "" && (!named || len(parsed.Path) <= 1)
 }
 
 var plainParameters = regexp.MustCompile(`^((sslmode|sslrootcert|connect_timeout|target_session_attrs|search_path|schema|host|port|user)=[\w./,%-]*(&|$))*$`)

@@ -16,29 +16,14 @@ func subscriberFlags() []cli.Flag {
 	return []cli.Flag{listFlag("subscriber", "a native subscriber at `[NAME=]URL`; name a chain from the top down")}
 }
 
-func repairFlags() []cli.Flag {
-	return []cli.Flag{
-		boolFlag("repair", "carry schema changes to the subscribers, and re-copy rows where needed"),
-		boolFlag("allow-drop", "let --repair drop the tables, columns and constraints that the publisher dropped"),
-		typed(boolFlag("accept-limits", "take what now limits writes to published tables, such as a missing replica identity, as meant")),
-	}
-}
-
 func openSubscribers(s *session, _ *pgxpool.Pool) ([]notify.Target, error) {
 	options := subscriber.Options{
 		Repair: s.flags.Bool("repair"), AllowDrop: s.flags.Bool("allow-drop"), AcceptLimits: s.flags.Bool("accept-limits"),
 		Timeout: s.flags.Duration("confirm-timeout"), MaxPause: s.flags.Duration("max-pause"), VersionTable: s.flags.String("table"),
 	}
 	endpoints, err := subscriberEndpoints(s.flags)
-	switch {
-	case err != nil:
+	if err != nil || len(endpoints) == 0 {
 		return nil, err
-	case options.AllowDrop && !options.Repair:
-		return nil, usagef("--allow-drop needs --repair: without it nothing is changed on a subscriber")
-	case options.Repair && len(endpoints) == 0 && s.name == "":
-		return nil, usagef("--repair has nothing to repair: name each subscriber with --subscriber URL")
-	case len(endpoints) == 0:
-		return nil, nil
 	}
 	group, err := subscriber.New(s.direct, endpoints, options)
 	if err != nil {

@@ -1,10 +1,13 @@
 package commands
 
 import (
+	"cmp"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
@@ -17,18 +20,22 @@ import (
 type targetKind struct {
 	// name is the flag that gives a target's address.
 	name string
-	// flags say which targets there are. actions, which may be nil, say what may be
-	// done to them, and are left off the commands that only read.
-	flags, actions func() []cli.Flag
+	// flags say which targets there are.
+	flags func() []cli.Flag
+	// repaired says that they act only under --repair.
+	repaired bool
 	// open reads the flags, and connects to nothing. pool is the database's.
 	open func(s *session, pool *pgxpool.Pool) ([]notify.Target, error)
 }
 
 func targetKinds() []targetKind {
 	return []targetKind{
-		{"electric", electricFlags, nil, openElectrics},
-		{"webhook", webhookFlags, nil, openWebhooks},
-		{"subscriber", subscriberFlags, repairFlags, openSubscribers},
+		{"electric", electricFlags, false, openElectrics},
+		{"webhook", webhookFlags, false, openWebhooks},
+		{"subscriber", subscriberFlags, true, openSubscribers},
+		{"reader", readerFlags, true, openReaders},
+		{"zero", zeroFlags, true, openZeros},
+		{"powersync", powerSyncFlags, true, openPowerSyncs},
 	}
 }
 
@@ -49,12 +56,13 @@ func targetFlags() []cli.Flag {
 	return slices.Concat(flags, ignoreFlags(), kindFlags(true))
 }
 
-// kindFlags are those of every kind of target, with or without their actions.
-func kindFlags(actions bool) (flags []cli.Flag) {
+// kindFlags are those of every kind of target, with or without those of --repair.
+func kindFlags(repairs bool) (flags []cli.Flag) {
 	for _, kind := range targetKinds() {
-		if flags = append(flags, kind.flags()...); actions && kind.actions != nil {
-			flags = append(flags, kind.actions()...)
-		}
+		flags = append(flags, kind.flags()...)
+	}
+	if repairs {
+		flags = append(flags, repairFlags()...)
 	}
 	return flags
 }
@@ -77,7 +85,7 @@ func (s *session) openTargets(pool *pgxpool.Pool) (all []notify.Target, _ error)
 			return all, err
 		}
 	}
-	return all, nil
+	return all, s.checkRepair()
 }
 
 func (s *session) requireTargets() error {
@@ -119,4 +127,32 @@ func splitAddresses(value string) []address {
 		return []address{{name: match[1], url: value[len(match[1])+1:]}}
 	}
 	return []address{{url: value}}
+}
+
+// words reads a list flag, one of whose values may hold several names.
+func words(c *cli.Context, flag string) []string {
+	return strings.FieldsFunc(strings.Join(c.StringSlice(flag), ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+// byTarget deals the [NAME=]VALUE items of a flag to the targets of one kind, which have
+// those names. An item needs no name where there is only one target.
+func byTarget(items []string, flag, kind string, names []string) ([][]string, error) {
+	values := make([][]string, len(names))
+	for _, item := range items {
+		which, name := 0, itemName.FindString(item)
+		if name != "" {
+			which = slices.Index(names, strings.TrimSuffix(name, "="))
+		}
+		if which < 0 || name == "" && len(names) != 1 {
+			return nil, usagef("--%s is for which --%s? Give each a name, as in --%[2]s NAME=… --%[1]s NAME=VALUE", flag, kind)
+		}
+		values[which] = append(values[which], item[len(name):])
+	}
+	return values, nil
+}
+
+// secretOf returns a target's secret: that in VARIABLE_NAME if it has a name, or else that in VARIABLE.
+func secretOf(variable, name string) string {
+	suffix := strings.NewReplacer("-", "_", ".", "_").Replace(strings.ToUpper(name))
+	return cmp.Or(os.Getenv(variable+"_"+suffix), os.Getenv(variable))
 }

@@ -29,7 +29,7 @@ import (
 )
 
 // Every kind of target passes the tests in this file. A new kind adds its
-// downstream to this map, under the name of its package.
+// downstream to this map, under the name of its package, from a file of its own.
 var downstreams = map[string]func(*testing.T) *downstream{
 	"webhook": webhookDownstream, "electric": electricDownstream, "subscriber": subscriberDownstream,
 }
