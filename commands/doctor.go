@@ -31,6 +31,7 @@ func runDoctor(ctx context.Context, s *session) error {
 		return usagef("--fail-on: %w", err)
 	}
 	checks, err := doctor.Run(ctx, s.Pool, doctor.Options{
+		Database:  s.Database,
 		Targets:   s.Examine(ctx),
 		Slot:      s.direct,
 		AllTables: s.InstallOptions().AllTables,
@@ -49,6 +50,9 @@ func runDoctor(ctx context.Context, s *session) error {
 		}
 		problems += s.printProblems("PROBLEM", check.Name, check.Problems)
 		warnings += s.printProblems("warning", check.Name, check.Warnings)
+		for _, item := range check.Items {
+			s.out.Line("listed   %s: %s", check.Name, item)
+		}
 	}
 	s.summary = display.Count(problems, "problem")
 	if warnings > 0 {

@@ -161,10 +161,14 @@ func describeProject(out *render.Printer, p project.Project) {
 		found("reader", "a native subscriber, on slot %s", slot.Name)
 	}
 	for _, slot := range d.OtherSlots {
-		found("reader", "unknown, on slot %s (%s): see the comment in the file", slot.Name, slot.Plugin)
+		reader, flag := project.ReaderOf(slot)
+		found("reader", "%s, on slot %s: it needs %s", reader, slot.Name, flag)
 	}
 	if len(d.Electrics)+len(d.Subscribers)+len(d.OtherSlots) == 0 {
 		found("readers", "none: the database has no logical slot")
+	}
+	for _, program := range d.Programs {
+		found("other tables", "%s's: leave them unmarked with %s", program.Name, project.Flags(program.Rules))
 	}
 }
 

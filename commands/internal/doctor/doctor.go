@@ -19,6 +19,8 @@ const checkTimeout = 30 * time.Second
 
 // Options says what to check besides the database.
 type Options struct {
+	// Database has the targets and the rules that the run was given.
+	Database *run.Database
 	// Targets is what the targets' examination found.
 	Targets []run.Examination
 	// Slot is where the replication connection is made.
@@ -40,6 +42,8 @@ type Check struct {
 	// Warnings are of what stops no run and harms nobody else, such as shapedrop
 	// having to do without its slot.
 	Warnings []notify.Problem `json:"warnings,omitempty"`
+	// Items lists what the check looked at, whatever it found.
+	Items []string `json:"items,omitempty"`
 }
 
 func (c *Check) found(what, fix string) {
@@ -75,6 +79,8 @@ func Run(ctx context.Context, db sql.DB, options Options) ([]Check, error) {
 		perform(ctx, "held WAL", d.heldWAL),
 		perform(ctx, "install", d.install),
 		perform(ctx, "owed purges", d.owed),
+		perform(ctx, "ignored tables", d.ignored),
+		perform(ctx, "readers", d.readers),
 	}
 	for _, target := range d.Targets {
 		checks = append(checks, targetCheck(target))

@@ -27,6 +27,14 @@ func install(t *testing.T, db *testutil.DB) *testutil.DB {
 	return db
 }
 
+func open(t *testing.T, db *testutil.DB, options run.Options) *run.Database {
+	t.Helper()
+	opened, err := run.Open(db.Pool.Config().ConnConfig, options)
+	require.NoError(t, err)
+	t.Cleanup(opened.Close)
+	return opened
+}
+
 // findings returns each problem as "check: what => fix", and each warning with "warning: " before that.
 func findings(t *testing.T, db *testutil.DB, options Options) []string {
 	t.Helper()
@@ -35,6 +43,9 @@ func findings(t *testing.T, db *testutil.DB, options Options) []string {
 	}
 	if options.Slot == nil {
 		options.Slot = db.Pool.Config().ConnConfig
+	}
+	if options.Database == nil {
+		options.Database = open(t, db, run.Options{})
 	}
 	checks, err := Run(t.Context(), db.Pool, options)
 	require.NoError(t, err)
@@ -184,7 +195,8 @@ func TestSlots(t *testing.T) {
 	examine := func(options Options) []string { awaitSenders("0"); return findings(t, db, options) }
 
 	db.Exec("SELECT pg_create_logical_replication_slot('forgotten', 'pgoutput')")
-	requireOnly(t, examine(Options{}))
+	const unaccounted = "^warning: readers: no target accounts for slot "
+	requireOnly(t, examine(Options{}), unaccounted+"forgotten")
 
 	consumer := db.Conn()
 	_, err := consumer.Exec(t.Context(), "SELECT pg_create_logical_replication_slot('slow', 'pgoutput', temporary => true)")
@@ -193,7 +205,7 @@ func TestSlots(t *testing.T) {
 	requireOnly(t, examine(Options{MaxWAL: 1 << 20}),
 		"^free slots: 2 of 2 replication slots are in use => .*max_replication_slots",
 		`^held WAL: slot forgotten has no consumer, and holds \d+ kB.* => .*pg_drop_replication_slot\('forgotten'\)`,
-		`^held WAL: slot slow is \d+ kB behind`)
+		`^held WAL: slot slow is \d+ kB behind`, unaccounted+"forgotten", unaccounted+"slow")
 	_, err = consumer.Exec(t.Context(), "SELECT pg_drop_replication_slot('slow')")
 	require.NoError(t, err)
 
@@ -203,7 +215,7 @@ func TestSlots(t *testing.T) {
 		db.Admin.Exec("INSERT INTO big VALUES (0); SELECT pg_switch_wal(); CHECKPOINT")
 		return db.Value("SELECT wal_status FROM pg_replication_slots") == "lost"
 	})
-	requireOnly(t, examine(Options{}), "^held WAL: slot forgotten is invalidated")
+	requireOnly(t, examine(Options{}), "^held WAL: slot forgotten is invalidated", unaccounted+"forgotten")
 	db.Exec("SELECT pg_drop_replication_slot('forgotten')")
 
 	awaitSenders("0")
@@ -259,7 +271,7 @@ func TestTargets(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()
 	db := install(t, testutil.NewDB(t))
-	checks, err := Run(t.Context(), db.Pool, Options{Slot: db.Pool.Config().ConnConfig, Targets: []run.Examination{
+	checks, err := Run(t.Context(), db.Pool, Options{Database: open(t, db, run.Options{}), Slot: db.Pool.Config().ConnConfig, Targets: []run.Examination{
 		{Target: "mute", Problems: []notify.Problem{}},
 		{Target: "ailing", Examined: true, Problems: []notify.Problem{{What: "it is down", Fix: "start it"}}},
 		{Target: "weak", Examined: true, Problems: []notify.Problem{{What: "it is short", Fix: "lengthen it", Severity: notify.Warning}}},

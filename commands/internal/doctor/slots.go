@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shapedrop/shapedrop/commands/internal/project"
 	"github.com/shapedrop/shapedrop/notify/stream"
 	"github.com/shapedrop/shapedrop/sql"
 )
@@ -74,6 +75,21 @@ func (d *doctor) synchronousStandby(ctx context.Context, c *Check) error {
 	if stream.WouldBeSynchronous(setting) {
 		c.warn("synchronous_standby_names is '"+setting+"', which would take shapedrop for a standby, so it opens no slot",
 			"list the real standbys by name there, with neither * nor "+stream.ApplicationName)
+	}
+	return nil
+}
+
+// readers only warns, since a slot's reader may hold no copy, or be purged by a webhook.
+func (d *doctor) readers(ctx context.Context, c *Check) error {
+	slots, err := d.Database.UnaccountedSlots(ctx)
+	if err != nil {
+		// This is most often a target that is down, which its own check reports.
+		c.warn("cannot tell which slots the targets read: "+err.Error(), "mend that, and run doctor again")
+	}
+	c.Seen = "no logical slot lacks a target"
+	for _, slot := range slots {
+		reader, flag := project.ReaderOf(slot)
+		c.warn("no target accounts for slot "+slot.Name+", so what "+reader+" has copied can go wrong unnoticed", "pass "+flag)
 	}
 	return nil
 }

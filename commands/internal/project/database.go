@@ -3,47 +3,42 @@ package project
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/electric"
+	"github.com/shapedrop/shapedrop/notify/run"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // Database is what a database shows of its readers and its history.
 type Database struct {
 	Electrics []electric.Instance
-	// Subscribers are the slots that a native subscription is reading. OtherSlots are the
-	// rest of the logical ones, which include those of a subscription that is stopped.
-	Subscribers, OtherSlots []Slot
+	// Subscribers are the slots that a native subscription is reading. OtherSlots are the rest
+	// of the logical ones but for Electric's, and include those of a subscription that is stopped.
+	Subscribers, OtherSlots []run.Slot
 	// VersionTables have goose's columns, and are spelled as in SQL. There are none if
 	// goose would find its usual one.
 	VersionTables []string
+	Programs      []Program
 }
-
-// Slot is a logical replication slot.
-type Slot struct {
-	Name, Plugin string
-	Subscribed   bool
-}
-
-// A publisher keeps no list of its subscriptions. But by default one gives its own name
-// both to its slot and to its connection, and any role can see those.
-const slotsQuery = `
-	SELECT s.slot_name::text, s.plugin::text, coalesce(s.plugin = 'pgoutput' AND a.application_name = s.slot_name, false)
-	FROM pg_replication_slots s LEFT JOIN pg_stat_activity a ON a.pid = s.active_pid
-	WHERE s.database = current_database()
-	  -- Those of shapedrop, and of a subscription's first copy of a table, soon go.
-	  AND NOT (s.temporary AND s.slot_name ~ '^shapedrop_') AND s.slot_name !~ '^pg_\d+_sync_'
-	ORDER BY 1`
 
 const versionTablesQuery = `
-	SELECT format('%I.%I', n.nspname, c.relname)
-	FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+	SELECT n.nspname::text, c.relname::text, pg_catalog.format('%I.%I', n.nspname, c.relname)
+	FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_class c ON c.oid = a.attrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 	WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND a.attname IN ('version_id', 'is_applied', 'tstamp')
-	GROUP BY n.nspname, c.relname HAVING count(*) = 3 ORDER BY 1`
+	GROUP BY n.nspname, c.relname HAVING pg_catalog.count(*) = 3 ORDER BY 3`
 
-// ReadDatabase reads the catalogs in a read-only transaction, and needs no privilege.
+// VersionTable is a table that has goose's columns.
+type VersionTable struct{ Schema, Table, InSQL string }
+
+// VersionTables finds them all.
+func VersionTables(ctx context.Context, db sql.DB) ([]VersionTable, error) {
+	rows, _ := db.Query(ctx, versionTablesQuery)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[VersionTable])
+}
+
+// ReadDatabase reads only the catalogs, and needs no privilege.
 func ReadDatabase(ctx context.Context, config *pgx.ConnConfig) (*Database, error) {
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
@@ -51,7 +46,11 @@ func ReadDatabase(ctx context.Context, config *pgx.ConnConfig) (*Database, error
 	}
 	defer conn.Close(ctx)
 	d := new(Database)
-	if err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error { return d.read(ctx, tx) }); err != nil {
+	err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error { return d.read(ctx, tx) })
+	if err == nil {
+		err = d.readSlots(ctx, config)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the database: %w", err)
 	}
 	return d, nil
@@ -65,26 +64,51 @@ func (d *Database) read(ctx context.Context, tx pgx.Tx) error {
 	}
 	_, err := tx.Exec(ctx, `SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL standard_conforming_strings = on`)
 	if err == nil && !usual {
-		rows, _ := tx.Query(ctx, versionTablesQuery)
-		d.VersionTables, err = pgx.CollectRows(rows, pgx.RowTo[string])
+		var tables []VersionTable
+		tables, err = VersionTables(ctx, tx)
+		for _, table := range tables {
+			d.VersionTables = append(d.VersionTables, table.InSQL)
+		}
 	}
+	if err == nil {
+		d.Electrics, _, err = electric.Discover(ctx, tx)
+	}
+	if err == nil {
+		d.Programs, err = FindPrograms(ctx, tx)
+	}
+	return err
+}
+
+// readSlots asks as doctor does. With no target yet, every slot is unaccounted for.
+func (d *Database) readSlots(ctx context.Context, config *pgx.ConnConfig) error {
+	opened, err := run.Open(config, run.Options{})
 	if err != nil {
 		return err
 	}
-	var electrics []string
-	if d.Electrics, electrics, err = electric.Discover(ctx, tx); err != nil {
-		return err
-	}
-	rows, _ := tx.Query(ctx, slotsQuery)
-	slots, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Slot])
+	defer opened.Close()
+	slots, err := opened.UnaccountedSlots(ctx)
 	for _, slot := range slots {
-		switch {
-		case slices.Contains(electrics, slot.Name):
-		case slot.Subscribed:
+		switch slot.Kind {
+		case "electric":
+		case "subscriber":
 			d.Subscribers = append(d.Subscribers, slot)
 		default:
 			d.OtherSlots = append(d.OtherSlots, slot)
 		}
 	}
 	return err
+}
+
+var readerNames = map[string]string{"subscriber": "a native subscriber", "electric": "Electric", "zero": "Zero", "powersync": "PowerSync"}
+
+// ReaderOf says who seems to read a slot, and which flag would account for it.
+func ReaderOf(slot run.Slot) (reader, flag string) {
+	if name, known := readerNames[slot.Kind]; known {
+		return name, "--" + slot.Kind + " URL"
+	}
+	reader, flag = "an unknown reader of "+slot.Plugin, "--reader "+slot.Name
+	if slot.Plugin == "pgoutput" {
+		flag += ", or --subscriber URL if it is a native subscriber's"
+	}
+	return reader, flag
 }

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/shapedrop/shapedrop/notify/electric"
+	"github.com/shapedrop/shapedrop/notify/run"
 )
 
 const schemaURL = "https://raw.githubusercontent.com/shapedrop/shapedrop/main/docs/shapedrop.schema.json"
@@ -48,6 +49,8 @@ func (p Project) File() string {
 	if onTop {
 		d.table(tables)
 	}
+	database := cmp.Or(p.Database, new(Database))
+	d.ignore(database.Programs)
 	d.line("\nenvironments:\n  %s:", environment)
 	d.indent = "    "
 	// Not DATABASE_URL, which in a shell or a .env is often a developer's own database.
@@ -55,10 +58,10 @@ func (p Project) File() string {
 	if !onTop {
 		d.table(tables)
 	}
-	database := cmp.Or(p.Database, new(Database))
 	d.electrics(database.Electrics)
 	d.subscribers(database.Subscribers)
-	d.webhook(database.OtherSlots)
+	d.readers(database.OtherSlots)
+	d.webhook()
 	return d.String()
 }
 
@@ -110,7 +113,7 @@ func (d *draft) electrics(instances []electric.Instance) {
 	}
 }
 
-func (d *draft) subscribers(slots []Slot) {
+func (d *draft) subscribers(slots []run.Slot) {
 	d.WriteString("\n")
 	d.line("# The database of each native subscriber, once, however many subscriptions it has.")
 	if len(slots) == 0 {
@@ -125,16 +128,62 @@ func (d *draft) subscribers(slots []Slot) {
 	}
 }
 
-func (d *draft) webhook(slots []Slot) {
+// readers leaves each setting commented out, since a slot's name is only a hint of who reads it.
+func (d *draft) readers(slots []run.Slot) {
+	for _, kind := range []string{"zero", "powersync", "reader"} {
+		var items []string
+		for _, slot := range slots {
+			if slot.Kind != kind {
+				continue
+			} else if items == nil {
+				d.WriteString("\n")
+			}
+			if kind != "reader" {
+				d.line("# Slot %s looks like %s's.", quote(slot.Name), readerNames[kind])
+				items = []string{fmt.Sprintf("%s: ${%s_URL}", kind, strings.ToUpper(kind))}
+				continue
+			}
+			unless := ""
+			if slot.Plugin == "pgoutput" {
+				unless = ", unless it is a native subscriber"
+			}
+			d.line("# The reader of slot %s (%s) goes here%s.", quote(slot.Name), quote(slot.Plugin), unless)
+			items = append(items, "- "+value(slot.Name))
+		}
+		d.suggest(kind, items)
+	}
+}
+
+func (d *draft) ignore(programs []Program) {
+	if len(programs) == 0 {
+		return
+	}
+	d.line("\n# Other programs keep tables here. To have those never marked, uncomment these.")
+	items := map[string][]string{}
+	for _, program := range programs {
+		for _, rule := range program.Rules {
+			key, name := setting(rule)
+			items[key] = append(items[key], "- "+value(name)+" # "+program.Name)
+		}
+	}
+	for _, key := range []string{"ignore-schema", "ignore-table"} {
+		d.suggest(key, items[key])
+	}
+}
+
+// suggest writes a key and its items, commented out, unless there are none.
+func (d *draft) suggest(key string, items []string) {
+	if len(items) > 0 {
+		d.line("# %s:", key)
+	}
+	for _, item := range items {
+		d.line("#   %s", item)
+	}
+}
+
+func (d *draft) webhook() {
 	d.WriteString("\n")
 	d.line("# Any other holder of copies can be told by a webhook, signed with SHAPEDROP_WEBHOOK_SECRET.")
-	for _, slot := range slots {
-		unless := ""
-		if slot.Plugin == "pgoutput" {
-			unless = ", unless it is a native subscriber"
-		}
-		d.line("# The reader of slot %s (%s) may need one%s.", quote(slot.Name), quote(slot.Plugin), unless)
-	}
 	d.line("# webhook:")
 	d.line("#   cache: ${PURGE_URL}")
 }

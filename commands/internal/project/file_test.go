@@ -13,6 +13,7 @@ import (
 	"github.com/shapedrop/shapedrop/commands/internal/project"
 	"github.com/shapedrop/shapedrop/commands/internal/render"
 	"github.com/shapedrop/shapedrop/notify/electric"
+	"github.com/shapedrop/shapedrop/notify/run"
 	"github.com/shapedrop/shapedrop/testutil"
 	"github.com/shapedrop/shapedrop/testutil/standin"
 )
@@ -56,7 +57,7 @@ func TestNamesStayText(t *testing.T) {
 			Database: &project.Database{
 				VersionTables: []string{"public." + name},
 				Electrics:     []electric.Instance{{StreamID: name}, {Slot: "s", Publication: name}},
-				OtherSlots:    []project.Slot{{Name: name, Plugin: name}},
+				OtherSlots:    []run.Slot{{Name: name, Plugin: name, Kind: "reader"}},
 			},
 		}.File()
 
@@ -91,7 +92,7 @@ func TestSeveralVersionTablesAreLeftToTheUser(t *testing.T) {
 func TestNoTwoTargetsShareANameOrAVariable(t *testing.T) {
 	_, production := parse(t, project.Project{Folder: gooseFolder, Database: &project.Database{
 		Electrics:   []electric.Instance{{StreamID: "a-b"}, {StreamID: "A.b"}},
-		Subscribers: []project.Slot{{Name: "database"}, {Name: "cache"}, {Name: "1"}},
+		Subscribers: []run.Slot{{Name: "database"}, {Name: "cache"}, {Name: "1"}},
 	}}.File())
 
 	require.Equal(t, object{"electric_a_b": "${ELECTRIC_A_B_URL}", "electric_A_b_2": "${ELECTRIC_A_B_2_URL}"}, production["electric"])
@@ -124,5 +125,5 @@ func TestRunningReadersAreToldApartByARoleWithNoRights(t *testing.T) {
 		"electric-stream-id": object{"electric_eu": "eu", "electric_us": "us"},
 		"subscriber":         object{subscription: "${SUBSCRIBER_" + strings.ToUpper(subscription) + "_URL}"},
 	}, production)
-	require.Equal(t, []project.Slot{{Name: "debezium", Plugin: "pgoutput"}}, found.OtherSlots)
+	require.Equal(t, []run.Slot{{Name: "debezium", Plugin: "pgoutput", Kind: "reader"}}, found.OtherSlots)
 }

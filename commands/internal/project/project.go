@@ -3,6 +3,7 @@
 //	folders.go   finding the migrations and their tool
 //	deploy.go    each tool's usual folder, and its command
 //	database.go  finding the readers and goose's version table
+//	schemas.go   recognising other programs' tables
 //	file.go      the text of the file
 package project
 
