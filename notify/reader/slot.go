@@ -15,7 +15,7 @@ import (
 )
 
 // pollingPause is the longest that Examine waits for a sign of a reader that polls its slot.
-const pollingPause = 2 * time.Second
+const pollingPause = 5 * time.Second
 
 type slot struct {
 	plugin string
@@ -91,6 +91,10 @@ func (t *Target) awaiting(s slot, what string, position pg.LSN) notify.Result {
 // Examine implements notify.Examiner.
 func (t *Target) Examine(ctx context.Context) []notify.Problem {
 	first, err := t.readSlot(ctx)
+	if err == nil && !first.active {
+		// An empty commit gives a reader that polls something to get past. No slot is sent it.
+		_, err = t.mender.Pool.Exec(ctx, `SELECT pg_catalog.pg_current_xact_id()`)
+	}
 	if err != nil {
 		return mend.Problems(err)
 	}
