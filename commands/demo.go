@@ -12,7 +12,7 @@ import (
 func demoCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "demo",
-		Usage: "watch a cache go stale, and be purged, on a throwaway Postgres",
+		Usage: "watch a copy go wrong, and be put right, on a throwaway Postgres",
 		Description: "Touches no database or target of yours. Uses the installed Postgres, or the one in\n" +
 			"SHAPEDROP_PG_BINDIR, and downloads one if there is none.",
 		Category: categorySetUp,

@@ -56,8 +56,9 @@ func TestBinary(t *testing.T) {
 
 		output, err := demo.CombinedOutput()
 		require.NoError(t, err, "%s", output)
-		require.Regexp(t, `(?s)kettle +25 +25\n.*kettle +\(gone\) +25  <- stale.*\$ shapedrop up --webhook.*`+
-			`public.products, dropped\n +LSN +[0-9A-F]+/[0-9A-F]+\n\n.*cache\n +blender +60 +60\n +whisk +7 +7\n\n`, string(output))
+		require.Regexp(t, `(?s)kettle +25 +25\n.*kettle +2500 +25  <- wrong.*`+
+			`\$ shapedrop reconcile --reader cache --repair.*delivered.*kettle +2500 +2500\n +teapot +1800 +1800\n.*\$ shapedrop up --webhook.*`+
+			`public.products dropped \(migration 1, LSN [0-9A-F]+/[0-9A-F]+\)\n.*cache\n +blender +6000 +6000\n +whisk +700 +700\n\n`, string(output))
 		require.NotContains(t, string(output), "whsec_")
 		require.Equal(t, "0", theirs.Value("SELECT count(*) FROM pg_class WHERE relname IN ('products', 'markers')"))
 	})

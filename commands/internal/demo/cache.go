@@ -20,6 +20,7 @@ import (
 
 const (
 	table      = "products"
+	slot       = "cache"
 	selectRows = "SELECT coalesce(json_object_agg(sku, price::text), '{}') FROM products"
 
 	maxPurgeBody = 1 << 20
@@ -29,17 +30,15 @@ const (
 type cache struct {
 	url, secret string
 
-	database string
 	server   *http.Server
 	verifier *standardwebhooks.Webhook
 
 	mu      sync.Mutex
 	replica *replica
-	purged  []notify.Marker
 }
 
 func startCache(ctx context.Context, database string) (_ *cache, err error) {
-	c := &cache{database: database, secret: "whsec_" + base64.StdEncoding.EncodeToString([]byte(rand.Text()))}
+	c := &cache{secret: "whsec_" + base64.StdEncoding.EncodeToString([]byte(rand.Text()))}
 	if c.verifier, err = standardwebhooks.NewWebhook(c.secret); err != nil {
 		return nil, err
 	}
@@ -84,24 +83,13 @@ func (c *cache) purge(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	ours := slices.DeleteFunc(request.Markers, func(m notify.Marker) bool { return m.Table != table })
-	if len(ours) > 0 {
+	if slices.ContainsFunc(request.Markers, func(m notify.Marker) bool { return m.Table == table }) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		fresh, err := follow(r.Context(), c.database)
-		if err != nil {
+		if err := c.replica.copyTable(r.Context()); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		_ = c.replica.conn.Close(r.Context())
-		c.replica, c.purged = fresh, append(c.purged, ours...)
 	}
 	w.WriteHeader(http.StatusNoContent)
-}
-
-// markers returns those that the cache has purged for.
-func (c *cache) markers() []notify.Marker {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clone(c.purged)
 }

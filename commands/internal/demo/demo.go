@@ -1,12 +1,13 @@
 // Package demo shows the problem and its cure on a throwaway Postgres. Nothing
-// in it is staged: it fails if the cache does not go stale, or is not purged.
+// in it is staged: it fails if the cache does not go wrong, or is not put right.
 package demo
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 
 	"github.com/jackc/pgx/v5"
 
@@ -20,7 +21,9 @@ const (
 		"INSERT INTO products VALUES ('kettle', 30), ('teapot', 18);\n" +
 		"CREATE PUBLICATION cache FOR TABLE products;"
 
-	recreate = "DROP TABLE products;\n" + createTable + "ALTER PUBLICATION cache ADD TABLE products;\n"
+	recreate = "-- +goose Up\nDROP TABLE products;\n" + createTable +
+		"ALTER PUBLICATION cache ADD TABLE products;\n" +
+		"INSERT INTO products VALUES ('blender', 6000), ('whisk', 700);"
 )
 
 // Run plays the demo on out. program is the shapedrop binary, which it runs as
@@ -32,7 +35,11 @@ func Run(ctx context.Context, out io.Writer, program string, progress func(strin
 	}
 	defer func() { err = errors.Join(err, server.Stop()) }()
 
-	s := &steps{out: out}
+	s := &steps{out: out, program: program}
+	if s.dir, err = os.MkdirTemp("", "shapedrop-demo-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(s.dir)) }()
 	if s.url, err = createShop(ctx, server); err != nil {
 		return err
 	}
@@ -49,67 +56,56 @@ func Run(ctx context.Context, out io.Writer, program string, progress func(strin
 		return err
 	}
 	defer s.cache.close()
-	if err := s.rowsAreStreamed(ctx); err != nil {
-		return err
+	for _, step := range []func(context.Context) error{s.rowsAreStreamed, s.aRewriteIsNot, s.aRestreamMendsIt, s.aWebhookPurgesADrop} {
+		if err := step(ctx); err != nil {
+			return err
+		}
 	}
-	if err := s.dropIsNot(ctx); err != nil {
-		return err
-	}
-	return s.shapedropPurges(ctx, program)
+	s.say("\nNext, on your own database: shapedrop doctor --db URL")
+	return nil
 }
 
 func (s *steps) rowsAreStreamed(ctx context.Context) error {
-	s.say("\n   Row changes reach it by themselves.")
+	if err := s.shapedrop(ctx, "install"); err != nil {
+		return err
+	}
+	s.say("\n   Row changes reach the cache by themselves.")
 	if err := s.run(ctx, "UPDATE products SET price = 25 WHERE sku = 'kettle';"); err != nil {
 		return err
 	}
-	_, err := s.compare(ctx)
-	return err
+	return s.compare(ctx, true)
 }
 
-func (s *steps) dropIsNot(ctx context.Context) error {
-	s.say("\n2. The table is dropped and recreated, without shapedrop.")
-	if err := s.run(ctx, recreate+"INSERT INTO products VALUES ('toaster', 45);"); err != nil {
+func (s *steps) aRewriteIsNot(ctx context.Context) error {
+	s.say("\n2. Prices become cents. Postgres rewrites every row, and streams none of them.")
+	if err := s.run(ctx, "ALTER TABLE products ALTER price TYPE numeric USING price * 100;"); err != nil {
 		return err
 	}
-	stale, err := s.compare(ctx)
-	if err != nil {
+	return s.compare(ctx, false)
+}
+
+func (s *steps) aRestreamMendsIt(ctx context.Context) error {
+	s.say("\n3. shapedrop finds the change, and sends the rows down the cache's slot again.")
+	if err := s.shapedrop(ctx, "reconcile", "--reader", slot, "--repair"); err != nil {
 		return err
 	}
-	if stale == 0 {
-		return errors.New("the cache should have kept the dropped rows, and did not")
+	if err := s.compare(ctx, true); err != nil {
+		return err
 	}
-	s.say("\n   Postgres streamed the INSERT but not the DROP. The cache serves %d rows\n"+
-		"   that no longer exist, and nothing will ever tell it.", stale)
+	s.say("\n   The same copy is right again, and the cache needed no code for that.")
 	return nil
 }
 
-func (s *steps) shapedropPurges(ctx context.Context, program string) error {
-	s.say("\n3. The same change as a goose migration, through shapedrop.")
-	migration := "-- +goose Up\n" + recreate + "INSERT INTO products VALUES ('blender', 60), ('whisk', 7);"
-	if err := s.migrate(ctx, program, "001_recreate_products.sql", migration); err != nil {
+func (s *steps) aWebhookPurgesADrop(ctx context.Context) error {
+	s.say("\n4. A DROP is not streamed either, and sending rows cannot take any away.\n" +
+		"   So this goose migration has the cache's webhook copy the table afresh.")
+	const name = "001_recreate_products.sql"
+	if err := os.WriteFile(filepath.Join(s.dir, name), []byte(recreate), 0o600); err != nil {
 		return err
 	}
-	markers := s.cache.markers()
-	if len(markers) == 0 {
-		return errors.New("shapedrop up succeeded, but no marker reached the cache")
-	}
-	s.say("\n   The cache's webhook got the marker, and copied the table afresh.")
-	for _, marker := range markers {
-		lsn := "none, as no slot could be opened in time"
-		if marker.LSN != nil {
-			lsn = *marker.LSN
-		}
-		s.quote(fmt.Sprintf("marker  %s\ntable   %s.%s, %s\nLSN     %s", marker.ID, marker.Schema, marker.Table, marker.Kind, lsn))
-	}
-	stale, err := s.compare(ctx)
-	if err != nil {
+	s.quote("$ cat " + name + "\n" + recreate)
+	if err := s.shapedrop(ctx, "up", "--webhook", slot+"="+s.cache.url+"/purge"); err != nil {
 		return err
 	}
-	if stale > 0 {
-		return fmt.Errorf("the cache still serves %d stale rows after its purge", stale)
-	}
-	s.say("\n   The cache is right again, and was before shapedrop exited 0.")
-	s.say("\nNext, on your own database: shapedrop doctor --db URL")
-	return nil
+	return s.compare(ctx, true)
 }

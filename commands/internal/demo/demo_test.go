@@ -44,21 +44,24 @@ func TestCacheRefusesUnsignedPurge(t *testing.T) {
 	c, err := startCache(t.Context(), db.URL)
 	require.NoError(t, err)
 	defer c.close()
+	db.Exec("ALTER TABLE products ALTER price TYPE numeric USING 0")
 
 	response, err := http.Post(c.url+"/purge", "application/json", strings.NewReader(`{"markers":[{"table":"products"}]}`))
 	require.NoError(t, err)
 	defer response.Body.Close()
 	require.Equal(t, http.StatusUnauthorized, response.StatusCode)
-	require.Empty(t, c.markers())
+	served, err := c.read(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "30", served["kettle"], "it copied the table afresh")
 }
 
-func TestDemoFailsIfNothingIsPurged(t *testing.T) {
+func TestDemoFailsIfNothingIsMended(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()
 	idle, err := exec.LookPath("true")
 	require.NoError(t, err)
 	var out bytes.Buffer
-	require.ErrorContains(t, Run(t.Context(), &out, idle, nil), "no marker reached the cache")
-	require.Contains(t, out.String(), "<- stale")
+	require.ErrorContains(t, Run(t.Context(), &out, idle, nil), "the cache should equal the table")
+	require.Contains(t, out.String(), "<- wrong")
 	require.NotContains(t, out.String(), "right again")
 }

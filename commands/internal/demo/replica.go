@@ -2,9 +2,7 @@ package demo
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
@@ -17,19 +15,17 @@ type rows map[string]string
 // keeps one: a snapshot, then every row change. It knows nothing of shapedrop.
 type replica struct {
 	conn *pgx.Conn
-	slot string
 	rows rows
 }
 
-// follow opens a temporary slot, and then copies the table. The copy is not read in the
-// slot's snapshot, which is safe because nothing writes in between. The caller must close conn.
+// follow opens a temporary slot, and then copies the table. The caller must close conn.
 func follow(ctx context.Context, url string) (r *replica, err error) {
-	r = &replica{slot: "cache_" + strings.ToLower(rand.Text())}
+	r = new(replica)
 	if r.conn, err = pgx.Connect(ctx, url); err != nil {
 		return nil, err
 	}
-	if _, err = r.conn.Exec(ctx, "SELECT pg_create_logical_replication_slot($1, 'pgoutput', true)", r.slot); err == nil {
-		err = r.conn.QueryRow(ctx, selectRows).Scan(&r.rows)
+	if _, err = r.conn.Exec(ctx, "SELECT pg_create_logical_replication_slot($1, 'pgoutput', true)", slot); err == nil {
+		err = r.copyTable(ctx)
 	}
 	if err != nil {
 		_ = r.conn.Close(ctx)
@@ -38,12 +34,22 @@ func follow(ctx context.Context, url string) (r *replica, err error) {
 	return r, nil
 }
 
+// copyTable replaces the rows. It does not read them in the slot's snapshot, which is safe
+// because nothing writes meanwhile.
+func (r *replica) copyTable(ctx context.Context) error {
+	err := r.catchUp(ctx)
+	if r.rows = nil; err == nil {
+		err = r.conn.QueryRow(ctx, selectRows).Scan(&r.rows)
+	}
+	return err
+}
+
 // catchUp applies all that the slot holds, so what the copy then lacks is not lag.
-// These are all the changes that the stream can carry. None of them is a DROP.
+// These are all the changes that the stream can carry. None of them is a rewrite or a DROP.
 func (r *replica) catchUp(ctx context.Context) error {
 	column := func(row *pglogrepl.TupleData, i int) string { return string(row.Columns[i].Data) }
 	messages, _ := r.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, NULL, NULL,
-		'proto_version', '1', 'publication_names', 'cache')`, r.slot)
+		'proto_version', '1', 'publication_names', 'cache')`, slot)
 	var data []byte
 	_, err := pgx.ForEachRow(messages, []any{&data}, func() error {
 		change, err := pglogrepl.Parse(data)

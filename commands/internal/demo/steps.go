@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,12 +9,12 @@ import (
 	"io"
 	"maps"
 	"net/url"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -22,10 +23,12 @@ import (
 
 // steps holds what the steps of the demo share.
 type steps struct {
-	out   io.Writer
-	url   string
-	db    *pgx.Conn
-	cache *cache
+	out io.Writer
+	// program is run in dir.
+	program, dir string
+	url          string
+	db           *pgx.Conn
+	cache        *cache
 }
 
 // createShop makes a database, and returns a URL that connects as its owner, who
@@ -67,60 +70,55 @@ func (s *steps) run(ctx context.Context, sql string) error {
 	return err
 }
 
-// migrate runs program's "up" on one file. The user's own settings stay out of
-// it, or the demo's marker could reach their real database or targets.
-func (s *steps) migrate(ctx context.Context, program, name, text string) (err error) {
-	dir, err := os.MkdirTemp("", "shapedrop-demo-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-		return err
-	}
-	s.quote("$ cat " + name + "\n" + text)
-
-	up := exec.CommandContext(ctx, program, "up", "--webhook", s.cache.url+"/purge")
-	up.Dir = dir
-	up.Env = []string{"DATABASE_URL=" + s.url, "SHAPEDROP_WEBHOOK_SECRET=" + s.cache.secret}
-	output, err := up.CombinedOutput()
-	s.quote("$ shapedrop " + strings.Join(up.Args[1:], " ") + "\n" + string(output))
+// shapedrop runs the program, while the cache goes on reading its slot. The user's own
+// settings stay out of it, or the demo's markers could reach their real database or targets.
+func (s *steps) shapedrop(ctx context.Context, args ...string) error {
+	command := exec.CommandContext(ctx, s.program, args...)
+	command.Dir = s.dir
+	command.Env = []string{"DATABASE_URL=" + s.url, "SHAPEDROP_WEBHOOK_SECRET=" + s.cache.secret}
+	var (
+		reading sync.WaitGroup
+		ended   atomic.Bool
+	)
+	reading.Go(func() {
+		for ; !ended.Load(); time.Sleep(20 * time.Millisecond) {
+			// A read that fails here fails again in compare.
+			_, _ = s.cache.read(ctx)
+		}
+	})
+	output, err := command.CombinedOutput()
+	ended.Store(true)
+	reading.Wait()
+	s.quote("$ shapedrop " + strings.Join(args, " ") + "\n" + string(output))
 	if err != nil {
 		// Not wrapped: that run's exit code is not the demo's.
-		return errors.New("shapedrop up failed: " + err.Error())
+		return errors.New("shapedrop " + args[0] + " failed: " + err.Error())
 	}
 	return nil
 }
 
-// compare shows the table beside what the cache serves, and returns how many
-// rows the cache has that the table does not.
-func (s *steps) compare(ctx context.Context) (stale int, err error) {
+// compare shows the table beside what the cache serves, and fails unless the two are as expected.
+func (s *steps) compare(ctx context.Context, wantEqual bool) error {
 	var stored rows
 	if err := s.db.QueryRow(ctx, selectRows).Scan(&stored); err != nil {
-		return 0, err
+		return err
 	}
 	served, err := s.cache.read(ctx)
 	if err != nil {
-		return 0, fmt.Errorf("the cache stopped following %s: %w", table, err)
+		return fmt.Errorf("the cache stopped following %s: %w", table, err)
 	}
-	for sku, price := range stored {
-		if served[sku] != price {
-			return 0, fmt.Errorf("the cache was not sent the row %s", sku)
-		}
-	}
-
-	var text strings.Builder
-	columns := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(columns, "sku\tin Postgres\tfrom the cache")
+	text := "sku       in Postgres   from the cache"
 	for _, sku := range slices.Sorted(maps.Keys(served)) {
-		if price, ok := stored[sku]; ok {
-			fmt.Fprintf(columns, "%s\t%s\t%s\n", sku, price, served[sku])
-		} else {
-			fmt.Fprintf(columns, "%s\t(gone)\t%s  <- stale\n", sku, served[sku])
-			stale++
+		text += fmt.Sprintf("\n%-9s %-13s %s", sku, cmp.Or(stored[sku], "(gone)"), served[sku])
+		if stored[sku] != served[sku] {
+			text += "  <- wrong"
 		}
 	}
-	err = columns.Flush()
-	s.quote(text.String())
-	return stale, err
+	s.quote(text)
+	if equal := maps.Equal(stored, served); equal && !wantEqual {
+		return errors.New("the cache should have gone wrong, and did not")
+	} else if !equal && wantEqual {
+		return errors.New("the cache should equal the table, and does not")
+	}
+	return nil
 }
