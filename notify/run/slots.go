@@ -1,14 +1,15 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/mend"
 )
 
 // SlotReader is a target whose copies are fed through replication slots.
@@ -21,15 +22,21 @@ type SlotReader interface {
 type Slot struct {
 	Name, Plugin string
 	// Kind is the kind of target that would account for it, as its flag is named: "subscriber",
-	// "electric", "zero", "powersync", or else "reader". A native subscriber that is stopped
-	// cannot be told from any other reader of pgoutput.
+	// "electric", "zero", "powersync" or "reader". It is empty if nothing shows which, as for
+	// a native subscriber that is stopped.
 	Kind string
 }
 
 // A publisher keeps no list of its subscriptions. But by default one gives its own name
-// both to its slot and to its connection, and any role can see those.
+// both to its slot and to its connection, and any role can see those. Zero names its slot
+// for its shard's schema, whatever its app id is.
 const slotsQuery = `
-	SELECT s.slot_name::text, s.plugin::text, s.temporary, coalesce(s.plugin = 'pgoutput' AND a.application_name = s.slot_name, false)
+	SELECT s.slot_name::text, s.plugin::text, s.temporary, CASE
+	    WHEN s.plugin <> 'pgoutput' THEN ''
+	    WHEN a.application_name = s.slot_name THEN 'subscriber'
+	    WHEN EXISTS (SELECT FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+	                 WHERE relname = 'shardConfig' AND pg_catalog.starts_with(s.slot_name || '_', nspname || '_')) THEN 'zero'
+	    ELSE '' END
 	FROM pg_catalog.pg_replication_slots s LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = s.active_pid
 	WHERE s.database = pg_catalog.current_database()
 	  -- Those of shapedrop, and of a subscription's first copy of a table, soon go.
@@ -59,13 +66,13 @@ func (d *Database) UnaccountedSlots(ctx context.Context) (slots []Slot, _ error)
 		return nil, err
 	}
 	var (
-		slot                  Slot
-		temporary, subscribed bool
+		slot      Slot
+		temporary bool
 	)
 	rows, _ := d.Pool.Query(ctx, slotsQuery)
-	_, err = pgx.ForEachRow(rows, []any{&slot.Name, &slot.Plugin, &temporary, &subscribed}, func() error {
-		slot.Kind = kindOfSlot(server, slot, subscribed)
-		mirrored := slot.Plugin == "pgoutput" && !temporary && slot.Kind != "electric" &&
+	_, err = pgx.ForEachRow(rows, []any{&slot.Name, &slot.Plugin, &temporary, &slot.Kind}, func() error {
+		slot.Kind = kindOfSlot(server, slot)
+		mirrored := slot.Plugin == "pgoutput" && !temporary && slot.Kind != string(mend.ElectricSlot) &&
 			slices.ContainsFunc(unnamed, func(names []string) bool { return !slices.Contains(names, slot.Name) })
 		if !mirrored && !slices.Contains(accounted, slot.Name) {
 			slots = append(slots, slot)
@@ -79,14 +86,10 @@ func (d *Database) UnaccountedSlots(ctx context.Context) (slots []Slot, _ error)
 }
 
 // kindOfSlot goes by what the server shows of a slot's reader, and failing that by its name.
-func kindOfSlot(server electricdb.Server, slot Slot, subscribed bool) string {
-	switch {
-	case slices.ContainsFunc(server.Slots, func(s electricdb.Slot) bool { return s.Name == slot.Name && s.Locked }),
-		slices.ContainsFunc(server.Streams(), func(s electricdb.Stream) bool { return s.Name == slot.Name }),
-		strings.HasPrefix(slot.Name, electricdb.SlotPrefix):
-		return "electric"
-	case subscribed:
-		return "subscriber"
+func kindOfSlot(server electricdb.Server, slot Slot) string {
+	if slices.ContainsFunc(server.Slots, func(s electricdb.Slot) bool { return s.Name == slot.Name && s.Locked }) ||
+		slices.ContainsFunc(server.Streams(), func(s electricdb.Stream) bool { return s.Name == slot.Name }) {
+		return string(mend.ElectricSlot)
 	}
-	return "reader"
+	return cmp.Or(slot.Kind, string(mend.KindOfSlot(slot.Name, slot.Plugin)))
 }

@@ -106,8 +106,8 @@ func ReaderOf(slot run.Slot) (reader, flag string) {
 	if name, known := readerNames[slot.Kind]; known {
 		return name, "--" + slot.Kind + " URL"
 	}
-	reader, flag = "an unknown reader of "+slot.Plugin, "--reader "+slot.Name
-	if slot.Plugin == "pgoutput" {
+	reader, flag = "a reader of "+slot.Plugin, "--reader "+slot.Name
+	if slot.Kind == "" {
 		flag += ", or --subscriber URL if it is a native subscriber's"
 	}
 	return reader, flag

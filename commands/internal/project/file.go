@@ -133,7 +133,7 @@ func (d *draft) readers(slots []run.Slot) {
 	for _, kind := range []string{"zero", "powersync", "reader"} {
 		var items []string
 		for _, slot := range slots {
-			if slot.Kind != kind {
+			if cmp.Or(slot.Kind, "reader") != kind {
 				continue
 			} else if items == nil {
 				d.WriteString("\n")
@@ -144,7 +144,7 @@ func (d *draft) readers(slots []run.Slot) {
 				continue
 			}
 			unless := ""
-			if slot.Plugin == "pgoutput" {
+			if slot.Kind == "" {
 				unless = ", unless it is a native subscriber"
 			}
 			d.line("# The reader of slot %s (%s) goes here%s.", quote(slot.Name), quote(slot.Plugin), unless)

@@ -47,6 +47,20 @@ func TestTheExamplesAreValidOnceUncommented(t *testing.T) {
 	}, production)
 }
 
+func TestWhatIsSuggestedIsValidOnceUncommented(t *testing.T) {
+	text := project.Project{Folder: gooseFolder, Database: &project.Database{OtherSlots: []run.Slot{
+		{Name: "a", Kind: "reader"}, {Name: "b", Kind: "zero"}, {Name: "c", Kind: "zero"}, {Name: "d", Kind: "powersync"}, {Name: "e"},
+	}}}.File()
+	_, production := parse(t, text)
+	require.Len(t, production, 1)
+
+	_, production = parse(t, regexp.MustCompile(`(?m)^( +)# ([a-z ])`).ReplaceAllString(text, "$1$2"))
+
+	require.Equal(t, []any{"a", "e"}, production["reader"])
+	require.Equal(t, object{"zero": "${ZERO_URL}"}, production["zero"])
+	require.Equal(t, object{"powersync": "${POWERSYNC_URL}"}, production["powersync"])
+}
+
 func TestNamesStayText(t *testing.T) {
 	pieces := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{
 		"${X}", "$", "\n", "\r", "\u0085", "\u2028", "\ufffe", "\x1b", `"`, "'", " #", ": ", "null", "010", "-", ".", "db: x", `\`, "%s"}))
@@ -57,7 +71,7 @@ func TestNamesStayText(t *testing.T) {
 			Database: &project.Database{
 				VersionTables: []string{"public." + name},
 				Electrics:     []electric.Instance{{StreamID: name}, {Slot: "s", Publication: name}},
-				OtherSlots:    []run.Slot{{Name: name, Plugin: name, Kind: "reader"}},
+				OtherSlots:    []run.Slot{{Name: name, Plugin: name}},
 			},
 		}.File()
 
