@@ -12,10 +12,14 @@ import (
 //
 //	missing                                            the install
 //	a function, the grants, the default of markers.id  puts it back, and touches no row
-//	a table, a column or a primary key                 stops: rows are gone, or a restore is under way
+//	the table restreams, which a crash empties too     puts it back
+//	another table, a column or a primary key           stops: rows are gone, or a restore is under way
 
 // startOver is the next step once the baseline is gone.
 const startOver = "shapedrop install, and then shapedrop notify with each table that has changed since the last confirmed run"
+
+// restreams is the one unlogged table.
+const restreams = "restreams"
 
 // parts is what status.sql found.
 type parts struct {
@@ -49,6 +53,9 @@ func (s *Status) findMissing(found parts) {
 			if _, ok := found.functions[function]; !ok && s.Version == Version {
 				missing = append(missing, "function "+function)
 			}
+		}
+		if _, ok := found.relations[restreams]; !ok && s.Version == Version {
+			missing = append(missing, "table "+restreams)
 		}
 		if s.noIDDefault = !found.relations["markers"]["id"]; s.noIDDefault {
 			missing = append(missing, "the default of markers.id")
@@ -106,7 +113,7 @@ type table struct {
 
 func (t table) key() string { return t.name + "_pkey" }
 
-// tablesOf reads a version's tables from the files that create them.
+// tablesOf reads a version's logged tables from the files that create them.
 func tablesOf(version int) (tables []table) {
 	inside := false
 	for v := 1; v <= version; v++ {
@@ -131,7 +138,7 @@ func relationNames() (names []string) {
 	for _, table := range tablesOf(Version) {
 		names = append(names, table.name, table.key())
 	}
-	return names
+	return append(names, restreams)
 }
 
 // functionNames lists today's functions, but for the event triggers' own, which is optional.

@@ -11,7 +11,7 @@ import (
 // Version is the version of the schema that this package installs.
 const Version = 2
 
-// lastTableChange is the last version that changed a table. The folders after
+// lastTableChange is the last version that changed a logged table. The folders after
 // it can be run again, which is how a missing type comes back.
 const lastTableChange = 1
 

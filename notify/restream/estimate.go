@@ -4,7 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/shapedrop/shapedrop/notify/internal/pg"
+	"github.com/jackc/pgx/v5"
+
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -22,7 +23,10 @@ const (
 // once, as after a checkpoint.
 func (r *run) estimate(ctx context.Context, tree tree) error {
 	for _, t := range tree.sent() {
-		err := pg.WithRollback(ctx, r.db, func(db sql.DB) error {
+		err := pgx.BeginTxFunc(ctx, r.db, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(db pgx.Tx) error {
+			if _, err := db.Exec(ctx, sql.OwnSettingsLocally()+"; "+scanSettings); err != nil {
+				return err
+			}
 			found, _, err := r.earlier(ctx, db, t)
 			if err != nil {
 				return err
@@ -51,12 +55,12 @@ func (t *table) estimate(ctx context.Context, db sql.DB) (rows, wal int64, err e
 	if err := db.QueryRow(ctx, fmt.Sprintf(`
 		SELECT least(1, %d.0 / greatest(%s, 1))::float8, relreplident = 'f', current_setting('full_page_writes')::bool,
 		       (SELECT coalesce(sum(attlen), 0) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND attlen > 0 AND NOT attisdropped),
-		       (SELECT count(*) FROM pg_index WHERE indrelid = c.oid), pg_indexes_size(oid), pg_table_size(oid)
-		FROM pg_class c WHERE oid = $1::oid`, sampledPages, pagesOf(t)), t.OID).Scan(&share, &full, &images, &fixed, &indexes, &indexBytes, &pageBytes); err != nil {
+		       (SELECT count(*) FROM pg_index WHERE indrelid = c.oid), pg_catalog.pg_indexes_size(oid), pg_catalog.pg_table_size(oid)
+		FROM pg_class c WHERE oid = $1::oid`, sampledPages, t.pages()), t.OID).Scan(&share, &full, &images, &fixed, &indexes, &indexBytes, &pageBytes); err != nil {
 		return 0, 0, err
 	}
 	var count float64
-	if err := db.QueryRow(ctx, fmt.Sprintf("SELECT count(*), coalesce(sum(%s), 0) FROM ONLY %s TABLESAMPLE SYSTEM (%g)",
+	if err := db.QueryRow(ctx, fmt.Sprintf("SELECT count(*), coalesce(sum(%s), 0) FROM ONLY %s TABLESAMPLE pg_catalog.system (%g)",
 		t.bytes(), t, 100*share)).Scan(&count, &values); err != nil {
 		return 0, 0, err
 	}

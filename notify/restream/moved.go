@@ -2,33 +2,33 @@ package restream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
-	"github.com/shapedrop/shapedrop/sql"
 )
 
 // sweepPages is how many pages one query of a sweep reads.
-const sweepPages = 512
+const sweepPages = 1024
 
 // sweep sends the rows with values out of line that writers have updated during the walk.
-// A writer may have moved such a row from ahead of the walk to behind it, and its UPDATE
-// sent only the values that are in line.
+// The walk may have missed such a row, if its key moved or it changed just ahead of its
+// batch, and the writer's UPDATE sent only the values that are in line.
 //
 // The rows are those of one snapshot, so none can slip past a second time. While that is
 // held, each one's newer versions are kept too, and can be followed. A sweep that is
-// interrupted therefore reads the table from its start again, but sends no row twice.
+// interrupted therefore reads the table from its start again, but passes over what it has sent.
 func (w *walk) sweep(ctx context.Context) error {
 	snapshot, err := w.db.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = snapshot.Rollback(ctx) }()
-	if _, err := snapshot.Exec(ctx, `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
-		SET LOCAL row_security = off; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0; SELECT; `+pg.SetTimeout("lock_timeout", lockTimeout)); err != nil {
+	if _, err := snapshot.Exec(ctx, `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; `+
+		scanSettings+"; "+pg.SetTimeout("lock_timeout", lockTimeout)+"; SELECT; SAVEPOINT unlocked"); err != nil {
 		return err
 	}
 	ours := map[string]bool{}
@@ -39,16 +39,15 @@ func (w *walk) sweep(ctx context.Context) error {
 		w.report("looking for rows that writers have moved")
 		var rows []string
 		// The batch keeps the table as it is, and the rollback frees the snapshot's lock on it.
-		if err := w.transact(ctx, func(*batch) error {
-			return pg.WithRollback(ctx, snapshot, func(db sql.DB) (err error) {
-				if page == 0 {
-					err = db.QueryRow(ctx, "SELECT "+pagesOf(w.table)).Scan(&pages)
-				}
-				if err == nil {
-					rows, err = w.updatedByOthers(ctx, db, page, ours)
-				}
-				return err
-			})
+		if _, err := w.transact(ctx, func(*batch) (err error) {
+			if page == 0 {
+				err = snapshot.QueryRow(ctx, "SELECT "+w.table.pages()).Scan(&pages)
+			}
+			if err == nil {
+				rows, err = w.updatedByOthers(ctx, snapshot, page, ours)
+			}
+			_, undone := snapshot.Exec(ctx, "ROLLBACK TO unlocked")
+			return errors.Join(err, undone)
 		}); err != nil {
 			return err
 		}
@@ -56,26 +55,22 @@ func (w *walk) sweep(ctx context.Context) error {
 			return err
 		}
 	}
-	return w.transact(ctx, func(b *batch) error {
+	_, err = w.transact(ctx, func(b *batch) error {
 		b.Stage = sent
 		return nil
 	})
+	return err
 }
 
 // updatedByOthers returns such rows from sweepPages pages. It sorts out their transactions
-// first, since looking at a value out of line fetches it.
-func (w *walk) updatedByOthers(ctx context.Context, db sql.DB, page int64, ours map[string]bool) (rows []string, err error) {
+// first, since looking at a value out of line may fetch it.
+func (w *walk) updatedByOthers(ctx context.Context, snapshot pgx.Tx, page int64, ours map[string]bool) ([]string, error) {
 	from := fmt.Sprintf("FROM ONLY %s WHERE ctid >= '(%d,0)' AND ctid < '(%d,0)'", w.table, page, page+sweepPages)
-	var xids []string
-	if err := db.QueryRow(ctx, "SELECT ARRAY(SELECT xmin "+from+" AND age(xmin) <= age($1::xid8::xid) GROUP BY xmin)::text[]", w.Horizon).Scan(&xids); err != nil {
+	xids, err := texts(ctx, snapshot, "SELECT xmin "+from+" AND age(xmin) <= age($1::xid8::xid) GROUP BY xmin", w.Horizon)
+	if xids = slices.DeleteFunc(xids, func(xid string) bool { return ours[xid] }); len(xids) == 0 {
 		return nil, err
 	}
-	if xids = slices.DeleteFunc(xids, func(xid string) bool { return ours[xid] }); len(xids) == 0 {
-		return nil, nil
-	}
-	large := outOfLine(slices.DeleteFunc(slices.Clone(w.table.Columns), func(c column) bool { return !c.Varlena }))
-	err = db.QueryRow(ctx, "SELECT ARRAY(SELECT ctid "+from+" AND CASE WHEN xmin = ANY ($1::xid[]) THEN "+large+" END)::text[]", xids).Scan(&rows)
-	return rows, err
+	return texts(ctx, snapshot, "SELECT ctid "+from+" AND CASE WHEN xmin = ANY ($1::xid[]) THEN "+outOfLine(w.table.varlenas())+" END", xids)
 }
 
 // follow sends the latest version of each row, unless it has been deleted.
@@ -85,24 +80,21 @@ func (w *walk) follow(ctx context.Context, rows []string) error {
 			return err
 		}
 		var taken int
-		var latest, left []string
-		if err := w.transact(ctx, func(b *batch) (err error) {
-			taken = min(len(rows), w.size/4+1)
+		b, err := w.transact(ctx, func(b *batch) (err error) {
+			taken = min(len(rows), w.size)
 			// currtid2 returns its argument both for a row that is unchanged and for one that is deleted.
-			if latest, err = b.column(ctx, `SELECT latest FROM unnest($1::tid[]) was, currtid2($2::text, was) latest
-				WHERE latest <> was OR EXISTS (SELECT FROM ONLY `+w.table.String()+` t WHERE t.ctid = was.was OFFSET 0)`, rows[:taken], w.table.String()); err == nil {
-				left, err = b.send(ctx, latest)
-			}
+			b.rows, err = texts(ctx, b.tx, `
+				SELECT latest FROM pg_catalog.unnest($1::tid[]) was, pg_catalog.currtid2($2::text, was) latest
+				WHERE latest <> was OR EXISTS (SELECT FROM ONLY `+w.table.String()+` t WHERE t.ctid = was.was OFFSET 0)`, rows[:taken], w.table.String())
 			return err
-		}); err != nil {
+		})
+		if err == nil && b.sentNone() {
+			err = w.pause(ctx, lockedRows)
+		}
+		if err != nil {
 			return err
 		}
-		if rows = append(rows[taken:], left...); len(left) > 0 && len(left) == len(latest) {
-			w.report("waiting for rows that others have locked")
-			if err := pg.Sleep(ctx, lockPause); err != nil {
-				return err
-			}
-		}
+		rows = append(rows[taken:], b.unsent...)
 	}
 	return nil
 }

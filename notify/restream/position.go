@@ -39,10 +39,12 @@ func (r *run) finish(ctx context.Context, walks []*walk) error {
 		}
 	}
 	if err := pgx.BeginFunc(ctx, r.db, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, settings()+"; SET LOCAL lock_timeout = 0")
+		_, err := tx.Exec(ctx, writeSettings())
 		if err == nil && r.result.Resumable {
 			_, err = tx.Exec(ctx, `UPDATE shapedrop.restreams SET written_by = pg_current_xact_id(), stage = $1::text,
-				position = CASE WHEN id = ANY ($2::uuid[]) THEN $3::pg_lsn END WHERE id = ANY ($4::uuid[])`, finished, withRows, position.String(), all)
+				position = CASE WHEN id = ANY ($2::uuid[]) THEN $3::pg_lsn END
+				WHERE relid IN (SELECT relid FROM shapedrop.restreams WHERE id = ANY ($4::uuid[]) ORDER BY relid FOR UPDATE)`,
+				finished, withRows, position.String(), all)
 		}
 		return err
 	}); err != nil {
@@ -53,43 +55,40 @@ func (r *run) finish(ctx context.Context, walks []*walk) error {
 
 // sendOneMore sends a row, and one that passes each row filter. It reports whether the table has any.
 func (w *walk) sendOneMore(ctx context.Context) (found bool, err error) {
-	for {
-		waiting := false
-		err := w.transact(ctx, func(b *batch) error {
-			filters, err := catalog.RowFilters(ctx, b.tx, w.table.Filters)
-			if err != nil {
+	var filters map[uint32]string
+	if _, err := w.transact(ctx, func(b *batch) (err error) {
+		filters, err = catalog.RowFilters(ctx, b.tx, w.table.Filters)
+		return err
+	}); err != nil {
+		return false, err
+	}
+	order := ""
+	if w.table.Key != nil {
+		order = " ORDER BY " + pg.Idents(w.table.Key)
+	}
+	for _, filter := range append(slices.Collect(maps.Values(filters)), "true") {
+		// If a row is locked, one further on is tried.
+		for offset := 0; ; {
+			b, err := w.transact(ctx, func(b *batch) (err error) {
+				// This commit waits for the disk, and so all the batches before it are safe.
+				if _, err = b.tx.Exec(ctx, "SET LOCAL synchronous_commit = local"); err == nil {
+					b.rows, err = texts(ctx, b.tx, fmt.Sprintf("SELECT ctid FROM ONLY %s WHERE %s%s OFFSET %d LIMIT 1", w.table, filter, order, offset))
+				}
 				return err
+			})
+			if err != nil {
+				return false, err
 			}
-			var rows []string
-			waiting = false
-			for _, filter := range append(slices.Collect(maps.Values(filters)), "true") {
-				var free *string
-				var exists bool
-				first := "SELECT ctid FROM ONLY " + w.table.String() + " WHERE " + filter
-				if w.table.Key != nil {
-					first += " ORDER BY " + pg.Idents(w.table.Key)
-				}
-				if err := b.tx.QueryRow(ctx, "SELECT ("+first+" LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)::text, ("+first+" LIMIT 1) IS NOT NULL").Scan(&free, &exists); err != nil {
-					return err
-				}
-				if free != nil && !slices.Contains(rows, *free) {
-					rows = append(rows, *free)
-				}
-				found, waiting = found || exists, waiting || exists && free == nil
+			if found = found || len(b.rows) > 0; b.sentNone() {
+				offset = 2*offset + 1
+				continue
+			} else if len(b.rows) > 0 || offset == 0 {
+				break
 			}
-			// This commit waits for the disk, and so do all the batches before it.
-			if _, err = b.tx.Exec(ctx, "SET LOCAL synchronous_commit = local"); err == nil {
-				_, err = b.send(ctx, rows)
+			if offset, err = 0, w.pause(ctx, lockedRows); err != nil {
+				return false, err
 			}
-			b.Rows = w.Rows
-			return err
-		})
-		if err != nil || !waiting {
-			return found, err
-		}
-		w.report("waiting for rows that others have locked")
-		if err := pg.Sleep(ctx, lockPause); err != nil {
-			return found, err
 		}
 	}
+	return found, nil
 }

@@ -95,12 +95,13 @@ func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
 		return *found, nil
 	}
 	r := record{Shape: w.table.Shape, Stage: walking, Markers: markers}
-	err = tx.QueryRow(ctx, `SELECT gen_random_uuid()::text, pg_snapshot_xmin(pg_current_snapshot())::text, `+pagesOf(w.table)).Scan(&r.ID, &r.Horizon, &r.Pages)
+	err = tx.QueryRow(ctx, `SELECT gen_random_uuid()::text, pg_snapshot_xmin(pg_current_snapshot())::text, `+w.table.pages()).Scan(
+		&r.ID, &r.Horizon, &r.Pages)
 	if err != nil || !w.result.Resumable {
 		return r, err
 	}
 	if _, err := tx.Exec(ctx, `DELETE FROM shapedrop.restreams r
-		WHERE relid = $1::oid OR NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r.relid)`, w.table.OID); err != nil {
+		WHERE relid = $1::oid OR NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r.relid OFFSET 0)`, w.table.OID); err != nil {
 		return r, err
 	}
 	_, err = tx.Exec(ctx, `
@@ -110,15 +111,10 @@ func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
 	return r, err
 }
 
-// save writes what a batch has changed. batch is its transaction, if that has to be kept.
-func (r *record) save(ctx context.Context, tx pgx.Tx, t *table, batch []string) error {
-	_, err := tx.Exec(ctx, `
-		UPDATE shapedrop.restreams SET written_by = pg_current_xact_id(), stage = $3::text, reached = $4::text[], skipped = $5::tid[],
-		       batches = CASE WHEN $3::text <> 'sent' THEN batches || $6::xid[] END, rows_sent = $7::int8, wal_bytes = $8::int8
-		WHERE relid = $1::oid AND id = $2::uuid`, t.OID, r.ID, r.Stage, r.Reached, r.Skipped, batch, r.Rows, r.WAL)
-	return err
-}
-
-func pagesOf(t *table) string {
-	return fmt.Sprintf("pg_relation_size(%d::oid) / current_setting('block_size')::int", t.OID)
-}
+// saveRecord is the part of a batch's statement that writes the record. See [batch.send].
+const saveRecord = `
+	UPDATE shapedrop.restreams r SET written_by = pg_catalog.pg_current_xact_id(), stage = $8::text, reached = $9::text[],
+	       skipped = CASE $8::text WHEN '` + walking + `' THEN pg_catalog.array_cat($10::tid[], unsent) END,
+	       batches = CASE WHEN $8::text <> '` + sent + `' THEN pg_catalog.array_cat(batches, batch) END,
+	       rows_sent = totals.rows_sent, wal_bytes = totals.wal_bytes
+	FROM totals WHERE relid = $6::oid AND id = $7::uuid`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
@@ -18,13 +19,13 @@ type Refusal struct{ What, Fix string }
 func (r *Refusal) Error() string { return r.What + ": " + r.Fix }
 
 // Refusals returns what Run would refuse each of the tables for. Those that it would
-// accept have no entry. It only reads, and reads no row of the tables.
+// accept have no entry. It only reads.
 func Refusals(ctx context.Context, db sql.DB, tables ...uint32) (map[uint32]*Refusal, error) {
 	refusals := map[uint32]*Refusal{}
 	for _, oid := range tables {
 		tree, err := readTree(ctx, db, oid)
 		if err == nil {
-			err = tree.refusal(ctx, db)
+			err = tree.examine(ctx, db)
 		}
 		if refusal, ok := errors.AsType[*Refusal](err); ok {
 			refusals[oid] = refusal
@@ -77,6 +78,38 @@ func (t tree) refusal(ctx context.Context, db sql.DB) error {
 		}
 	}
 	return nil
+}
+
+// examine is refusal, and also looks for a row that breaks a NOT VALID check, which no UPDATE can
+// write. It gives that a moment only: in a large table, the batch that meets the row refuses.
+func (t tree) examine(ctx context.Context, db sql.DB) error {
+	if err := t.refusal(ctx, db); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(time.Second)
+	for _, leaf := range t.sent() {
+		for _, check := range leaf.Unproven {
+			var broken string
+			if time.Now().Before(deadline) && pg.WithRollback(ctx, db, func(db sql.DB) error {
+				var name, expression string
+				_, err := db.Exec(ctx, pg.SetTimeout("statement_timeout", time.Until(deadline)))
+				if err == nil {
+					err = db.QueryRow(ctx, "SELECT quote_ident(conname), pg_get_expr(conbin, conrelid) FROM pg_constraint WHERE oid = $1::oid", check).Scan(&name, &expression)
+				}
+				if err == nil {
+					err = db.QueryRow(ctx, fmt.Sprintf("SELECT $1::text FROM ONLY %s WHERE NOT (%s) LIMIT 1", leaf, expression), name).Scan(&broken)
+				}
+				return err
+			}) == nil {
+				return breaks(leaf, "constraint "+broken+" is NOT VALID")
+			}
+		}
+	}
+	return nil
+}
+
+func breaks(t *table, why string) *Refusal {
+	return &Refusal{"a row of " + t.Label + " cannot be written as it is (" + why + ")", "correct the rows that break the constraint, or drop it"}
 }
 
 // session is what the connection may do.
@@ -145,12 +178,14 @@ func (s session) refusal(t *table) error {
 
 // refusalIn turns an error that every attempt at a batch would meet into a *Refusal.
 func refusalIn(err error, t *table) error {
-	const invalidColumnReference = "42P10"
+	const cardinalityViolation, invalidColumnReference = "21000", "42P10"
 	switch server := pg.ServerError(err); {
 	case pg.HasClass(err, pg.ClassIntegrityConstraintViolation):
 		// The message names the constraint. The row is in the detail, which is left out.
-		return &Refusal{"a row of " + t.Label + " cannot be written as it is (" + server.Message + ")",
-			"correct the rows that break the constraint, or drop it"}
+		return breaks(t, server.Message)
+	case pg.HasCode(err, cardinalityViolation):
+		return &Refusal{"a generated column of " + t.Label + " holds a value that its expression no longer gives, so an UPDATE would change it",
+			"update those rows yourself, or put back the function that the expression calls"}
 	case pg.HasCode(err, invalidColumnReference):
 		return &Refusal{"Postgres refuses updates of " + t.Label + " (" + server.Detail + ")", "change the publication, or the table's replica identity"}
 	}

@@ -7,7 +7,8 @@
 //	refusals.go  why a table cannot be restreamed
 //	record.go    how far a restream has come, in shapedrop.restreams
 //	walk.go      going through one table
-//	batch.go     one short transaction, and its UPDATE
+//	batch.go     one short transaction
+//	update.go    the UPDATE that changes nothing
 //	moved.go     rows that a writer moved past the walk
 //	position.go  the position that a reader has to pass
 //	lag.go       waiting for slots and standbys
@@ -15,8 +16,11 @@
 package restream
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -33,6 +37,9 @@ type Options struct {
 	// Markers, if not nil, are the IDs of committed markers. A restream that began
 	// after all of them is enough, so a finished one is not repeated.
 	Markers []string
+	// Unrecorded neither resumes a restream nor records this one. It is for a caller that
+	// could not capture first, and so cannot know what has changed since the last.
+	Unrecorded bool
 	// Progress is told what is being done or awaited. total is an estimate, or 0.
 	Progress func(stage string, rows, total int64)
 }
@@ -92,13 +99,15 @@ type run struct {
 func (r *run) restream(ctx context.Context, root uint32) error {
 	tree, err := readTree(ctx, r.db, root)
 	if err == nil {
-		err = tree.refusal(ctx, r.db)
+		err = tree.examine(ctx, r.db)
 	}
 	if err != nil {
 		return err
 	}
-	if r.result.Resumable, err = hasRecords(ctx, r.db, "INSERT"); err != nil {
-		return err
+	if !r.Unrecorded {
+		if r.result.Resumable, err = hasRecords(ctx, r.db, "INSERT"); err != nil {
+			return err
+		}
 	}
 	unseen, err := r.throttle.unseen(ctx, r.db)
 	if err != nil {
@@ -111,28 +120,34 @@ func (r *run) restream(ctx context.Context, root uint32) error {
 	for _, t := range tree.sent() {
 		r.total += t.Estimate
 	}
-	// A table may join the tree, or be rewritten, while another is being walked.
+	// A table may join the tree, leave it or be rewritten while another is being walked.
 	for {
 		var walks []*walk
+		var failure error
+		var failed uint32
 		walked := false
 		for _, t := range tree.sent() {
 			if w := r.walks[t.OID]; w == nil || w.Shape != t.Shape {
 				r.walks[t.OID], walked = &walk{run: r, table: t, size: firstBatch}, true
 				if err := r.walks[t.OID].inTurn(ctx); err != nil {
-					return fmt.Errorf("restream %s: %w", t.Label, err)
+					failure, failed = fmt.Errorf("restream %s: %w", t.Label, err), t.OID
+					break
 				}
 			}
 			walks = append(walks, r.walks[t.OID])
 		}
 		if !walked {
-			return r.finish(ctx, walks)
+			if err := r.finish(ctx, walks); !errors.Is(err, errReshaped) {
+				return err
+			}
 		}
 		if tree, err = readTree(ctx, r.db, root); err == nil {
 			err = tree.refusal(ctx, r.db)
 		}
-		if err != nil {
-			return err
+		if err != nil || slices.ContainsFunc(tree.sent(), func(t *table) bool { return t.OID == failed }) {
+			return cmp.Or(failure, err)
 		}
+		delete(r.walks, failed)
 	}
 }
 

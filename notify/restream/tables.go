@@ -29,6 +29,8 @@ type table struct {
 	Key     []string
 	Columns []column
 	Hooks   []hook
+	// Unproven are the OIDs of its NOT VALID checks.
+	Unproven []uint32
 
 	SchemaUsable, Writable, RowSecurity bool
 	// Identified means that an update names its row. Carried means that some change
@@ -90,7 +92,7 @@ func readTables(ctx context.Context, db sql.DB, oids ...uint32) ([]*table, error
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (*table, error) {
 		t := &table{}
 		return t, row.Scan(&t.OID, &t.Schema, &t.Table, &t.Label, &t.SchemaLabel, &t.Kind, &t.Logged, &t.Estimate, &t.Shape,
-			&t.Key, &t.Columns, &t.SchemaUsable, &t.Writable, &t.RowSecurity, &t.Hooks)
+			&t.Key, &t.Columns, &t.SchemaUsable, &t.Writable, &t.RowSecurity, &t.Unproven, &t.Hooks)
 	})
 	if err != nil {
 		return nil, err

@@ -5,6 +5,9 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
        key.names, columns.list,
        has_schema_privilege(n.oid, 'USAGE'), has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE'),
        row_security_active(c.oid),
+       -- Only Postgres 18 has conenforced.
+       ARRAY(SELECT oid FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'c' AND NOT convalidated
+             AND to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false'),
        (SELECT json_agg(hook ORDER BY kind DESC, name) FROM (
             SELECT 'TRIGGER' AS kind, quote_ident(tgname) AS name, tgenabled AS enabled FROM pg_trigger
             -- Bit 16 is UPDATE. The triggers of foreign and deferrable keys do nothing while the key stays.
@@ -26,6 +29,7 @@ CROSS JOIN LATERAL (
     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
 ) columns
 -- The key to walk by: a unique index that serves a plain ORDER BY and a row comparison with literals.
+-- An enum will not do, since a label can be renamed after it was recorded.
 LEFT JOIN LATERAL (
     SELECT array_agg(a.attname::text ORDER BY place) AS names, array_agg(a.attnum ORDER BY place) AS numbers
     FROM pg_index i
@@ -39,7 +43,7 @@ LEFT JOIN LATERAL (
         a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated)
         AND i.indoption[place] = 0 AND i.indcollation[place] = a.attcollation
         AND o.opcdefault AND o.opcnamespace = 'pg_catalog'::regnamespace AND o.opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')
-        AND (o.opcintype IN (t.oid, t.typbasetype) OR 'varchar'::regtype IN (t.oid, t.typbasetype) OR t.typtype = 'e'))
+        AND (o.opcintype IN (t.oid, t.typbasetype) OR 'varchar'::regtype IN (t.oid, t.typbasetype)))
     ORDER BY i.indisreplident DESC, i.indisprimary DESC, i.indexrelid LIMIT 1
 ) key ON true
 WHERE c.oid = ANY ($1::oid[])

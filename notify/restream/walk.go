@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,10 +15,9 @@ import (
 const (
 	// mostSkipped bounds the record. With that many rows to come back to, the walk waits for them.
 	mostSkipped = 10_000
-	// lockPause is the wait before trying a locked row or table again.
-	lockPause = 50 * time.Millisecond
 	// bytesPerRow is the bytes of values that count as one more row of a batch.
 	bytesPerRow = 512
+	lockedRows  = "waiting for rows that others have locked"
 )
 
 // walk sends the rows of one table that stores rows.
@@ -59,9 +57,15 @@ func (w *walk) inTurn(ctx context.Context) error {
 
 func (w *walk) report(stage string) { w.Progress(stage, w.sent, w.total) }
 
+// pause waits before another try at something that is locked.
+func (w *walk) pause(ctx context.Context, stage string) error {
+	w.report(stage)
+	return pg.Sleep(ctx, 50*time.Millisecond)
+}
+
 func (w *walk) fromRecord(ctx context.Context) error {
 	w.advance(record{})
-	if err := w.transact(ctx, func(b *batch) (err error) {
+	if _, err := w.transact(ctx, func(b *batch) (err error) {
 		b.record, err = w.begin(ctx, b.tx)
 		return err
 	}); err != nil {
@@ -88,40 +92,38 @@ func (w *walk) step(ctx context.Context) error {
 	if err := w.keepPace(ctx); err != nil {
 		return err
 	}
-	stuck := false
-	err := w.transact(ctx, func(b *batch) (err error) {
-		var rows []string
-		more := len(b.Skipped) < mostSkipped
-		if more {
-			if rows, more, err = b.pick(ctx); err != nil {
+	var more bool
+	b, err := w.transact(ctx, func(b *batch) (err error) {
+		if more = len(b.Skipped) < mostSkipped; more {
+			if more, err = b.pick(ctx); more || err != nil {
 				return err
 			}
 		}
-		if !more {
-			n := min(len(b.Skipped), w.size)
-			if rows, err = b.column(ctx, "SELECT ctid FROM ONLY "+w.table.String()+" WHERE ctid = ANY ($1::tid[])", b.Skipped[:n]); err != nil {
-				return err
+		if len(b.Skipped) == 0 {
+			if b.Stage, b.Reached = sent, nil; w.toasted {
+				b.Stage = sweeping
 			}
-			if b.Skipped = b.Skipped[n:]; n == 0 {
-				if b.Stage, b.Reached = sent, nil; w.toasted {
-					b.Stage = sweeping
-				}
-			}
+			return nil
 		}
-		left, err := b.send(ctx, rows)
-		b.Skipped, stuck = slices.Concat(b.Skipped, left), !more && len(left) > 0 && len(left) == len(rows)
+		n := min(len(b.Skipped), w.size)
+		b.rows, err = texts(ctx, b.tx, "SELECT ctid FROM ONLY "+w.table.String()+" WHERE ctid = ANY ($1::tid[])", b.Skipped[:n])
+		b.Skipped = b.Skipped[n:]
 		return err
 	})
-	if err == nil && stuck {
-		w.report("waiting for rows that others have locked")
-		return pg.Sleep(ctx, lockPause)
+	if err != nil {
+		return err
+	}
+	if !more && b.sentNone() {
+		return w.pause(ctx, lockedRows)
 	}
 	w.report("sending")
-	return err
+	return nil
 }
 
-// pick returns the ctids of the next rows, and moves on past them. more is false at the table's end.
-func (b *batch) pick(ctx context.Context) (rows []string, more bool, err error) {
+func (b *batch) sentNone() bool { return len(b.rows) > 0 && len(b.unsent) == len(b.rows) }
+
+// pick takes the next rows, and moves on past them. more is false at the table's end.
+func (b *batch) pick(ctx context.Context) (more bool, err error) {
 	t, size := b.walk.table, b.walk.size
 	key, where, end := pg.Idents(t.Key), "true", ""
 	if t.Key == nil {
@@ -132,12 +134,12 @@ func (b *batch) pick(ctx context.Context) (rows []string, more bool, err error) 
 			page, _ = strconv.ParseInt(from[1:strings.IndexByte(from, ',')], 10, 64)
 		}
 		if page >= b.Pages {
-			return nil, false, nil
+			return false, nil
 		}
 		end = fmt.Sprintf("(%d,0)", min(page+int64(size)/32+1, b.Pages))
 		key, where = "ctid", "ctid > "+pg.Literal(from)+" AND ctid < "+pg.Literal(end)
 	} else if b.Reached != nil {
-		where = "(" + key + ") > (" + list(b.Reached, pg.Literal) + ")"
+		where = "(" + key + ") OPERATOR(pg_catalog.>) (" + list(b.Reached, pg.Literal) + ")"
 	}
 	query := fmt.Sprintf("SELECT ctid FROM ONLY %s WHERE %s ORDER BY %s LIMIT %d", t, where, key, size)
 	if b.walk.toasted {
@@ -149,43 +151,24 @@ func (b *batch) pick(ctx context.Context) (rows []string, more bool, err error) 
 	// The last key is read in the same statement, while its row is sure to be there.
 	last := "ctid::text"
 	if t.Key != nil {
-		last = list(t.Key, func(name string) string { return "format('%s', t." + pg.Ident(name) + ")" })
+		last = list(t.Key, func(name string) string { return "pg_catalog.format('%s', t." + pg.Ident(name) + ")" })
 	}
 	var joined string
 	var reached []string
 	if err := b.tx.QueryRow(ctx, fmt.Sprintf(`
 		WITH picked AS MATERIALIZED (SELECT ARRAY(%s) AS tids)
-		SELECT array_to_string(tids, ' '), (SELECT ARRAY[%s] FROM ONLY %s t WHERE ctid = picked.tids[cardinality(picked.tids)]) FROM picked`,
+		SELECT pg_catalog.array_to_string(tids, ' '),
+		       (SELECT ARRAY[%s] FROM ONLY %s t WHERE ctid = picked.tids[pg_catalog.cardinality(picked.tids)]) FROM picked`,
 		query, last, t)).Scan(&joined, &reached); err != nil {
-		return nil, false, err
+		return false, err
 	}
-	switch rows = strings.Fields(joined); {
-	case len(rows) > 0:
+	switch b.rows = strings.Fields(joined); {
+	case len(b.rows) > 0:
 		b.Reached = reached
 	case end != "":
 		b.Reached = []string{end}
 	default:
-		return nil, false, nil
+		return false, nil
 	}
-	return rows, true, nil
-}
-
-// bytes returns SQL for the stored size of a row's values of variable length, which fetches none of them.
-func (t *table) bytes() string {
-	sum := "0::int8"
-	for _, c := range t.Columns {
-		if c.Varlena {
-			sum += " + coalesce(pg_column_size(" + pg.Ident(c.Name) + "), 0)"
-		}
-	}
-	return sum
-}
-
-// list spells each item, with commas between.
-func list[T any](items []T, spell func(T) string) string {
-	spelled := make([]string, len(items))
-	for i, item := range items {
-		spelled[i] = spell(item)
-	}
-	return strings.Join(spelled, ", ")
+	return true, nil
 }

@@ -23,3 +23,18 @@ CREATE UNLOGGED TABLE IF NOT EXISTS shapedrop.restreams (
     -- Set once it has finished: a reader that has passed this was sent every row.
     position   pg_lsn
 );
+
+-- pg_dump fails on a table that it may not read. So the roles that may read the baseline, which
+-- is what a dump takes, may read this one. Never PUBLIC: it holds a key of the user's table.
+REVOKE ALL ON shapedrop.restreams FROM PUBLIC;
+DO $$
+DECLARE
+    dumper regrole;
+BEGIN
+    FOR dumper IN
+        SELECT acl.grantee FROM pg_class c, aclexplode(c.relacl) acl
+        WHERE c.oid = 'shapedrop.baseline'::regclass AND acl.privilege_type = 'SELECT' AND acl.grantee NOT IN (0, c.relowner)
+    LOOP
+        EXECUTE 'GRANT SELECT ON shapedrop.restreams TO ' || dumper;
+    END LOOP;
+END $$;
