@@ -84,7 +84,7 @@ func TestSubscribersFollowASeriesUnderLoad(t *testing.T) {
 	up := []string{"up", "--dir", testutil.Dir(t, subscriberSeries), "--repair", "--allow-drop"}
 	writers := n.U.Write(3, writeAnyTable)
 
-	require.Contains(t, withSubscribers(t, 1, n.U, all[:2], up...), "name its subscriber too")
+	require.Contains(t, withSubscribers(t, 1, n.U, all[:2], up...), "name its reader, with --subscriber")
 	require.Empty(t, n.F.Value(`SELECT to_regnamespace('shapedrop')`))
 
 	withSubscribers(t, 0, n.U, all, up...)

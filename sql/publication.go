@@ -62,8 +62,8 @@ func publishMarkers(ctx context.Context, tx pgx.Tx, owner string) (script string
 	case err != nil || left == nil:
 		return createPublication, err
 	case !left.empty && !left.likeOurs:
-		return "", errors.New("a publication of someone else's is called shapedrop, and the markers would stop its subscribers: " +
-			"run ALTER PUBLICATION shapedrop RENAME TO another_name, and tell its subscribers the new name")
+		return "", errors.New("a publication of someone else's is called shapedrop, and the markers could stop its readers: " +
+			"run ALTER PUBLICATION shapedrop RENAME TO another_name, and tell its readers the new name")
 	case left.owner == owner:
 	case !left.usable:
 		return "", fmt.Errorf("publication shapedrop is left over, and belongs to role %q: as %s, run %s",

@@ -134,9 +134,8 @@ func (d *Database) installRefusal(ctx context.Context, status sql.Status) error 
 	if err != nil || len(allTables) == 0 {
 		return err
 	}
-	if status.Version == 0 && !d.InstallOptions().AllTables {
-		return fmt.Errorf("publication %s is FOR ALL TABLES, so %w: name each subscriber with --subscriber, or pass --allow-all-tables",
-			strings.Join(allTables, ", "), sql.ErrAllTables)
+	if status.Version == 0 && !d.InstallOptions(ctx).AllTables {
+		return fmt.Errorf("publication %s is FOR ALL TABLES, so %w: %s", strings.Join(allTables, ", "), sql.ErrAllTables, d.allTablesFix(ctx))
 	}
 	for _, target := range offering[Mirrorer](d) {
 		err = cmp.Or(err, d.refuseUnnamed(ctx, target))

@@ -11,6 +11,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/display"
+	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/mend"
 	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/sql/provider"
 )
@@ -36,10 +39,9 @@ func (d *Database) EnsureInstalled(ctx context.Context) error {
 }
 
 func (d *Database) install(ctx context.Context) (changed bool, err error) {
-	changed, err = sql.Install(ctx, d.Pool, d.InstallOptions())
+	changed, err = sql.Install(ctx, d.Pool, d.InstallOptions(ctx))
 	if errors.Is(err, sql.ErrAllTables) {
-		return false, fmt.Errorf("%w: name each subscriber with --subscriber to have the tables created there, "+
-			"or go ahead with --allow-all-tables", err)
+		return false, fmt.Errorf("%w: %s", err, d.allTablesFix(ctx))
 	}
 	if err == nil {
 		err = d.storeIgnoreRules(ctx)
@@ -54,13 +56,59 @@ func (d *Database) install(ctx context.Context) (changed bool, err error) {
 
 // InstallOptions returns the options that shapedrop is installed with. An install is
 // normally refused under a FOR ALL TABLES publication. If a target is a Mirrorer, it
-// is refused only when the publication may have a reader that is no target.
-func (d *Database) InstallOptions() sql.InstallOptions {
+// is refused only when the publication may have a reader that is no target. So it is
+// if that publication is PowerSync's, which passes over the tables that it has no use for.
+func (d *Database) InstallOptions(ctx context.Context) sql.InstallOptions {
 	options := d.options.Install
 	if len(offering[Mirrorer](d)) > 0 {
 		options.AllTables, options.BeforeCommit = true, d.mirror
+	} else if !options.AllTables {
+		strangers, beside := d.besidePowerSync(ctx)
+		options.AllTables = beside && len(strangers) == 0
 	}
 	return options
+}
+
+// allTablesFix says how to get past the refusal to install under a FOR ALL TABLES publication.
+func (d *Database) allTablesFix(ctx context.Context) string {
+	if strangers, _ := d.besidePowerSync(ctx); len(strangers) > 0 {
+		return "it is not known what reads " + display.Names("slot", strangers) + nameItsReader
+	}
+	return "name each subscriber with --subscriber to have the tables created there or, if no reader of it is one, go ahead with --allow-all-tables"
+}
+
+const nameItsReader = ": name its reader, with --subscriber if that is a native subscriber, or go ahead with --allow-all-tables"
+
+// besidePowerSync reports whether shapedrop is yet to be installed, and PowerSync's is the only
+// FOR ALL TABLES publication. If so, it returns the slots that may feed a native subscriber.
+// A failure to look leaves the refusal standing.
+func (d *Database) besidePowerSync(ctx context.Context) (strangers []string, beside bool) {
+	err := d.Pool.QueryRow(ctx, `
+		SELECT ARRAY(SELECT pubname::text FROM pg_catalog.pg_publication WHERE puballtables) = ARRAY[$1::text]
+		           AND pg_catalog.to_regclass('shapedrop.markers') IS NULL,
+		       ARRAY(SELECT slot_name::text FROM pg_catalog.pg_replication_slots
+		             WHERE database = pg_catalog.current_database() AND plugin = 'pgoutput' AND NOT temporary ORDER BY 1)`,
+		mend.PowerSyncPublication).Scan(&beside, &strangers)
+	if err != nil || !beside {
+		return nil, false
+	}
+	return d.strangers(ctx, strangers), true
+}
+
+// strangers leaves out the slots that are a target's, Electric's or PowerSync's.
+func (d *Database) strangers(ctx context.Context, slots []string) []string {
+	known, _ := d.owned()
+	isKnown := func(slot string) bool {
+		return slices.Contains(known, slot) || strings.HasPrefix(slot, electricdb.SlotPrefix) || mend.PowerSyncSlotName.MatchString(slot)
+	}
+	for _, target := range offering[SlotReader](d) {
+		// A target that cannot say leaves its slots among the strangers.
+		if slots = slices.DeleteFunc(slots, isKnown); len(slots) > 0 {
+			its, _ := target.Slots(ctx)
+			known = append(known, its...)
+		}
+	}
+	return slices.DeleteFunc(slots, isKnown)
 }
 
 // mirror runs in the transaction that installs or upgrades the schema.
@@ -91,11 +139,9 @@ func (d *Database) refuseUnnamed(ctx context.Context, target Mirrorer) error {
 		return nil
 	}
 	slots, err := target.Unnamed(ctx)
-	owned, _ := d.owned()
-	if slots = slices.DeleteFunc(slots, func(slot string) bool { return slices.Contains(owned, slot) }); len(slots) > 0 {
-		return fmt.Errorf("a FOR ALL TABLES publication will carry shapedrop's tables and stop any subscriber that lacks them, "+
-			"and no --subscriber reads from slot %s: name its subscriber too, or go ahead with --allow-all-tables",
-			strings.Join(slots, ", "))
+	if slots = d.strangers(ctx, slots); len(slots) > 0 {
+		return errors.New("a FOR ALL TABLES publication will carry shapedrop's tables and stop any native subscriber that lacks them, " +
+			"and no target reads from slot " + strings.Join(slots, ", ") + nameItsReader)
 	}
 	return err
 }
