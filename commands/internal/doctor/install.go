@@ -49,8 +49,8 @@ func (d *doctor) allTables(ctx context.Context, c *Check) error {
 		"SELECT ARRAY(SELECT quote_ident(pubname) FROM pg_catalog.pg_publication WHERE puballtables ORDER BY 1)").Scan(&names)
 	if len(names) > 0 {
 		c.found("publication "+strings.Join(names, ", ")+" is FOR ALL TABLES, so "+sql.ErrAllTables.Error(),
-			"name its readers, as with --powersync, --zero or --reader; --subscriber has the tables created on a native one. "+
-				"If it has no native subscriber, --allow-all-tables is safe too")
+			"name each native subscriber with --subscriber to have the tables created there. "+
+				"If it has only other readers, such as PowerSync or Debezium, go ahead with --allow-all-tables")
 	}
 	return err
 }
