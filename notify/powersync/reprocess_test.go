@@ -190,3 +190,11 @@ func TestANewStreamCountsOnlyOnceItIsConsistentAndWell(t *testing.T) {
 	}
 	require.Equal(t, 1, r.standIn.Reprocesses())
 }
+
+// The stand-in keeps values as text, so it cannot show the old fields that PowerSync would keep.
+func TestAChangedCompositeTypeTakesAReprocess(t *testing.T) {
+	r := newRig(t, items+`CREATE TYPE pair AS (a int); ALTER TABLE items ADD p pair DEFAULT '(1)'`, "items")
+	r.change(`ALTER TYPE pair ADD ATTRIBUTE b int`)
+	require.Contains(t, r.confirm(repairing).Trouble, "keeps the old fields of type")
+	r.confirms(reloading, powersync.Reprocessed)
+}

@@ -31,7 +31,7 @@ type stream struct {
 	exists, read bool
 	// position is its last_lsn, once its first snapshot is consistent. Until then it is 0.
 	position pg.LSN
-	// fatal is what has stopped it, in its own words. remarks are its other errors.
+	// fatal says what has stopped it. remarks are its other errors.
 	fatal   string
 	remarks []notify.Problem
 	// tables is nil if its sync rules could not be listed.
@@ -136,11 +136,10 @@ func (t *Target) stream(status *streamStatus, rules *syncRules, slots map[string
 	}
 	// A table's error, such as that it is not published, does not stop the others.
 	for _, e := range status.Errors {
-		remark := notify.Problem{What: "it reports: " + t.api.Redact(e.Message), Fix: "mend that, or its sync rules", Severity: notify.Warning}
-		if e.fatal() && !slices.Contains(ofTables, e) {
-			s.fatal = "slot " + s.label + " has failed: " + t.api.Redact(e.Message)
+		if message := t.api.Redact(e.Message); e.fatal() && !slices.Contains(ofTables, e) {
+			s.fatal = "its replication on slot " + s.label + " has failed: " + message
 		} else {
-			s.remarks = append(s.remarks, remark)
+			s.remarks = append(s.remarks, notify.Problem{What: "it reports: " + message, Fix: "mend that, or its sync rules", Severity: notify.Warning})
 		}
 	}
 	if len(status.Connections) == 0 && s.fatal == "" {
@@ -177,7 +176,7 @@ func (s *stream) failure() *notify.Problem {
 	if s == nil || s.fatal == "" {
 		return nil
 	}
-	return &notify.Problem{What: "its replication on " + s.fatal, Fix: "mend that, and PowerSync will try again by itself"}
+	return &notify.Problem{What: s.fatal, Fix: "mend that, and PowerSync will try again by itself"}
 }
 
 // trouble returns what keeps the active stream from giving evidence, or nil. The API answers

@@ -74,7 +74,7 @@ func (d *Database) allTablesFix(ctx context.Context) string {
 	if strangers, _ := d.besidePowerSync(ctx); len(strangers) > 0 {
 		return "it is not known what reads " + display.Names("slot", strangers) + nameItsReader
 	}
-	return "name each subscriber with --subscriber to have the tables created there or, if no reader of it is one, go ahead with --allow-all-tables"
+	return "name each native subscriber with --subscriber to have the tables created there or, if it has none, go ahead with --allow-all-tables"
 }
 
 const nameItsReader = ": name its reader, with --subscriber if that is a native subscriber, or go ahead with --allow-all-tables"

@@ -20,6 +20,7 @@
 package powersyncstandin
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -145,10 +146,7 @@ func (s *StandIn) while(ctx context.Context, wait func(Controls) bool) error {
 
 // deploy begins a stream, in place of any that is not active yet. The caller holds mu.
 func (s *StandIn) deploy(rules []pattern) (slot string) {
-	prefix := s.controls.SlotPrefix
-	if prefix == "" {
-		prefix = "powersync_"
-	}
+	prefix := cmp.Or(s.controls.SlotPrefix, "powersync_")
 	var suffix [2]byte
 	rand.Read(suffix[:])
 	s.streams++

@@ -27,6 +27,8 @@ func PowerSync(syncs func(pg.Name) bool) Reader {
 		ReloadsAll: true, ReloadCosts: "has PowerSync reprocess every table, and all of its clients sync again",
 		Skips: func(c *Change) bool {
 			tables := c.descriptions()
+			// These two note WholeRow, which needs nothing of any other reader.
+			c.noteComposites(tables)
 			c.noteUnstreamed(tables)
 			names := []pg.Name{c.Name}
 			for _, t := range tables {
@@ -47,9 +49,22 @@ func (c *Change) descriptions() (tables []*notify.Table) {
 	return slices.DeleteFunc(tables, func(t *notify.Table) bool { return t == nil })
 }
 
+// noteComposites rules out a restream once a composite type has other fields. PowerSync
+// looks a type up once for each stream, and goes on decoding its values by the old ones.
+func (c *Change) noteComposites(descriptions []*notify.Table) {
+	fields := map[string]string{}
+	for _, t := range descriptions {
+		for oid, described := range t.Types {
+			if old, seen := fields[oid]; seen && old != described.Fields {
+				c.note(WholeRow, "PowerSync keeps the old fields of type %s", display.Name(described.Name))
+			}
+			fields[oid] = described.Fields
+		}
+	}
+}
+
 // noteUnstreamed rules out a restream where it would not send all that PowerSync holds. Its
 // snapshot is a plain SELECT *, and a row from the stream replaces the whole of that row.
-// The effect is WholeRow, which needs nothing of any other reader.
 func (c *Change) noteUnstreamed(descriptions []*notify.Table) {
 	lever, why := c.Needs(ForPowerSync)
 	if lever != Restream || len(descriptions) == 0 {
