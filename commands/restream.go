@@ -134,7 +134,7 @@ func (s *session) restreamTable(ctx context.Context, t *restreamed, options rest
 	}
 	format := "%s: %s sent, in %s of WAL"
 	if options.DryRun {
-		format = "%s: about %s to send, in about %s of WAL; nothing was changed"
+		format = "%s: about %s to send, in up to about %s of WAL; nothing was changed"
 	}
 	line := fmt.Sprintf(format, display.Name(t.Schema, t.Table), display.Count(result.Rows, "row"), wal)
 	if result.Resumed {

@@ -184,8 +184,8 @@ func refusalIn(err error, t *table) error {
 		// The message names the constraint. The row is in the detail, which is left out.
 		return breaks(t, server.Message)
 	case pg.HasCode(err, cardinalityViolation):
-		return &Refusal{"a generated column of " + t.Label + " holds a value that its expression no longer gives, so an UPDATE would change it",
-			"update those rows yourself, or put back the function that the expression calls"}
+		return &Refusal{"a generated column of " + t.Label + " cannot be sent as it is, since its expression now gives another value, " +
+			"or it is stored out of line and computed from no column that an UPDATE may set", "have the reader copy the table again"}
 	case pg.HasCode(err, invalidColumnReference):
 		return &Refusal{"Postgres refuses updates of " + t.Label + " (" + server.Detail + ")", "change the publication, or the table's replica identity"}
 	}

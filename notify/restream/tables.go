@@ -43,7 +43,10 @@ type table struct {
 }
 
 type column struct {
-	Name string
+	Name   string
+	Number int
+	// Sources are the numbers of the columns that a generated one is computed from.
+	Sources []int
 	// Fixed is GENERATED ALWAYS AS IDENTITY. Unique means that it is part of a unique key.
 	Varlena, Generated, Fixed, Unique bool
 }

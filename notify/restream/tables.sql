@@ -21,7 +21,10 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 CROSS JOIN LATERAL (
     SELECT string_agg(concat_ws(' ', attnum, atttypid, attcollation), ',' ORDER BY attnum) AS shape,
            json_agg(json_build_object(
-               'name', attname, 'varlena', attlen = -1, 'generated', attgenerated <> '', 'fixed', attidentity = 'a',
+               'name', attname, 'varlena', attlen = -1, 'generated', attgenerated <> '', 'fixed', attidentity = 'a', 'number', attnum,
+               -- Unlike pg_depend, the expression's tree says this in the same way in every version.
+               'sources', ARRAY(SELECT var[1]::int FROM pg_attrdef, regexp_matches(adbin::text, ':varattno (\d+)', 'g') var
+                                WHERE attgenerated <> '' AND adrelid = c.oid AND adnum = attnum),
                -- Postgres takes a stronger row lock to update a column that a foreign key could refer to.
                'unique', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND indpred IS NULL AND indexprs IS NULL
                                  AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]))

@@ -15,23 +15,30 @@ import (
 // Setting a unique column can take the lock of FOR UPDATE, which foreign keys' checks
 // wait for. So only the rare rows that hold such a column out of line have it set.
 func (t *table) update(toasted bool) string {
-	var plain, unique, generated []column
+	// plain are set in every row, and unique in those that hold one of rare out of line.
+	var plain, unique, rare, stuck, generated []column
 	for _, c := range t.Columns {
-		switch {
-		case toasted && c.Varlena && c.Unique:
-			unique = append(unique, c)
-		case toasted && c.Varlena:
-			plain = append(plain, c)
-		}
 		if c.Generated {
 			generated = append(generated, c)
 		}
+		if !toasted || !c.Varlena {
+			continue
+		}
+		switch lever, ok := t.renews(c); {
+		case !ok:
+			stuck = append(stuck, c)
+		case lever.Unique || c.Unique:
+			unique, rare = append(unique, lever), append(rare, c)
+		default:
+			plain = append(plain, lever)
+		}
 	}
-	// Postgres computes generated columns again. If one comes out different, a subquery
-	// returns two rows where one is allowed, which fails the statement.
-	computed, unchanged := "NULL::text", "true"
+	// If a generated column comes out different, or cannot be sent, a subquery returns
+	// two rows where one is allowed, which fails the statement.
+	computed, before, unchanged := "NULL::text", "NULL::text", "true"
 	if generated != nil {
 		computed = "pg_catalog.md5(ROW(" + list(generated, column.ident) + ")::text)"
+		before = "CASE WHEN NOT (" + outOfLine(stuck) + ") THEN " + computed + " END"
 		unchanged = "(SELECT true UNION ALL SELECT false FROM (SELECT computed FROM sent EXCEPT ALL SELECT computed FROM locked) changed)"
 	}
 	update := func(rows string, columns []column) string {
@@ -50,10 +57,30 @@ func (t *table) update(toasted bool) string {
 			SELECT n, CASE WHEN n < pg_catalog.cardinality($1::tid[])
 			               THEN ARRAY(SELECT pg_catalog.unnest($1::tid[]) EXCEPT SELECT tid FROM locked) END AS unsent
 			FROM (SELECT pg_catalog.count(*) AS n FROM sent) counted WHERE %s
-		)`, outOfLine(unique), computed, t, updates, unchanged)
+		)`, outOfLine(rare), before, t, updates, unchanged)
 }
 
 func (c column) ident() string { return pg.Ident(c.Name) }
+
+// renews returns the column to set so that c is stored anew. Postgres computes a generated
+// column again only if one of its sources is set.
+func (t *table) renews(c column) (lever column, ok bool) {
+	if !c.Generated {
+		return c, true
+	}
+	return easiest(slices.DeleteFunc(slices.Clone(t.Columns), func(source column) bool { return !slices.Contains(c.Sources, source.Number) }))
+}
+
+// easiest returns the column that it does least harm to set, if any can be.
+func easiest(columns []column) (best column, ok bool) {
+	merit := func(c column) int { return slices.Index([]bool{c.Fixed, c.Unique, c.Generated, true}, true) }
+	for _, c := range columns {
+		if !c.Fixed && (!ok || merit(c) > merit(best)) {
+			best, ok = c, true
+		}
+	}
+	return best, ok
+}
 
 // assignments returns a SET list that changes nothing, and has the given columns stored anew.
 //
@@ -61,25 +88,13 @@ func (c column) ident() string { return pg.Ident(c.Name) }
 // row has no such pointers: forming one fetches the stored bytes, still compressed. OFFSET 0
 // keeps the planner from seeing through that.
 func (t *table) assignments(anew []column) string {
-	var set []string
-	var copied []column
-	for _, c := range anew {
-		if c.Generated {
-			set = append(set, c.ident()+" = DEFAULT")
-		} else {
-			copied = append(copied, c)
-		}
+	if anew != nil {
+		slices.SortFunc(anew, func(a, b column) int { return a.Number - b.Number })
+		anew = slices.CompactFunc(slices.Clone(anew), func(a, b column) bool { return a.Number == b.Number })
+		return fmt.Sprintf("(%s) = (SELECT %s FROM (SELECT coalesce(t.*) AS whole OFFSET 0) flat)",
+			list(anew, column.ident), list(anew, func(c column) string { return "(flat.whole)." + c.ident() }))
 	}
-	if copied != nil {
-		set = append(set, fmt.Sprintf("(%s) = (SELECT %s FROM (SELECT coalesce(t.*) AS whole OFFSET 0) flat)",
-			list(copied, column.ident), list(copied, func(c column) string { return "(flat.whole)." + c.ident() })))
-	}
-	if set != nil {
-		return strings.Join(set, ", ")
-	}
-	// Any column will do, and some do better.
-	merit := func(c column) int { return slices.Index([]bool{c.Fixed, c.Unique, c.Generated, true}, true) }
-	c := slices.MaxFunc(t.Columns, func(a, b column) int { return merit(a) - merit(b) })
+	c, _ := easiest(t.Columns)
 	if c.Generated {
 		return c.ident() + " = DEFAULT"
 	}
