@@ -25,6 +25,7 @@
 //
 //	capture.go       calling a capture
 //	install.go       installing and upgrading, with script.go for the SQL
+//	ignore.go        the rules that keep tables from being marked
 //	owner.go         which role owns the schema
 //	publication.go   the publication that carries the markers
 //	status.go        what is installed, read by status.sql

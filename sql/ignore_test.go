@@ -31,6 +31,8 @@ func TestIgnoredTables(t *testing.T) {
 		{`ALTER TABLE other.queue SET SCHEMA later`, nil},
 		{`ALTER TABLE items SET SCHEMA later`, []string{"public.items renamed"}},
 		{`ALTER TABLE later.items ADD b int`, nil},
+		// A reader may have copied it since the move, and before another change that this capture sees.
+		{`ALTER TABLE later.items SET SCHEMA public`, []string{"later.items renamed"}},
 	}
 	for name, open := range map[string]func(testing.TB, string) *testutil.DB{"by a capture": installed, "by the event triggers": triggered} {
 		t.Run(name, func(t *testing.T) {

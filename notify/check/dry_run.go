@@ -72,8 +72,8 @@ type dryRun struct {
 }
 
 // Replay runs exactly the given steps on a scratch database, and returns the markers that the
-// real run would write. It needs Options.DB, and a tool.Goose as the Source. No Policy and no
-// directive applies. Whatever keeps the replay from working is in Effects.Missing, unless it
+// real run would write. It needs Options.DB, and a tool.Goose as the Source. Of the Policy only Ignore
+// applies, and no directive does. Whatever keeps the replay from working is in Effects.Missing, unless it
 // is a mistake in the options.
 //
 // It starts from the first of these that works:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // trace follows the pending migrations as they run, and reports what they do. What
@@ -67,10 +68,8 @@ func (t *trace) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	if t.dry != nil && t.live.Ignored != nil {
-		if _, err := t.conn.Exec(ctx, `INSERT INTO shapedrop.ignored_tables (schema_name, table_name)
-			SELECT * FROM json_to_recordset($1::text::json) t (schema_name text, table_name text)
-			EXCEPT SELECT schema_name, table_name FROM shapedrop.ignored_tables`, *t.live.Ignored); err != nil {
+	if t.dry != nil {
+		if _, err := sql.Ignore(ctx, t.conn, t.ignoreRules()...); err != nil {
 			return err
 		}
 	}

@@ -10,10 +10,10 @@ import (
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// Discover returns the Electrics that show in a database, and the slots that are theirs.
+// Discover returns the Electrics that show in a database.
 // Postgres knows no URL, so an instance has only the names that tell its stream from
 // another. It only reads, and needs no privilege.
-func Discover(ctx context.Context, db sql.DB) (instances []Instance, slots []string, _ error) {
+func Discover(ctx context.Context, db sql.DB) (instances []Instance, _ error) {
 	server, err := electricdb.ReadServer(ctx, db)
 	streams := server.Streams()
 	// One that is stopped and had a temporary slot, or that reads a standby, shows only by its publication.
@@ -35,10 +35,5 @@ func Discover(ctx context.Context, db sql.DB) (instances []Instance, slots []str
 			instances = append(instances, instance)
 		}
 	}
-	for _, slot := range server.Slots {
-		if slot.Locked || slices.ContainsFunc(streams, func(s electricdb.Stream) bool { return s.Name == slot.Name }) {
-			slots = append(slots, slot.Name)
-		}
-	}
-	return instances, slots, err
+	return instances, err
 }

@@ -9,7 +9,7 @@ import (
 
 // markRepublished marks each table that has left Electric's publication and come back while
 // its canary lived. Its shapes have missed the writes in between. A capture does not see that,
-// since it passes over a publication that Electric may be editing.
+// since it passes over a publication that Electric may be editing. Ignored tables are left out.
 func (t *Target) markRepublished(ctx context.Context) error {
 	if len(t.prepared) == 0 {
 		return nil
@@ -24,7 +24,8 @@ func (t *Target) markRepublished(ctx context.Context) error {
 		return nil
 	})
 	if err == nil && republished != nil {
-		_, err = t.db.Exec(ctx, "SELECT shapedrop.notify(relid::regclass::text, $2) FROM unnest($1::oid[]) AS relid",
+		_, err = t.db.Exec(ctx, `SELECT shapedrop.notify(relid::regclass::text, $2)
+			FROM shapedrop.describe($1::oid[]) WHERE NOT shapedrop.is_ignored(description)`,
 			republished, "it left Electric's publication and came back")
 	}
 	if err != nil {

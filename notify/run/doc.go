@@ -5,6 +5,8 @@
 //	database.go   Open, and a database's connections
 //	targets.go    what a target may offer besides purging
 //	install.go    installing the schema, and registering the targets
+//	ignore.go     storing and listing the tables that are never marked
+//	slots.go      the slots that no target accounts for
 //	preflight.go  examining the targets, and refusing a run that they could not confirm
 //	run.go        a Run: the slot, the purges and the report
 //	migrate.go    a Run that applies goose migrations

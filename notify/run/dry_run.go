@@ -21,7 +21,7 @@ type DryRunOptions struct {
 	// Migrate and Verb are what Run.Migrate would be given. Verb is nil for Run.Around.
 	Migrate migrate.Options
 	Verb    Verb
-	// Replay has the folder and the scratch database, for check.Replay. Its DB and Publish are overwritten.
+	// Replay has the folder and the scratch database, for check.Replay. Its DB, Publish and Ignore are overwritten.
 	Replay check.Options
 	// NoExamination leaves out Examine.
 	NoExamination bool
@@ -84,7 +84,7 @@ func (d *Database) DryRun(ctx context.Context, options DryRunOptions) (f Forecas
 		}
 	}
 	if len(f.Steps) > 0 {
-		options.Replay.DB, options.Replay.Publish = d.config, d.options.Publish
+		options.Replay.DB, options.Replay.Publish, options.Replay.Ignore = d.config, d.options.Publish, d.options.Ignore
 		pending := check.Pending{Steps: f.Steps, NoVersioning: options.Migrate.NoVersioning, Targets: offering[notify.Forecaster](d)}
 		if f.Effects, err = check.Replay(ctx, options.Replay, pending); err != nil {
 			return Forecast{}, err

@@ -21,7 +21,7 @@
 --   the table                                    kinds
 --   is new, or was created in this transaction   none: nobody has a copy of it
 --   was unlogged, and still is or is gone        none: it was never streamed
---   is ignored                                   none
+--   was ignored, and still is or is gone         none
 --   is gone                                      dropped
 --   has the same relfilenode                     those of judge_definition
 --   has another                                  those of judge_definition and judge_storage
@@ -156,7 +156,8 @@ BEGIN
             END LOOP;
         END IF;
 
-        CONTINUE WHEN kinds = '{}' OR created_here OR shapedrop.is_ignored(was.description);
+        CONTINUE WHEN kinds = '{}' OR created_here
+            OR shapedrop.is_ignored(was.description) AND (now.relid IS NULL OR shapedrop.is_ignored(now.description));
         FOREACH kind IN ARRAY kinds LOOP
             markers := markers || shapedrop.mark(kind, was.relid,
                 jsonb_build_object('before', was.description, 'after', now.description)

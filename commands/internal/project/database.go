@@ -71,7 +71,7 @@ func (d *Database) read(ctx context.Context, tx pgx.Tx) error {
 		}
 	}
 	if err == nil {
-		d.Electrics, _, err = electric.Discover(ctx, tx)
+		d.Electrics, err = electric.Discover(ctx, tx)
 	}
 	if err == nil {
 		d.Programs, err = FindPrograms(ctx, tx)
