@@ -1,23 +1,83 @@
 package commands
 
 import (
+	"strconv"
+	"strings"
+
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shapedrop/shapedrop/notify"
+	"github.com/shapedrop/shapedrop/notify/zero"
 )
 
 func zeroFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag("zero", "the zero-cache at `[NAME=]URL`; its password is in ZERO_ADMIN_PASSWORD"),
-		listFlag("zero-app-id", "Zero's ZERO_APP_ID, as `[NAME=]ID` (default: zero)"),
+		listFlag("zero-app-id", "Zero's ZERO_APP_ID, as `[NAME=]ID[/SHARD]` (default: zero/0)"),
 		listFlag("zero-change-db", "Zero's ZERO_CHANGE_DB, as `[NAME=]URL`, if that is not --db"),
 	}
 }
 
-func openZeros(s *session, _ *pgxpool.Pool) ([]notify.Target, error) {
-	if len(addresses(s.flags, "zero")) > 0 {
-		return nil, usagef("--zero is not built yet")
+func openZeros(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ error) {
+	configs, err := zeroConfigs(s.flags)
+	if err != nil {
+		return nil, err
 	}
-	return nil, nil
+	options, err := s.mendOptions()
+	if err != nil {
+		return nil, err
+	}
+	opened, err := zero.New(pool, configs, options)
+	if err != nil {
+		return nil, usagef("--zero: %w", err)
+	}
+	for _, target := range opened {
+		targets = append(targets, target)
+	}
+	return targets, nil
+}
+
+func zeroConfigs(c *cli.Context) (configs []zero.Config, _ error) {
+	var names, databases []string
+	for _, address := range addresses(c, "zero") {
+		configs = append(configs, zero.Config{Name: address.name, URL: address.url, Password: secretOf("ZERO_ADMIN_PASSWORD", address.name)})
+		names = append(names, address.name)
+	}
+	apps, err := byTarget(words(c, "zero-app-id"), "zero-app-id", "zero", names)
+	if err != nil {
+		return nil, err
+	}
+	// A connection string may itself begin like NAME=, so byTarget is given each one's index instead.
+	changeDBs := addresses(c, "zero-change-db")
+	for i, address := range changeDBs {
+		databases = append(databases, strings.TrimPrefix(address.name+"="+strconv.Itoa(i), "="))
+	}
+	indexes, err := byTarget(databases, "zero-change-db", "zero", names)
+	if err != nil {
+		return nil, err
+	}
+	for i := range configs {
+		for _, app := range apps[i] {
+			id, shard, sharded := strings.Cut(app, "/")
+			number, err := strconv.ParseUint(shard, 10, 32)
+			if sharded && err != nil {
+				return nil, usagef("--zero-app-id is an id, or an id and a shard's number, as in zero/0")
+			}
+			configs[i].App, configs[i].Shard = id, uint(number)
+		}
+		for _, index := range indexes[i] {
+			which, _ := strconv.Atoi(index)
+			// An empty string would mean the database of the PG* variables.
+			if changeDBs[which].url == "" {
+				return nil, usagef("--zero-change-db is empty: write postgres://user:password@host:5432/database")
+			}
+			config, err := parseDB("--zero-change-db", changeDBs[which].url)
+			if err != nil {
+				return nil, err
+			}
+			configs[i].ChangeDB = config.ConnConfig
+		}
+	}
+	return configs, nil
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -91,6 +92,8 @@ func Launch(t testing.TB, db *testutil.DB, options Options) *Zero {
 		"ZERO_APP_ID=" + app, "ZERO_PORT=" + port, "ZERO_ADMIN_PASSWORD=" + Password, "ZERO_TASK_ID=" + app,
 		"ZERO_QUERY_URL=http://127.0.0.1:1/", "ZERO_MUTATE_URL=http://127.0.0.1:1/",
 		"ZERO_NUM_SYNC_WORKERS=1", "ZERO_CHANGE_STREAMER_STARTUP_DELAY_MS=0",
+		// It would wait for a second lag report, ten seconds later, before it listens.
+		"ZERO_REPLICATION_LAG_REPORT_INTERVAL_MS=0",
 	}
 	if options.Publications != nil {
 		z.env = append(z.env, "ZERO_APP_PUBLICATIONS="+strings.Join(options.Publications, ","))
@@ -99,7 +102,7 @@ func Launch(t testing.TB, db *testutil.DB, options Options) *Zero {
 	t.Cleanup(func() {
 		if z.Stop(); t.Failed() {
 			log := z.Log()
-			t.Logf("the end of Zero's log:\n%s", log[max(0, len(log)-6000):])
+			t.Logf("the end of Zero's log:\n%s", log[max(0, len(log)-3000):])
 		}
 	})
 	return z
@@ -161,6 +164,11 @@ func (z *Zero) CatchUp() {
 	z.t.Helper()
 	fence, _ := strconv.ParseUint(z.db.Value(`SELECT pg_logical_emit_message(true, 'test', '') - '0/0'`), 10, 64)
 	testutil.Eventually(z.t, "Zero's replica to catch up", func() bool {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(z.URL, "http://"))
+		if err != nil {
+			return false
+		}
+		conn.Close()
 		rows, err := z.query(`SELECT stateVersion FROM "_zero.replicationState"
 			WHERE NOT EXISTS (SELECT 1 FROM "_zero.column_metadata" WHERE backfill IS NOT NULL)`)
 		if err != nil || len(rows) == 0 {
