@@ -87,7 +87,7 @@ func TestAnInstallBesidePowerSyncIsRefusedOnlyWhereASubscriberMayBe(t *testing.T
 		"with a prefix of its own": {prefix: "mobile_", refusal: "not known what reads slot mobile_1_"},
 		"with that prefix, named":  {prefix: "mobile_", named: true},
 		"beside an unknown slot":   {setUp: slot + "('powersync_copy', 'pgoutput')", named: true, refusal: "reads slot powersync_copy: name its reader"},
-		"beside another of all":    {setUp: "CREATE PUBLICATION everything FOR ALL TABLES", named: true, refusal: "name each subscriber"},
+		"beside another of all":    {setUp: "CREATE PUBLICATION everything FOR ALL TABLES", named: true, refusal: "name each native subscriber"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -157,8 +157,8 @@ func (t *Target) reader(s service) mend.Reader {
 	return reader
 }
 
-// ping writes the message that PowerSync itself writes every minute. Without it, last_lsn stays
-// at the last commit that was published, so a failure only means a longer wait.
+// ping writes the message that PowerSync itself writes every minute. If its storage is in this
+// database, nothing else takes last_lsn past the last row. A failure only means a longer wait.
 func (t *Target) ping(ctx context.Context) {
 	_ = pg.Promptly(ctx, t.mender.Pool, func(ctx context.Context) error {
 		// Taking a transaction ID makes for a commit, which flushes the message.

@@ -82,14 +82,14 @@ func TestWithoutRepairNothingIsWritten(t *testing.T) {
 }
 
 func TestARestreamCountsOnceItIsStored(t *testing.T) {
-	// With only this table published, no other commit moves last_lsn.
-	r := newRig(t, items+`CREATE PUBLICATION powersync FOR TABLE items`, "items")
+	r := newRig(t, items, "items")
 	r.standIn.Set(controls{Lagging: true})
 	r.change(rewrite)
 	r.awaits(repairing, "its last_lsn is")
 	r.awaits(repairing, "its last_lsn is")
 
-	r.standIn.Set(controls{})
+	// This way, only a ping takes last_lsn past the last row.
+	r.standIn.Set(controls{SharedStorage: true})
 	r.confirms(repairing, powersync.Restreamed)
 }
 

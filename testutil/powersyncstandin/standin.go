@@ -61,6 +61,9 @@ type Controls struct {
 	Lagging bool
 	// Holding has a new stream take its snapshot, and get no further.
 	Holding bool
+	// SharedStorage has it behave as when its storage is in the database that it replicates:
+	// a commit that changes none of its rows makes no checkpoint.
+	SharedStorage bool
 	// SlotPrefix is slot_name_prefix, for streams still to come. It defaults to powersync_.
 	SlotPrefix string
 	// Intercept, if not nil, gets each request in place of next.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -195,25 +196,30 @@ func (s *stream) handle(ctx context.Context, wal pglogrepl.XLogData) error {
 		}
 	case *pglogrepl.CommitMessage:
 		s.inside = false
-		s.checkpoint(wal.WALStart)
+		s.checkpoint(wal.WALStart, false)
 	case *pglogrepl.LogicalDecodingMessage:
 		if !s.inside && m.Prefix == "powersync" && string(m.Content) == "ping" {
-			s.checkpoint(wal.WALStart)
+			s.checkpoint(wal.WALStart, true)
 		}
 	}
 	return err
 }
 
 // checkpoint shows clients what has been read. A stream's first makes it the active one.
-func (s *stream) checkpoint(position pglogrepl.LSN) {
+func (s *stream) checkpoint(position pglogrepl.LSN, pinged bool) {
 	if position < s.consistent {
 		return
 	}
 	var served []table
 	for _, t := range s.tables {
-		served = append(served, table{t.relation, maps.Clone(t.rows)})
+		if t.rows != nil {
+			served = append(served, table{t.relation, maps.Clone(t.rows)})
+		}
 	}
 	s.locked(func() {
+		if s.controls.SharedStorage && !pinged && reflect.DeepEqual(served, s.served) {
+			return
+		}
 		s.served, s.lastLSN, s.fatal = served, position, ""
 		if s.deploying == s {
 			s.active.retire()
