@@ -22,6 +22,8 @@ func installCommand() *cli.Command {
 			boolFlag("event-triggers", "also mark DDL from any client as it happens; needs a superuser"),
 			stringFlag("owner", "the `ROLE` that will run shapedrop (default: the one that lets this role create it, or for a superuser the database's owner)"),
 			subscriberFlags()[0],
+			powerSyncFlags()[0],
+			readerFlags()[0],
 			tableFlag(),
 			allTablesFlag(),
 		}, ignoreFlags()...),

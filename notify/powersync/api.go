@@ -24,7 +24,10 @@ const (
 	largestReply   = 32 << 20
 )
 
-var errBusy = errors.New("it is deploying sync rules, or reprocessing")
+var (
+	errBusy     = errors.New("it is deploying sync rules, or reprocessing")
+	errUnlisted = errors.New("it does not list its sync rules")
+)
 
 type api struct {
 	*httptarget.Client
@@ -65,6 +68,8 @@ func (a api) call(ctx context.Context, method, path string, data any) error {
 		return mend.Unfit("it refuses the token", "set POWERSYNC_API_TOKEN to one of those under api.tokens in its configuration")
 	case status == http.StatusConflict && path == reprocessPath:
 		return errBusy
+	case status == http.StatusNotFound && path == rulesPath:
+		return errUnlisted
 	case status == http.StatusTooManyRequests, status >= http.StatusInternalServerError:
 		return errors.New(answered)
 	case status != http.StatusOK:
@@ -103,6 +108,16 @@ type streamStatus struct {
 	}
 	// Errors repeats those of the tables.
 	Errors []report
+}
+
+// anyTable stands in for the sync rules of a service that does not list them.
+func (s *streamStatus) anyTable() *syncRules {
+	if s == nil {
+		return nil
+	} else if len(s.Connections) == 0 {
+		return &syncRules{}
+	}
+	return &syncRules{Slot: s.Connections[0].Slot}
 }
 
 type report struct{ Level, Message string }

@@ -195,3 +195,11 @@ func TestNewRefusesWhatCouldNotWork(t *testing.T) {
 		require.NotContains(t, err.Error(), "hunter2")
 	}
 }
+
+func TestAServiceThatDoesNotListItsRulesMaySyncAnyTable(t *testing.T) {
+	r := newRig(t, items+"; CREATE TABLE unsynced (id int PRIMARY KEY)", "items")
+	r.standIn.Set(intercepting(rulesPath, func(w http.ResponseWriter, r *http.Request, _ http.Handler) { http.NotFound(w, r) }))
+	r.change("DROP TABLE unsynced")
+	r.confirms(reloading, powersync.Reprocessed)
+	require.Equal(t, 1, r.standIn.Reprocesses())
+}

@@ -61,15 +61,17 @@ func (t *Target) lookOnce(ctx context.Context) (s service, err error) {
 	var status diagnostics
 	if err := t.api.call(ctx, http.MethodPost, diagnosticsPath, &status); err != nil {
 		return s, err
-	} else if len(status.Connections) != 1 {
-		return s, odd(diagnosticsPath)
 	}
-	source := status.Connections[0]
-	switch i := slices.IndexFunc(source.Errors, report.fatal); {
-	case i >= 0 && source.Connected:
-		return s, mend.Unfit("it cannot replicate its database: "+t.api.Redact(source.Errors[i].Message), "mend that")
-	case i >= 0:
-		return s, errors.New("it cannot reach its database: " + t.api.Redact(source.Errors[i].Message))
+	for _, source := range status.Connections {
+		if i := slices.IndexFunc(source.Errors, report.fatal); i >= 0 && source.Connected {
+			return s, mend.Unfit("it cannot replicate its database: "+t.api.Redact(source.Errors[i].Message), "mend that")
+		} else if i >= 0 {
+			return s, errors.New("it cannot reach its database: " + t.api.Redact(source.Errors[i].Message))
+		}
+	}
+	switch {
+	case status.Active == nil && status.Connections == nil:
+		return s, odd(diagnosticsPath)
 	case status.Active == nil && status.Deploying == nil:
 		return s, mend.Unfit("it has no sync rules", "deploy them")
 	case status.Active == nil:
@@ -77,7 +79,9 @@ func (t *Target) lookOnce(ctx context.Context) (s service, err error) {
 	}
 
 	var rules struct{ Current, Next *syncRules }
-	if err := t.api.call(ctx, http.MethodGet, rulesPath, &rules); err != nil {
+	if err := t.api.call(ctx, http.MethodGet, rulesPath, &rules); errors.Is(err, errUnlisted) {
+		rules.Current, rules.Next = status.Active.anyTable(), status.Deploying.anyTable()
+	} else if err != nil {
 		return s, err
 	} else if rules.Current == nil {
 		return s, odd(rulesPath)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/display"
-	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
 	"github.com/shapedrop/shapedrop/notify/internal/mend"
 	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/sql/provider"
@@ -99,7 +98,8 @@ func (d *Database) besidePowerSync(ctx context.Context) (strangers []string, bes
 func (d *Database) strangers(ctx context.Context, slots []string) []string {
 	known, _ := d.owned()
 	isKnown := func(slot string) bool {
-		return slices.Contains(known, slot) || strings.HasPrefix(slot, electricdb.SlotPrefix) || mend.PowerSyncSlotName.MatchString(slot)
+		kind := mend.KindOfSlot(slot, "pgoutput")
+		return slices.Contains(known, slot) || kind == mend.ElectricSlot || kind == mend.PowerSyncSlot
 	}
 	for _, target := range offering[SlotReader](d) {
 		// A target that cannot say leaves its slots among the strangers.

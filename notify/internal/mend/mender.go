@@ -54,6 +54,8 @@ type Mender struct {
 type Reader struct {
 	Levers Levers
 	Feed   Feed
+	// Amend, if not nil, corrects a change's effects for what is peculiar to this reader.
+	Amend func(*Change)
 	// Skips, if not nil, picks out the tables that it is sent and keeps no copy of.
 	Skips func(*Change) bool
 	// Followed gives the evidence for a change that needs Nothing.
@@ -78,16 +80,23 @@ type step struct {
 	why   string
 }
 
+func (r Reader) step(c *Change) step {
+	s := step{Change: c, sent: r.Feed.Sends(c) && (r.Skips == nil || !r.Skips(c))}
+	if !s.sent {
+		return s
+	}
+	if r.Amend != nil {
+		r.Amend(c)
+	}
+	if s.lever, s.why = c.Needs(r.Levers); s.lever == Restream && !r.Feed.sendsUpdates(c) {
+		s.lever, s.why = Reload, s.why+", and a publication that carries it leaves out updates"
+	}
+	return s
+}
+
 func (m Mender) plan(r Reader, changes []*Change) (steps []step) {
 	for _, c := range changes {
-		s := step{Change: c, sent: r.Feed.Sends(c) && (r.Skips == nil || !r.Skips(c))}
-		if s.sent {
-			s.lever, s.why = c.Needs(r.Levers)
-		}
-		if s.lever == Restream && !r.Feed.sendsUpdates(c) {
-			s.lever, s.why = Reload, s.why+", and a publication that carries it leaves out updates"
-		}
-		steps = append(steps, s)
+		steps = append(steps, r.step(c))
 	}
 	if r.ReloadsAll && m.mayReload() && slices.ContainsFunc(steps, func(s step) bool { return s.lever == Reload }) {
 		for i, s := range steps {

@@ -1,7 +1,6 @@
 package mend
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/shapedrop/shapedrop/notify"
@@ -12,24 +11,22 @@ import (
 // PowerSyncPublication is the only publication that PowerSync reads. The name is no setting.
 const PowerSyncPublication = "powersync"
 
-// PowerSyncSlotName matches its slots exactly, unless it is given another slot_name_prefix.
-var PowerSyncSlotName = regexp.MustCompile(`^powersync_\d+_[0-9a-f]{4}$`)
-
-// ForPowerSync is for PowerSync. Under REPLICA IDENTITY FULL it knows a row by all of its
+// forPowerSync is for PowerSync. Under REPLICA IDENTITY FULL it knows a row by all of its
 // values, so a row that is sent again with others would be a second row.
-var ForPowerSync = Levers{Constrained: Nothing, Added: Nothing, Filled: Restream, Retyped: Restream, Values: Restream}
+var forPowerSync = Levers{Constrained: Nothing, Added: Nothing, Filled: Restream, Retyped: Restream, Values: Restream}
 
 // PowerSync returns PowerSync as a Reader, without the functions that give evidence.
 // syncs reports whether its sync rules select from a table.
 func PowerSync(syncs func(pg.Name) bool) Reader {
 	return Reader{
-		Levers: ForPowerSync, Feed: Feed{Publications: []string{PowerSyncPublication}},
+		Levers: forPowerSync, Feed: Feed{Publications: []string{PowerSyncPublication}},
 		ReloadsAll: true, ReloadCosts: "has PowerSync reprocess every table, and all of its clients sync again",
+		Amend: func(c *Change) {
+			c.noteComposites(c.descriptions())
+			c.noteUnstreamed(c.descriptions())
+		},
 		Skips: func(c *Change) bool {
 			tables := c.descriptions()
-			// These two note WholeRow, which needs nothing of any other reader.
-			c.noteComposites(tables)
-			c.noteUnstreamed(tables)
 			names := []pg.Name{c.Name}
 			for _, t := range tables {
 				names = append(names, pg.Name{Schema: t.Schema, Table: t.Name})
@@ -56,7 +53,7 @@ func (c *Change) noteComposites(descriptions []*notify.Table) {
 	for _, t := range descriptions {
 		for oid, described := range t.Types {
 			if old, seen := fields[oid]; seen && old != described.Fields {
-				c.note(WholeRow, "PowerSync keeps the old fields of type %s", display.Name(described.Name))
+				c.note(Unknown, "PowerSync keeps the old fields of type %s", display.Name(described.Name))
 			}
 			fields[oid] = described.Fields
 		}
@@ -66,21 +63,21 @@ func (c *Change) noteComposites(descriptions []*notify.Table) {
 // noteUnstreamed rules out a restream where it would not send all that PowerSync holds. Its
 // snapshot is a plain SELECT *, and a row from the stream replaces the whole of that row.
 func (c *Change) noteUnstreamed(descriptions []*notify.Table) {
-	lever, why := c.Needs(ForPowerSync)
+	lever, why := c.Needs(forPowerSync)
 	if lever != Restream || len(descriptions) == 0 {
 		return
 	}
 	for _, column := range descriptions[len(descriptions)-1].Columns {
 		if column.Generated {
-			c.note(WholeRow, "%s, and the stream leaves out generated column %s", why, display.Name(column.Name))
+			c.note(Unknown, "%s, and the stream leaves out generated column %s", why, display.Name(column.Name))
 		}
 	}
 	if c.Table != nil && len(c.Table.Children) > 0 {
-		c.note(WholeRow, "%s, and the copy also holds the rows of the tables that inherit from it", why)
+		c.note(Unknown, "%s, and the copy also holds the rows of the tables that inherit from it", why)
 	}
 	for _, p := range c.current {
 		if p.Name == PowerSyncPublication && (p.Filters(c.Table) || p.Members[c.RelID].ColumnList != nil) {
-			c.note(WholeRow, "%s, and its publication sends only a part of it", why)
+			c.note(Unknown, "%s, and its publication sends only a part of it", why)
 		}
 	}
 }

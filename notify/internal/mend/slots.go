@@ -27,7 +27,7 @@ var slotNames = []struct {
 }{
 	{ElectricSlot, regexp.MustCompile(`^` + electricdb.SlotPrefix)},
 	{ZeroSlot, regexp.MustCompile(`^zero_\d`)},
-	{PowerSyncSlot, regexp.MustCompile(`^powersync_`)},
+	{PowerSyncSlot, regexp.MustCompile(`^powersync_\d+_[0-9a-f]{4}$`)},
 	{ReaderSlot, regexp.MustCompile(`^(debezium|supabase_realtime_)`)},
 }
 
