@@ -16,7 +16,7 @@ const (
 	firstBatch, largestBatch = 100, 10_000
 	// A batch is sized to hold its rows for about batchTime. One that meets far
 	// slower rows is cancelled at batchTimeout, and tried again smaller.
-	batchTime    = 15 * time.Millisecond
+	batchTime    = 25 * time.Millisecond
 	batchTimeout = 80 * time.Millisecond
 	// lockTimeout is far below any deadlock_timeout, so it is the batch that gives way.
 	lockTimeout = 20 * time.Millisecond

@@ -53,6 +53,9 @@ type throttle struct {
 	limit Lag
 	// samples say where the WAL ended, oldest first. They turn a duration into a position.
 	samples []sample
+	// clearAt is when nobody was last seen to lag, and clearAfter the bytes written by then.
+	clearAt    time.Time
+	clearAfter int64
 }
 
 type sample struct {
@@ -90,7 +93,7 @@ const followers = `
 // laggard names who is furthest behind, if that is past the limit. An inactive slot counts as
 // no further behind than the restream has written, so an abandoned one does not stop it starting.
 func (t *throttle) laggard(ctx context.Context, db sql.DB, written int64) (who string, err error) {
-	if t.limit == (Lag{}) {
+	if t.limit == (Lag{}) || t.justClear(written) {
 		return "", nil
 	}
 	var kind, name string
@@ -110,6 +113,9 @@ func (t *throttle) laggard(ctx context.Context, db sql.DB, written int64) (who s
 	}); err != nil {
 		return "", fmt.Errorf("read the lag of slots and standbys: %w", err)
 	}
+	if who == "" {
+		t.clearAt, t.clearAfter = time.Now(), written
+	}
 	if t.limit.time > 0 {
 		t.samples = append(t.samples, sample{time.Now(), end})
 		for len(t.samples) > 1 && time.Since(t.samples[1].at) > t.limit.time {
@@ -117,6 +123,12 @@ func (t *throttle) laggard(ctx context.Context, db sql.DB, written int64) (who s
 		}
 	}
 	return who, nil
+}
+
+// justClear reports whether so little has happened since nobody lagged that another look is not worth its cost.
+func (t *throttle) justClear(written int64) bool {
+	since := time.Since(t.clearAt)
+	return since < trickle && (since < t.limit.time/32 || t.limit.bytes > 0 && written-t.clearAfter < t.limit.bytes/32)
 }
 
 func (t *throttle) exceeded(behind int64, at pg.LSN) bool {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/restream"
@@ -108,6 +109,32 @@ func TestBesideWriters(t *testing.T) {
 	require.Equal(t, r.Value("SELECT sum(n) FROM log"), r.Value("SELECT sum(v) FROM t"))
 	r.requireCopied()
 }
+
+// A client that a batch has to wait for could be frozen, or at the end of a slow line.
+func TestNoRowIsLockedWhileTheServerWaitsForTheClient(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, large).installed()
+	config := r.Pool.Config()
+	config.ConnConfig.Tracer = beforeEachQuery(func() { r.Exec("SELECT FROM t FOR UPDATE NOWAIT") })
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer pool.Close()
+	_, err = restream.Run(t.Context(), pool, r.oid("t"), restream.Options{})
+	require.NoError(t, err)
+	r.requireCopied()
+}
+
+type beforeEachQuery func()
+
+func (f beforeEachQuery) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryStartData) context.Context {
+	// That one is the heartbeat of the advisory lock, which runs beside the batches.
+	if query.SQL != "SELECT" {
+		f()
+	}
+	return ctx
+}
+
+func (beforeEachQuery) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
 func TestSlowRowsMakeTheBatchesSmaller(t *testing.T) {
 	t.Parallel()
