@@ -120,24 +120,18 @@ func (b *batch) lockTable(ctx context.Context) error {
 	var rows string
 	err := b.tx.QueryRow(ctx, `
 		SELECT pg_catalog.pg_current_wal_insert_lsn()::text, coalesce(pg_catalog.pg_relation_size(nullif(reltoastrelid, 0::oid)), 0) > 0,
-		       ROW(xmin, ARRAY(SELECT xmin FROM pg_catalog.pg_attribute WHERE attrelid = $1::oid AND attnum > 0),
-		           ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = $1::oid),
-		           ARRAY(SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = $1::oid),
-		           ARRAY(SELECT xmin FROM pg_catalog.pg_rewrite WHERE ev_class = $1::oid),
-		           ARRAY(SELECT xmin FROM pg_catalog.pg_publication_rel WHERE prrelid = ANY ($3::oid[])),
-		           ARRAY(SELECT xmin FROM pg_catalog.pg_publication))::text
-		FROM pg_catalog.pg_class WHERE oid = $1::oid AND oid = $2::text::regclass::oid`,
-		w.table.OID, w.table.String(), w.table.Ancestors).Scan(&b.began, &toasted, &rows)
+		       `+catalogRows+`
+		FROM pg_catalog.pg_class c WHERE oid = $1::oid AND oid = $2::text::regclass::oid`,
+		w.table.OID, w.table.String()).Scan(&b.began, &toasted, &rows)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return errRenamed
 	} else if err != nil {
 		return err
 	}
-	if rows != w.catalogRows {
+	if rows != w.table.CatalogRows {
 		if err := w.readTable(ctx, b.tx); err != nil {
 			return err
 		}
-		w.catalogRows = rows
 	}
 	if w.Shape == "" {
 		w.toasted = toasted

@@ -23,9 +23,9 @@ const (
 // record is a row of shapedrop.restreams, whose definition explains the fields.
 type record struct {
 	ID, Shape, Horizon, Stage string
-	Markers, Reached, Skipped []string
-	Batches                   []string
-	Pages, Rows, WAL          int64
+	Markers, Goal, Reached    []string
+	Skipped, Batches          []string
+	Rows, WAL                 int64
 	Position                  pg.LSN
 }
 
@@ -47,10 +47,10 @@ func hasRecords(ctx context.Context, db sql.DB, privilege string) (ok bool, err 
 func readRecord(ctx context.Context, db sql.DB, t *table) (*record, error) {
 	r := &record{Shape: t.Shape}
 	err := db.QueryRow(ctx, `
-		SELECT id::text, horizon::text, stage, markers::text[], reached, skipped::text[], batches::text[], pages, rows_sent, wal_bytes,
+		SELECT id::text, horizon::text, stage, markers::text[], goal, reached, skipped::text[], batches::text[], rows_sent, wal_bytes,
 		       coalesce(position, '0/0')::text
 		FROM shapedrop.restreams WHERE relid = $1::oid AND shape = $2::text AND xmin = written_by::xid`, t.OID, t.Shape).Scan(
-		&r.ID, &r.Horizon, &r.Stage, &r.Markers, &r.Reached, &r.Skipped, &r.Batches, &r.Pages, &r.Rows, &r.WAL, &r.Position)
+		&r.ID, &r.Horizon, &r.Stage, &r.Markers, &r.Goal, &r.Reached, &r.Skipped, &r.Batches, &r.Rows, &r.WAL, &r.Position)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	} else if err != nil {
@@ -95,8 +95,8 @@ func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
 		return *found, nil
 	}
 	r := record{Shape: w.table.Shape, Stage: walking, Markers: markers}
-	err = tx.QueryRow(ctx, `SELECT gen_random_uuid()::text, pg_snapshot_xmin(pg_current_snapshot())::text, `+w.table.pages()).Scan(
-		&r.ID, &r.Horizon, &r.Pages)
+	err = tx.QueryRow(ctx, `SELECT gen_random_uuid()::text, pg_snapshot_xmin(pg_current_snapshot())::text, `+w.table.greatestKey()).Scan(
+		&r.ID, &r.Horizon, &r.Goal)
 	if err != nil || !w.result.Resumable {
 		return r, err
 	}
@@ -105,15 +105,16 @@ func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
 		return r, err
 	}
 	_, err = tx.Exec(ctx, `
-		INSERT INTO shapedrop.restreams (relid, id, shape, written_by, markers, horizon, stage, pages, rows_sent, wal_bytes)
-		VALUES ($1::oid, $2::uuid, $3::text, pg_current_xact_id(), $4::uuid[], $5::xid8, $6::text, $7::int8, 0, 0)`,
-		w.table.OID, r.ID, r.Shape, r.Markers, r.Horizon, r.Stage, r.Pages)
+		INSERT INTO shapedrop.restreams (relid, id, shape, written_by, markers, horizon, stage, goal, rows_sent, wal_bytes)
+		VALUES ($1::oid, $2::uuid, $3::text, pg_current_xact_id(), $4::uuid[], $5::xid8, $6::text, $7::text[], 0, 0)`,
+		w.table.OID, r.ID, r.Shape, r.Markers, r.Horizon, r.Stage, r.Goal)
 	return r, err
 }
 
 // saveRecord is the part of a batch's statement that writes the record. See [batch.send].
 const saveRecord = `
 	UPDATE shapedrop.restreams r SET written_by = pg_catalog.pg_current_xact_id(), stage = $8::text, reached = $9::text[],
+	       goal = CASE $8::text WHEN '` + walking + `' THEN goal END,
 	       skipped = CASE $8::text WHEN '` + walking + `' THEN pg_catalog.array_cat($10::tid[], unsent) END,
 	       batches = CASE WHEN $8::text <> '` + sent + `' THEN pg_catalog.array_cat(batches, batch) END,
 	       rows_sent = totals.rows_sent, wal_bytes = totals.wal_bytes

@@ -104,7 +104,7 @@ func TestOtherRolesCannotReadOrForgeTheRecord(t *testing.T) {
 	require.False(t, r.finished(nil))
 
 	r.run(restream.Options{})
-	require.Equal(t, "t", r.Value("SELECT reached IS NULL FROM shapedrop.restreams"), "a finished one keeps no key")
+	require.Equal(t, "t", r.Value("SELECT coalesce(goal, reached) IS NULL FROM shapedrop.restreams"), "a finished one keeps no key")
 }
 
 func TestAnInstallPutsTheRecordBackForThoseWhoDump(t *testing.T) {

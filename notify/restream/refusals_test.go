@@ -108,8 +108,8 @@ func TestDDLDuringARestream(t *testing.T) {
 		{name: "a rewrite", ddl: "ALTER TABLE t ALTER v TYPE bigint USING v * 100"},
 		{name: "a new column", ddl: "ALTER TABLE t ADD w int DEFAULT 7"},
 		{name: "CLUSTER with no key", setup: plain + "CREATE INDEX down ON t (id DESC); ALTER TABLE t REPLICA IDENTITY FULL, DROP CONSTRAINT t_pkey", ddl: "CLUSTER t USING down"},
-		{name: "a partition attached", setup: partitions, ddl: `DROP TABLE none; CREATE TABLE late (LIKE t); INSERT INTO late VALUES (5000, 1);
-			ALTER TABLE t ATTACH PARTITION late DEFAULT`},
+		{name: "a partition attached", setup: partitions + "DROP TABLE none; CREATE TABLE late (LIKE t); INSERT INTO late VALUES (5000, 1)",
+			ddl: "ALTER TABLE t ATTACH PARTITION late DEFAULT"},
 		{name: "a partition dropped", setup: partitions, ddl: "DELETE FROM h0; DROP TABLE h0"},
 		{name: "the table dropped", ddl: "DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY)", refused: "no longer exists"},
 		{name: "an ALWAYS trigger", ddl: trigger + "ALTER TABLE t ENABLE ALWAYS TRIGGER stamp", refused: "enabled ALWAYS"},

@@ -7,6 +7,7 @@
 //	refusals.go  why a table cannot be restreamed
 //	record.go    how far a restream has come, in shapedrop.restreams
 //	walk.go      going through one table
+//	pick.go      choosing the next rows, by key
 //	batch.go     one short transaction
 //	update.go    the UPDATE that changes nothing
 //	moved.go     rows that a writer moved past the walk

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,6 +26,8 @@ type table struct {
 	Estimate int64
 	// Shape changes when a restream has to start over.
 	Shape string
+	// CatalogRows changes when any of the rest may have.
+	CatalogRows string
 	// Key is nil if no index suits, and the table is walked by its pages.
 	Key     []string
 	Columns []column
@@ -64,6 +67,16 @@ type tree struct {
 //go:embed tables.sql
 var tablesQuery string
 
+// catalogRows is SQL for table.CatalogRows, given its row c of pg_class.
+const catalogRows = `ROW(c.xmin,
+	ARRAY(SELECT xmin FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = c.oid ORDER BY indexrelid),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = c.oid ORDER BY oid),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid ORDER BY oid),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_publication ORDER BY oid),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_publication_rel
+	      WHERE prrelid = ANY (ARRAY(SELECT c.oid UNION ALL SELECT pg_catalog.pg_partition_ancestors(c.oid)::oid)) ORDER BY oid))::text`
+
 func readTree(ctx context.Context, db sql.DB, root uint32) (found tree, err error) {
 	err = pg.WithRollback(ctx, db, func(db sql.DB) error {
 		var below []uint32
@@ -91,10 +104,10 @@ func readTree(ctx context.Context, db sql.DB, root uint32) (found tree, err erro
 
 // readTables must run under pg.FixedSettings.
 func readTables(ctx context.Context, db sql.DB, oids ...uint32) ([]*table, error) {
-	rows, _ := db.Query(ctx, tablesQuery, oids)
+	rows, _ := db.Query(ctx, strings.Replace(tablesQuery, "$2", catalogRows, 1), oids)
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (*table, error) {
 		t := &table{}
-		return t, row.Scan(&t.OID, &t.Schema, &t.Table, &t.Label, &t.SchemaLabel, &t.Kind, &t.Logged, &t.Estimate, &t.Shape,
+		return t, row.Scan(&t.OID, &t.Schema, &t.Table, &t.Label, &t.SchemaLabel, &t.Kind, &t.Logged, &t.Estimate, &t.CatalogRows, &t.Shape,
 			&t.Key, &t.Columns, &t.SchemaUsable, &t.Writable, &t.RowSecurity, &t.Unproven, &t.Hooks)
 	})
 	if err != nil {

@@ -1,7 +1,8 @@
 -- One restream.table a row, for each OID in $1. It takes no lock on any of them.
+-- The second placeholder is filled in by readTables.
 SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname),
-       c.relkind::text, c.relpersistence = 'p', greatest(c.reltuples, 0)::int8,
-       md5(concat_ws('/', (SELECT oid FROM pg_database WHERE datname = current_database()), c.relfilenode, key.numbers, columns.shape)),
+       c.relkind::text, c.relpersistence = 'p', greatest(c.reltuples, 0)::int8, $2,
+       concat_ws('/', (SELECT oid FROM pg_database WHERE datname = current_database()), c.relfilenode, key.numbers, columns.shape),
        key.names, columns.list,
        has_schema_privilege(n.oid, 'USAGE'), has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE'),
        row_security_active(c.oid),

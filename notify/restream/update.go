@@ -35,9 +35,9 @@ func (t *table) update(toasted bool) string {
 	}
 	// If a generated column comes out different, or cannot be sent, a subquery returns
 	// two rows where one is allowed, which fails the statement.
-	computed, before, unchanged := "NULL::text", "NULL::text", "true"
+	computed, before, unchanged := "NULL", "NULL", "true"
 	if generated != nil {
-		computed = "pg_catalog.md5(ROW(" + list(generated, column.ident) + ")::text)"
+		computed = "sha256(textsend(ROW(" + list(generated, column.ident) + ")::text))"
 		before = "CASE WHEN NOT (" + outOfLine(stuck) + ") THEN " + computed + " END"
 		unchanged = "(SELECT true UNION ALL SELECT false FROM (SELECT computed FROM sent EXCEPT ALL SELECT computed FROM locked) changed)"
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
@@ -15,8 +13,6 @@ import (
 const (
 	// mostSkipped bounds the record. With that many rows to come back to, the walk waits for them.
 	mostSkipped = 10_000
-	// bytesPerRow is the bytes of values that count as one more row of a batch.
-	bytesPerRow = 512
 	lockedRows  = "waiting for rows that others have locked"
 )
 
@@ -30,8 +26,6 @@ type walk struct {
 	// record is as of the last commit. Its Shape is empty until the walk has begun.
 	record
 	table *table
-	// catalogRows stands for the catalog as it was when table was read.
-	catalogRows string
 	// toasted means that the table had values out of line. Any later one was sent by its writer.
 	toasted bool
 	// size is the rows of the next batch.
@@ -121,54 +115,3 @@ func (w *walk) step(ctx context.Context) error {
 }
 
 func (b *batch) sentNone() bool { return len(b.rows) > 0 && len(b.unsent) == len(b.rows) }
-
-// pick takes the next rows, and moves on past them. more is false at the table's end.
-func (b *batch) pick(ctx context.Context) (more bool, err error) {
-	t, size := b.walk.table, b.walk.size
-	key, where, end := pg.Idents(t.Key), "true", ""
-	if t.Key == nil {
-		// No index returns rows in the order of their pages, so only a few pages are sorted at a time.
-		from, page := "(0,0)", int64(0)
-		if b.Reached != nil {
-			from = b.Reached[0]
-			page, _ = strconv.ParseInt(from[1:strings.IndexByte(from, ',')], 10, 64)
-		}
-		if page >= b.Pages {
-			return false, nil
-		}
-		end = fmt.Sprintf("(%d,0)", min(page+int64(size)/32+1, b.Pages))
-		key, where = "ctid", "ctid > "+pg.Literal(from)+" AND ctid < "+pg.Literal(end)
-	} else if b.Reached != nil {
-		where = "(" + key + ") OPERATOR(pg_catalog.>) (" + list(b.Reached, pg.Literal) + ")"
-	}
-	query := fmt.Sprintf("SELECT ctid FROM ONLY %s WHERE %s ORDER BY %s LIMIT %d", t, where, key, size)
-	if b.walk.toasted {
-		// A batch takes rows until their bytes fill it, and always one.
-		query = fmt.Sprintf(`SELECT tid FROM (
-			SELECT ctid AS tid, sum(%s) OVER (ORDER BY %s ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-			FROM ONLY %s WHERE %s ORDER BY %[2]s LIMIT %[5]d) next WHERE coalesce(before, 0) < %d`, t.bytes(), key, t, where, size, size*bytesPerRow)
-	}
-	// The last key is read in the same statement, while its row is sure to be there.
-	last := "ctid::text"
-	if t.Key != nil {
-		last = list(t.Key, func(name string) string { return "pg_catalog.format('%s', t." + pg.Ident(name) + ")" })
-	}
-	var joined string
-	var reached []string
-	if err := b.tx.QueryRow(ctx, fmt.Sprintf(`
-		WITH picked AS MATERIALIZED (SELECT ARRAY(%s) AS tids)
-		SELECT pg_catalog.array_to_string(tids, ' '),
-		       (SELECT ARRAY[%s] FROM ONLY %s t WHERE ctid = picked.tids[pg_catalog.cardinality(picked.tids)]) FROM picked`,
-		query, last, t)).Scan(&joined, &reached); err != nil {
-		return false, err
-	}
-	switch b.rows = strings.Fields(joined); {
-	case len(b.rows) > 0:
-		b.Reached = reached
-	case end != "":
-		b.Reached = []string{end}
-	default:
-		return false, nil
-	}
-	return true, nil
-}

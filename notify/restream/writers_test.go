@@ -2,13 +2,17 @@ package restream_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/restream"
 	"github.com/shapedrop/shapedrop/testutil"
 )
@@ -149,5 +153,33 @@ func TestLargeValuesMakeTheBatchesSmaller(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t SELECT g, noise(1, 100000) FROM generate_series(1, 10) g")
 	r.run(restream.Options{Progress: at("sending", func(sent int64) { require.EqualValues(t, 1, sent) })})
+	r.requireCopied()
+}
+
+func TestItDoesNotChaseInserts(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, plain)
+	result := r.run(restream.Options{Progress: func(_ string, sent, _ int64) {
+		require.LessOrEqual(t, sent, int64(1000))
+		r.Exec("INSERT INTO t SELECT max(id) + 1 FROM t")
+	}})
+	require.EqualValues(t, 1000, result.Rows)
+	r.requireCopied()
+}
+
+// The application takes its locks in the worst order: a row or the parent first, then the rest.
+func TestNoDeadlockFailsTheApplication(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, partitions).installed()
+	writers := r.Write(1, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+		_, err := conn.Exec(ctx, fmt.Sprintf([]string{
+			"UPDATE t SET v = 0 WHERE id = %d; SELECT pg_sleep(0.01); LOCK t",
+			"LOCK ONLY t; SELECT %d, pg_sleep(0.01); LOCK t",
+		}[random.IntN(2)], 1+random.IntN(1000)))
+		return errors.Join(err, pg.Sleep(ctx, 20*time.Millisecond))
+	})
+	writers.Await(1)
+	r.run(restream.Options{})
+	writers.Stop()
 	r.requireCopied()
 }

@@ -22,7 +22,8 @@ import (
 // accounts is a copy of pgbench_accounts that is fed by wal2json alone. It upserts the columns that it is sent.
 type accounts map[string]map[string]string
 
-func (a accounts) feed(t *testing.T, db *testutil.DB) {
+// feed applies what the slot has, and returns the number of changes.
+func (a accounts) feed(t *testing.T, db *testutil.DB) (changes int) {
 	// Only what is flushed is decoded.
 	db.Exec("SET LOCAL synchronous_commit = on; CREATE TEMP TABLE flush () ON COMMIT DROP")
 	rows, _ := db.Pool.Query(t.Context(), `SELECT data FROM pg_logical_slot_get_changes('copy', NULL, NULL,
@@ -38,6 +39,7 @@ func (a accounts) feed(t *testing.T, db *testutil.DB) {
 		if err := json.Unmarshal(data, &change); err != nil || change.Columns == nil {
 			return err
 		}
+		changes++
 		key := string(change.Columns[0].Value)
 		if a[key] == nil {
 			a[key] = map[string]string{}
@@ -48,6 +50,7 @@ func (a accounts) feed(t *testing.T, db *testutil.DB) {
 		return nil
 	})
 	require.NoError(t, err)
+	return changes
 }
 
 // wrong counts the table's rows that the copy lacks, or has other values for.
@@ -120,11 +123,13 @@ func TestRestreamMendsAWal2jsonCopyThroughKills(t *testing.T) {
 	require.Empty(t, log.String())
 	db.Await("SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pgbench'")
 
-	held.feed(t, db)
+	changes := held.feed(t, db)
 	require.Zero(t, held.wrong(db))
 	require.Len(t, held, rows)
 	require.Equal(t, db.Value("SELECT sum(delta) + 100 * $1::int FROM pgbench_history WHERE aid <= $1::int", rows),
 		db.Value("SELECT sum(abalance) FROM pgbench_accounts"), "no update was lost")
-	require.Equal(t, "t", db.Value("SELECT rows_sent <= $1::int FROM shapedrop.restreams", rows+rows/50), "no batch was repeated")
+	// A write is sent once, and its row once more if the note is out of line. So is one row at each try to finish.
+	require.Equal(t, "t", db.Value("SELECT $1::int <= $2::int + count(*) + count(*) FILTER (WHERE aid % 50 = 0) + $3::int FROM pgbench_history WHERE aid <= $2::int",
+		changes, rows, landed+1), "no batch was repeated")
 	t.Logf("%d kills, beside %s writes", landed, db.Value("SELECT count(*) FROM pgbench_history"))
 }

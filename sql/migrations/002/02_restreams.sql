@@ -3,7 +3,7 @@
 CREATE UNLOGGED TABLE IF NOT EXISTS shapedrop.restreams (
     relid      oid PRIMARY KEY,
     id         uuid NOT NULL,
-    -- A hash of the database, and of the table's file, columns and key. The record is void once that changes.
+    -- The database, and the table's file, columns and key. The record is void once that changes.
     shape      text NOT NULL,
     -- The transaction that wrote this row. In a restored dump it is not the row's xmin.
     written_by xid8 NOT NULL,
@@ -11,11 +11,11 @@ CREATE UNLOGGED TABLE IF NOT EXISTS shapedrop.restreams (
     markers    uuid[] NOT NULL,
     horizon    xid8 NOT NULL,
     stage      text NOT NULL,
-    -- The last key that was reached, and the rows before it that others had locked.
+    -- The table's greatest key when it began, the last that was reached, and the rows before that
+    -- which others had locked. Where no key suits, ctids stand in for keys.
+    goal       text[],
     reached    text[],
     skipped    tid[],
-    -- The pages that a table with no key had when it began.
-    pages      bigint NOT NULL,
     -- Its own transactions, if the table has values out of line.
     batches    xid[],
     rows_sent  bigint NOT NULL,
