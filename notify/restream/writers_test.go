@@ -119,7 +119,11 @@ func TestNoRowIsLockedWhileTheServerWaitsForTheClient(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, large).installed()
 	config := r.Pool.Config()
-	config.ConnConfig.Tracer = beforeEachQuery(func() { r.Exec("SELECT FROM t FOR UPDATE NOWAIT") })
+	config.ConnConfig.Tracer = beforeEachQuery(func() {
+		if _, err := r.Pool.Exec(t.Context(), "SELECT FROM t FOR UPDATE NOWAIT"); err != nil {
+			t.Error(err)
+		}
+	})
 	pool, err := pgxpool.NewWithConfig(t.Context(), config)
 	require.NoError(t, err)
 	defer pool.Close()

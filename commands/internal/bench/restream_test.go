@@ -60,6 +60,7 @@ func BenchmarkRestream(b *testing.B) {
 			return err
 		})
 	}
+	require.Regexp(b, `about (9\d{5}|10\d{5}) rows`, testutil.Start(b, "restream", "orders", "--dry-run", "--db", db.URL).Exits(0).Output())
 	alone := write("$1::int")
 	alone.Await(2000)
 	alone.Stop()
