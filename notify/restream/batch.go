@@ -16,8 +16,8 @@ const (
 	firstBatch, largestBatch = 100, 10_000
 	// A batch is sized to hold its rows for about batchTime. One that meets far
 	// slower rows is cancelled at batchTimeout, and tried again smaller.
-	batchTime    = 25 * time.Millisecond
-	batchTimeout = 80 * time.Millisecond
+	batchTime    = 20 * time.Millisecond
+	batchTimeout = 60 * time.Millisecond
 	// lockTimeout is far below any deadlock_timeout, so it is the batch that gives way.
 	lockTimeout = 20 * time.Millisecond
 )
