@@ -23,7 +23,7 @@ func zeroDownstream(t *testing.T) *downstream {
 	if !realzero.Isolate(t) {
 		t.Skip("it has passed, in a process of its own")
 	}
-	db := testutil.NewDB(t)
+	db := realzero.NewDB(t)
 	db.Exec(items + rows + "; CREATE PUBLICATION pub FOR TABLE items")
 	cache := realzero.Start(t, db, realzero.Options{Triggers: true, Publications: []string{"pub"}})
 	indiscreet := httptest.NewServer(http.HandlerFunc(echoRequest))

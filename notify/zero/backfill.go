@@ -23,6 +23,8 @@ import (
 const (
 	// lockTimeout is the longest that the table's users queue behind our wait for its lock.
 	lockTimeout = 100 * time.Millisecond
+	// quietLockTimeout is for the locks that they do not queue behind. Autovacuum gives way after a second.
+	quietLockTimeout = 2 * time.Second
 	// away is where a table goes to leave a published schema.
 	away = "shapedrop_away"
 	// nudge is DDL that does nothing. Zero's event triggers then report whatever they have missed,
@@ -76,8 +78,8 @@ func (t *Target) backfillKey() string { return "backfill/" + t.shard + "/" }
 func (p *purge) rejoin(ctx context.Context, c *mend.Change) error {
 	return pgx.BeginTxFunc(ctx, p.mender.Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted, AccessMode: pgx.ReadWrite}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, strings.Join([]string{
-			pg.FixedSettings, "SET LOCAL shapedrop.quiet = on", pg.SetTimeout("lock_timeout", lockTimeout),
-			pg.SetTimeout("idle_in_transaction_session_timeout", 2*time.Second), nudge,
+			pg.FixedSettings, "SET LOCAL shapedrop.quiet = on", pg.SetTimeout("lock_timeout", quietLockTimeout),
+			pg.SetTimeout("idle_in_transaction_session_timeout", 5*time.Second), nudge,
 		}, "; ")); err != nil {
 			return err
 		}
@@ -137,17 +139,21 @@ func (p *purge) roundTrip(ctx context.Context, tx pgx.Tx, now state, oids []uint
 	} else if len(refusals) > 0 {
 		return nil, refusals[0]
 	}
-	var out, back []string
+	out, back := []string{pg.SetTimeout("lock_timeout", lockTimeout)}, []string{}
+	if slices.ContainsFunc(routes, route.bySchema) {
+		out, back = append(out, "CREATE SCHEMA "+away), append(back, "DROP SCHEMA "+away)
+	}
 	for _, r := range routes {
 		out, back = append(out, r.Leave), slices.Insert(back, 0, r.Join)
 	}
-	if slices.ContainsFunc(routes, route.bySchema) {
-		out, back = slices.Insert(out, 0, "CREATE SCHEMA "+away), append(back, "DROP SCHEMA "+away)
+	listings := slices.DeleteFunc(routes, route.bySchema)
+	if len(listings) > 0 {
+		// On Supabase, ALTER PUBLICATION fires no event trigger.
+		out, back = append(out, nudge), append(back, nudge)
 	}
-	// The nudges are for Supabase, where ALTER PUBLICATION fires no event trigger.
 	var told [2]schema
 	for i, statements := range [][]string{out, back} {
-		if _, err := tx.Exec(ctx, strings.Join(append(statements, nudge), "; ")); err != nil {
+		if _, err := tx.Exec(ctx, strings.Join(statements, "; ")); err != nil {
 			return nil, err
 		}
 		if told[i], err = readTold(ctx, tx, p.shard); err != nil {
@@ -162,7 +168,7 @@ func (p *purge) roundTrip(ctx context.Context, tx pgx.Tx, now state, oids []uint
 			left = append(left, table.OID)
 		}
 	}
-	for _, r := range slices.DeleteFunc(routes, route.bySchema) {
+	for _, r := range listings {
 		if _, err := tx.Exec(ctx, `
 			SELECT shapedrop.relisted($1::text, $2, r.oid) FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
 			WHERE pubname = $1::text AND prrelid = $3`, r.Publication, r.Listing, r.Table); err != nil {

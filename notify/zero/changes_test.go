@@ -48,6 +48,7 @@ type change struct {
 }
 
 // A table is in schema public, which is published, unless its setup names a publication.
+// Each twin has a by_filter of its own.
 var changes = []change{
 	{"dropped", plain, `DROP TABLE {t}`, followed, reset},
 	{"dropped and made again", plain, `DROP TABLE {t}; CREATE TABLE {t} (id int PRIMARY KEY)`, followed, reset},
@@ -59,8 +60,9 @@ var changes = []change{
 	{"column added", plain, `ALTER TABLE {t} ADD c int`, followed, reset},
 	{"columns added with constants", plain, `ALTER TABLE {t} ADD a int DEFAULT -5, ADD b bigint NOT NULL DEFAULT 0, ADD c bool DEFAULT true,
 		ADD d text DEFAULT 'it''s', ADD e varchar(5) DEFAULT 'e'`, followed, reset},
-	{"column added with a call", plain, `ALTER TABLE {t} ADD c text DEFAULT current_database()`, followed, reset},
-	{"column added with a date", plain, `ALTER TABLE {t} ADD c date DEFAULT '2020-01-01'`, restreamed, reset},
+	{"column added with a call", plain, `ALTER TABLE {t} ADD c text DEFAULT current_database(), ADD d timestamptz(0) DEFAULT now(),
+		ADD e timestamp DEFAULT '2020-01-01'; ALTER TABLE {t} ALTER e SET DEFAULT now()`, followed, reset},
+	{"column added with a date", plain, `ALTER TABLE {t} ADD c date DEFAULT '2020-01-01'; ALTER TABLE {t} ALTER c SET DEFAULT now()`, restreamed, reset},
 	{"column added with one default and given another", plain, `ALTER TABLE {t} ADD c int DEFAULT 1, ALTER c SET DEFAULT 2`, restreamed, reset},
 	{"column added with no default and given one", plain, `ALTER TABLE {t} ADD c int, ALTER c SET DEFAULT 2`, restreamed, reset},
 	{"column dropped", plain, `ALTER TABLE {t} DROP s`, followed, reset},
@@ -96,7 +98,8 @@ var changes = []change{
 		`ALTER TABLE {t} ALTER v TYPE int USING v * 100`, outcome{true, "backfilled followed"}, reset},
 
 	{"unpublished", plain + listed, `ALTER PUBLICATION by_name DROP TABLE {t}`, followed, reset},
-	{"row filter changed", plain + `; ALTER PUBLICATION by_filter ADD TABLE {t} (id, v) WHERE (id > 1)`, `{filter}`, backfilled, reset},
+	{"row filter changed", plain + `; ALTER PUBLICATION by_filter ADD TABLE {t} (id, v) WHERE (id > 1)`,
+		`ALTER PUBLICATION by_filter SET TABLE {t} (id, v) WHERE (id < 3)`, backfilled, reset},
 
 	{"marked by hand", plain, `SELECT shapedrop.notify('{t}')`, outcome{false, "backfilled"}, outcome{false, "reset"}},
 	{"partition marked by hand", parts, `SELECT shapedrop.notify('{t}a')`, outcome{false, "backfilled"}, outcome{false, "reset"}},
@@ -115,13 +118,15 @@ func twins(twin string) (tables []table) {
 		if strings.Contains(c.setup, "PUBLICATION") {
 			schema = "other"
 		}
-		// Only SET TABLE changes a filter without the table's leaving, and it lists them all.
-		c.sql = strings.ReplaceAll(c.sql, "{filter}", "ALTER PUBLICATION by_filter SET TABLE {t} (id, v) WHERE (id < 3)")
 		spell := strings.NewReplacer("{t}", schema+"."+name, "{n}", name, "by_filter", "by_filter_"+twin).Replace
 		c.setup, c.sql = spell(c.setup), spell(c.sql)
 		tables = append(tables, table{c, name})
 	}
 	return tables
+}
+
+func tableOf(twin, name string) string {
+	return twins(twin)[slices.IndexFunc(changes, func(c change) bool { return c.name == name })].prefix
 }
 
 func (c table) in(all realzero.Tables) realzero.Tables {
@@ -174,7 +179,7 @@ func TestEveryChangeWithZerosEventTriggers(t *testing.T) {
 	r := changesRig(t, db, true)
 
 	// Without --repair, no row and no catalog row is written.
-	const written = `SELECT xmin FROM pg_class UNION ALL SELECT xmin FROM pg_publication_rel UNION ALL SELECT xmin FROM a18`
+	written := `SELECT xmin FROM pg_class UNION ALL SELECT xmin FROM pg_publication_rel UNION ALL SELECT xmin FROM ` + tableOf("a", "values rewritten")
 	before := r.Rows(written)
 	output := r.start(t, "reconcile").Exits(3).Output()
 	require.Contains(t, output, "shapedrop confirm")
@@ -224,7 +229,7 @@ func TestEveryChangeWithoutZerosEventTriggers(t *testing.T) {
 	// The first row that Zero meets makes it reset itself, and that is evidence too.
 	r.start(t, "reconcile").Exits(3)
 	require.Equal(t, 1, r.zero.Starts())
-	r.Exec("UPDATE a18 SET v = v")
+	r.Exec("UPDATE " + tableOf("a", "values rewritten") + " SET v = v")
 	testutil.Eventually(t, "Zero to exit", func() bool { return r.zero.Starts() == 2 })
 	r.start(t, "confirm").Exits(0)
 	r.requireEqual(t)
@@ -245,11 +250,12 @@ func TestEveryChangeWithoutZerosEventTriggers(t *testing.T) {
 	for _, c := range twins("b") {
 		assert.Equal(t, c.bare.evidence == "reset", strings.Contains(r.evidence(c.prefix), "none"), c.name)
 	}
+	rewrite := "ALTER TABLE " + tableOf("b", "values rewritten") + " ALTER v TYPE int USING v + 1"
 	// The first row of a restream would make it reset itself now, so that needs --allow-reload too.
-	require.Contains(t, r.up(t, "ALTER TABLE b18 ALTER v TYPE int USING v + 1", upFlags("--repair")...).Exits(3).Output(), "for another table's change")
+	require.Contains(t, r.up(t, rewrite, upFlags("--repair")...).Exits(3).Output(), "for another table's change")
 	r.zero.CatchUp()
 	require.Equal(t, 2, r.zero.Starts())
-	r.up(t, "ALTER TABLE b18 ALTER v TYPE int USING v + 1", upFlags(append(mayReload, "--confirm-timeout", "3m")...)...).Exits(0)
+	r.up(t, rewrite, upFlags(append(mayReload, "--confirm-timeout", "3m")...)...).Exits(0)
 	r.requireEqual(t)
 	for _, c := range twins("b") {
 		for word := range strings.FieldsSeq(c.bare.evidence) {
@@ -260,7 +266,16 @@ func TestEveryChangeWithoutZerosEventTriggers(t *testing.T) {
 	require.Equal(t, 3, r.zero.Starts())
 	require.Equal(t, "0", r.Value("SELECT count(*) FROM shapedrop.notes WHERE starts_with(key, 'seen/')"))
 
+	// A role that could not reset Zero hears so beforehand.
+	r.Admin.Exec("CREATE ROLE deploy LOGIN PASSWORD '" + testutil.Password + "' IN ROLE pg_read_all_data")
+	for _, fix := range []string{"ALTER ROLE \"deploy\" REPLICATION", "GRANT pg_signal_backend TO \"deploy\""} {
+		doctor := testutil.Start(t, append([]string{"doctor", "--db", strings.Replace(r.URL, "app:", "deploy:", 1)}, r.flags...)...)
+		<-doctor.Done()
+		require.Regexp(t, "--allow-reload may be refused.*\n.*"+fix, doctor.Output())
+		r.Admin.Exec(fix)
+	}
+
 	// This is why a partitioned table gets no restream.
-	r.Exec("UPDATE b20 SET v = v")
+	r.Exec("UPDATE " + tableOf("b", "values rewritten in partitions") + " SET v = v")
 	testutil.Eventually(t, "Zero to halt", func() bool { return strings.Contains(r.zero.Log(), "relation not in initialSchema") })
 }

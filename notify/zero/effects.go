@@ -56,7 +56,7 @@ type column struct {
 	// dflt is its default as SQL, or "".
 	dflt string
 	// plain means that SQLite holds its values as Postgres spells them, but for booleans.
-	plain bool
+	plain, timestamp bool
 	// unique means that it is in a unique index.
 	unique bool
 }
@@ -77,6 +77,7 @@ func readColumns(ctx context.Context, db sql.DB, markers []notify.Marker) (map[c
 		rows, _ := db.Query(ctx, `
 			SELECT attrelid, attnum, coalesce(pg_get_expr(adbin, 0), ''),
 			       typtype = 'e' OR atttypid = ANY ('{bool,int2,int4,int8,text,varchar}'::regtype[]),
+			       atttypid = ANY ('{timestamp,timestamptz}'::regtype[]),
 			       EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND attnum = ANY (indkey))
 			FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 			LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum AND attgenerated = ''
@@ -85,7 +86,7 @@ func readColumns(ctx context.Context, db sql.DB, markers []notify.Marker) (map[c
 			id columnID
 			c  column
 		)
-		_, err := pgx.ForEachRow(rows, []any{&id.table, &id.num, &c.dflt, &c.plain, &c.unique}, func() error {
+		_, err := pgx.ForEachRow(rows, []any{&id.table, &id.num, &c.dflt, &c.plain, &c.timestamp, &c.unique}, func() error {
 			columns[id] = c
 			return nil
 		})
@@ -142,7 +143,7 @@ func (t *tables) amend(c *mend.Change, columns map[columnID]column) {
 
 var (
 	quotedConstant = regexp.MustCompile(`^'((?:[^'\\]|'')*)'::[\w ."]+$`)
-	bareCall       = regexp.MustCompile(`^(\w+\(\)|CURRENT_TIMESTAMP|CURRENT_DATE)$`)
+	bareCall       = regexp.MustCompile(`^(\w+\(\)|CURRENT_TIMESTAMP)$`)
 )
 
 // fillsAlike reports whether Zero gives older rows of a new column the value that they have in Postgres.
@@ -154,7 +155,9 @@ func (c column) fillsAlike(valued bool, missing *string) bool {
 	case missing == nil || c.dflt == "":
 		return false
 	case bareCall.MatchString(c.dflt):
-		return true // Zero cannot evaluate it, and backfills the column.
+		// Zero cannot evaluate it, and backfills the column. The call may have replaced a
+		// constant, so the type must be one whose constants it gets right, or backfills too.
+		return c.plain || c.timestamp
 	case quotedConstant.MatchString(c.dflt):
 		return c.plain && strings.ReplaceAll(quotedConstant.FindStringSubmatch(c.dflt)[1], "''", "'") == *missing
 	case c.dflt == "true" || c.dflt == "false":

@@ -38,7 +38,7 @@ func (p *purge) restreamed(ctx context.Context, position pg.LSN) (notify.Result,
 
 // applied is evidence, for the position that it was first asked with for this change.
 func (p *purge) applied(ctx context.Context, c *mend.Change, position pg.LSN, evidence, note string) (notify.Result, error) {
-	key := [2]string{c.Markers[len(c.Markers)-1].ID, evidence}
+	key := fmt.Sprint(evidence, c.IDs())
 	if _, known := p.awaited[key]; !known {
 		p.awaited[key] = position
 	}

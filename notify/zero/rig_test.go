@@ -34,9 +34,12 @@ func isolated(t *testing.T) *testutil.DB {
 	if t.Parallel(); !realzero.Isolate(t) {
 		return nil
 	}
-	require.NoError(t, os.Setenv("ZERO_ADMIN_PASSWORD", realzero.Password))
-	return testutil.NewDB(t)
+	setenv(t, "ZERO_ADMIN_PASSWORD", realzero.Password)
+	return realzero.NewDB(t)
 }
+
+// setenv is safe in a parallel test that has a process to itself.
+func setenv(t *testing.T, name, value string) { require.NoError(t, os.Setenv(name, value)) }
 
 func newRig(t *testing.T, db *testutil.DB, options realzero.Options) *rig {
 	r := &rig{DB: db, zero: realzero.Start(t, db, options), dir: t.TempDir()}

@@ -72,9 +72,9 @@ type Target struct {
 	named map[string]bool
 
 	// These outlast a Purge, so that a replica which is always a little behind still gets there.
-	// awaited holds, by a marker's ID and an evidence, the position to pass. goals holds, by
+	// awaited holds, by an evidence and its markers, the position to pass. goals holds, by
 	// such a position, where the change log stood once it had. fence is the last one written.
-	awaited map[[2]string]pg.LSN
+	awaited map[string]pg.LSN
 	goals   map[pg.LSN]pg.LSN
 	fence   pg.LSN
 }
@@ -107,7 +107,7 @@ func New(pool *pgxpool.Pool, configs []Config, options Options) (targets []*Targ
 			mender:  mend.Mender{Target: config.Name, Pool: pool, Options: options},
 			address: address, client: httptarget.NewClient(address), changeDB: pool, named: named,
 			app: config.App, shard: config.App + "_" + strconv.FormatUint(uint64(config.Shard), 10),
-			awaited: map[[2]string]pg.LSN{}, goals: map[pg.LSN]pg.LSN{},
+			awaited: map[string]pg.LSN{}, goals: map[pg.LSN]pg.LSN{},
 		}
 		if config.ChangeDB != nil {
 			if t.changeDB, err = pg.NewPool(config.ChangeDB, 1); err != nil {

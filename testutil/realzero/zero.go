@@ -55,6 +55,16 @@ type Zero struct {
 // ports counts the Zeros. Nothing else in the namespace listens below the ephemeral ports.
 var ports atomic.Int32
 
+// NewDB is testutil.NewDB, but skips the test on a Postgres that is too old for Zero.
+func NewDB(t testing.TB) *testutil.DB {
+	t.Helper()
+	db := testutil.NewDB(t)
+	if db.Version() < 15 {
+		t.Skip("Zero needs Postgres 15")
+	}
+	return db
+}
+
 // Start runs Zero on db until the test ends, and waits for its replica. Call Isolate first.
 func Start(t testing.TB, db *testutil.DB, options Options) *Zero {
 	t.Helper()
