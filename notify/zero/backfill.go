@@ -54,8 +54,7 @@ func (p *purge) backfill(ctx context.Context, changes []*mend.Change, allowed bo
 			return nil, fmt.Errorf("have Zero backfill %s: %w", c, err)
 		}
 	}
-	var committed pg.LSN
-	err := p.mender.Pool.QueryRow(ctx, `SELECT pg_catalog.pg_current_wal_insert_lsn()::text`).Scan(&committed)
+	committed, err := p.position(ctx)
 	for i, c := range changes {
 		if err == nil && begun[i] {
 			results[i], err = p.applied(ctx, c, committed, Backfilled, "Zero has taken "+c.String()+" afresh")

@@ -106,6 +106,14 @@ func (t *Target) awaiting(ctx context.Context, position pg.LSN) (string, error) 
 	return fmt.Sprintf("Zero's replica is at %s, and has yet to reach its change log, at %s", reached, t.goals[position]), nil
 }
 
+// position returns one that is past every commit so far.
+func (t *Target) position(ctx context.Context) (now pg.LSN, err error) {
+	err = pg.Promptly(ctx, t.mender.Pool, func(ctx context.Context) error {
+		return t.mender.Pool.QueryRow(ctx, `SELECT pg_catalog.pg_current_wal_insert_lsn()::text`).Scan(&now)
+	})
+	return now, err
+}
+
 // ensureCommit writes a fence, unless the last one is past position. Zero's watermarks move only
 // with a transaction that it is sent, and on an idle database none may ever come.
 func (t *Target) ensureCommit(ctx context.Context, position pg.LSN) error {

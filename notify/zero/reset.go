@@ -25,38 +25,42 @@ const seenKey = "seen/"
 
 // locate finds a position past each marker's commit. It has to be the same in every
 // run, or no reset would ever come after it. So if the marker has none, it is noted.
-func (p *purge) locate(ctx context.Context, markers []notify.Marker) error {
-	p.after = map[string]pg.LSN{}
+func (t *Target) locate(ctx context.Context, markers []notify.Marker) (map[string]pg.LSN, error) {
+	now, err := t.position(ctx)
+	if err != nil {
+		return nil, err
+	}
+	after := map[string]pg.LSN{}
 	unknown := map[string]string{}
 	for _, marker := range markers {
 		if marker.LSN != nil {
 			// One that is yet to come is from before a restore.
-			if position, err := pglogrepl.ParseLSN(*marker.LSN); err == nil && position <= p.now {
-				p.after[marker.ID] = position
+			if position, err := pglogrepl.ParseLSN(*marker.LSN); err == nil && position <= now {
+				after[marker.ID] = position
 				continue
 			}
 		}
 		unknown[seenKey+marker.ID] = marker.ID
 	}
 	if len(unknown) == 0 {
-		return nil
+		return after, nil
 	}
-	rows, _ := p.mender.Pool.Query(ctx, `
+	rows, _ := t.mender.Pool.Query(ctx, `
 		INSERT INTO shapedrop.notes AS n (target, key, value) SELECT $1, pg_catalog.unnest($2::text[]), pg_catalog.to_jsonb($3::text)
 		ON CONFLICT (target, key) DO UPDATE SET value = CASE
 			WHEN (n.value #>> '{}')::pg_lsn <= $3::text::pg_lsn THEN n.value ELSE excluded.value END
-		RETURNING key, value #>> '{}'`, p.Name(), slices.Collect(maps.Keys(unknown)), p.now.String())
+		RETURNING key, value #>> '{}'`, t.Name(), slices.Collect(maps.Keys(unknown)), now.String())
 	var (
 		key      string
 		position pg.LSN
 	)
 	if _, err := pgx.ForEachRow(rows, []any{&key, &position}, func() error {
-		p.after[unknown[key]] = position
+		after[unknown[key]] = position
 		return nil
 	}); err != nil {
-		return fmt.Errorf("write the notes of %s: %w", p.Name(), err)
+		return nil, fmt.Errorf("write the notes of %s: %w", t.Name(), err)
 	}
-	return nil
+	return after, nil
 }
 
 // forget deletes what locate noted of the markers that are now confirmed.

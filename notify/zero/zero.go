@@ -152,14 +152,16 @@ type purge struct {
 
 // Purge implements notify.Target.
 func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.Result, error) {
+	// This comes first, since a Zero that is down may be about to copy every table.
+	after, err := t.locate(ctx, markers)
+	if err != nil {
+		return nil, err
+	}
 	s, err := t.find(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := &purge{Target: t, state: s}
-	if err := p.locate(ctx, markers); err != nil {
-		return nil, err
-	}
+	p := &purge{Target: t, state: s, after: after}
 	columns, err := readColumns(ctx, t.mender.Pool, markers)
 	if err != nil {
 		return nil, err
@@ -208,10 +210,7 @@ func (t *Target) Forecast(ctx context.Context, replay notify.Replay) ([]notify.A
 func (p *purge) reader(amend func(*mend.Change)) mend.Reader {
 	reader := mend.Reader{
 		Levers: mend.ForZero(p.eventTriggers), Feed: mend.Feed{Publications: p.publications},
-		Skips: func(c *mend.Change) bool {
-			amend(c)
-			return p.owns(c.Name)
-		},
+		Amend: amend, Skips: func(c *mend.Change) bool { return p.owns(c.Name) },
 		Followed: p.followed, Passed: p.restreamed,
 		Reload: p.backfill, ReloadCosts: "makes Zero's clients reload",
 	}

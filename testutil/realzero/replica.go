@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -38,6 +39,12 @@ func (t Tables) add(table string, rows []map[string]any) {
 	t[table] = []string{}
 	for _, row := range rows {
 		delete(row, "_0_version")
+		for column, value := range row {
+			// Zero works out a time's milliseconds in floating point, so they are right only to the microsecond.
+			if number, ok := value.(float64); ok {
+				row[column] = json.Number(strconv.FormatFloat(number, 'f', 3, 64))
+			}
+		}
 		encoded, _ := json.Marshal(row)
 		t[table] = append(t[table], string(encoded))
 	}
