@@ -100,18 +100,16 @@ func (s *session) tablesToRestream(ctx context.Context) (tables []*restreamed, e
 // captureBeforeRestream marks what has changed, so that the restream counts for it. Where
 // shapedrop cannot be installed, the restream goes ahead with no record.
 func (s *session) captureBeforeRestream(ctx context.Context) (unrecorded bool, err error) {
-	switch err := s.EnsureInstalled(ctx); {
-	case ctx.Err() != nil:
-		return false, ctx.Err()
-	case errors.Is(err, sql.ErrAllTables):
+	switch failure := s.EnsureInstalled(ctx); {
+	case failure == nil:
+		_, err = sql.Capture(ctx, s.Pool, sql.CaptureOptions{Source: "restream"})
+		return false, err
+	case errors.Is(failure, sql.ErrAllTables):
 		s.out.Progress("this restream cannot be resumed, since shapedrop is not installed beside a FOR ALL TABLES publication: see shapedrop install")
-		return true, nil
-	case err != nil:
-		s.out.Progress("this restream cannot be resumed: " + err.Error())
-		return true, nil
+	case ctx.Err() == nil:
+		s.out.Progress("this restream cannot be resumed: " + failure.Error())
 	}
-	_, err = sql.Capture(ctx, s.Pool, sql.CaptureOptions{Source: "restream"})
-	return false, err
+	return true, ctx.Err()
 }
 
 func (s *session) restreamTable(ctx context.Context, t *restreamed, options restream.Options) error {

@@ -52,23 +52,26 @@ func BenchmarkRestream(b *testing.B) {
 	reportMillis(b, "restream", quantile(ours, 0.5))
 	b.ReportMetric(float64(quantile(ours, 0.5))/float64(quantile(plain, 0.5)), "ratio")
 
-	// Two writers pick rows at random. Two aim just past the last batch, at rows that the current one holds.
+	// Two writers pick rows at random, and two aim just past the last batch, at rows that the current
+	// one holds. Two write to another table, and so show what the disk and the processors alone cost.
 	fill()
-	write := func(where string) *testutil.Writers {
-		return db.Write(2, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
-			_, err := conn.Exec(ctx, "UPDATE orders SET qty = qty + 1 WHERE id = "+where, random.IntN(rows))
+	db.Exec("CREATE TABLE IF NOT EXISTS other AS SELECT generate_series(0, 99) AS id, 0 AS qty")
+	require.Regexp(b, `about (9\d{5}|10\d{5}) rows`, testutil.Start(b, "restream", "orders", "--dry-run", "--db", db.URL).Exits(0).Output())
+	write := func(table, id string) *testutil.Writers {
+		writers := db.Write(2, func(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+			_, err := conn.Exec(ctx, "UPDATE "+table+" SET qty = qty + 1 WHERE id = "+id, random.IntN(rows))
 			return err
 		})
+		writers.Await(10)
+		return writers
 	}
-	require.Regexp(b, `about (9\d{5}|10\d{5}) rows`, testutil.Start(b, "restream", "orders", "--dry-run", "--db", db.URL).Exits(0).Output())
-	alone := write("$1::int")
-	alone.Await(2000)
-	alone.Stop()
-	anywhere, ahead := write("$1::int"), write(`$1::int % 1000 + coalesce((SELECT reached[1]::int FROM shapedrop.restreams WHERE relid = 'orders'::regclass), 0)`)
+	anywhere, elsewhere := write("orders", "$1::int"), write("other", "$1::int % 100")
+	ahead := write("orders", "$1::int % 1000 + coalesce((SELECT reached[1]::int FROM shapedrop.restreams WHERE relid = 'orders'::regclass), 0)")
 	restream()
-	anywhere.Stop()
-	ahead.Stop()
-	reportMillis(b, "longest-write-alone", alone.Longest())
+	for _, writers := range []*testutil.Writers{anywhere, ahead, elsewhere} {
+		writers.Stop()
+	}
 	reportMillis(b, "longest-write", max(anywhere.Longest(), ahead.Longest()))
+	reportMillis(b, "longest-write-elsewhere", elsewhere.Longest())
 	b.ReportMetric(peak, "peak-MB")
 }
