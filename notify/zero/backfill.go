@@ -127,7 +127,7 @@ func (p *purge) roundTrip(ctx context.Context, tx pgx.Tx, now state, oids []uint
 			if !table.Owned {
 				continue
 			}
-			if _, err := tx.Exec(ctx, "LOCK ONLY "+table.Name.String()+" IN SHARE UPDATE EXCLUSIVE MODE"); err != nil {
+			if _, err := tx.Exec(ctx, "LOCK ONLY "+table.String()+" IN SHARE UPDATE EXCLUSIVE MODE"); err != nil {
 				return nil, err
 			}
 		}

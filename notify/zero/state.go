@@ -57,8 +57,8 @@ func (s schema) table(oid uint32) *toldTable {
 	return nil
 }
 
-var errBetweenReplicas = errors.New("Zero has no replica of this database that its change database is for: " +
-	"it is copying every table afresh, or its ZERO_CHANGE_DB is another database, to be named with --zero-change-db")
+var errBetweenReplicas = errors.New("the change database is for no replica of this database: " +
+	"Zero is copying every table afresh, or its ZERO_CHANGE_DB is another database, to be named with --zero-change-db")
 
 // find reads the state, and checks that the URL is this Zero's.
 func (t *Target) find(ctx context.Context) (*state, error) {
