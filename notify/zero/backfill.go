@@ -97,7 +97,6 @@ func (p *purge) rejoin(ctx context.Context, c *mend.Change) error {
 		if now.untold(c) != "" {
 			return errSilent
 		}
-		notify.Progress(ctx, fmt.Sprintf("%s: having Zero take %s afresh", p.Name(), c))
 		covered := []uint32{c.RelID}
 		if copies := now.tables.copies(c.RelID); copies != nil {
 			left, err := p.roundTrip(ctx, tx, now, copies)
@@ -105,6 +104,7 @@ func (p *purge) rejoin(ctx context.Context, c *mend.Change) error {
 				return err
 			}
 		}
+		notify.Progress(ctx, fmt.Sprintf("%s: having Zero take %s afresh", p.Name(), c))
 		_, err = tx.Exec(ctx, `
 			INSERT INTO shapedrop.notes (target, key, value)
 			SELECT $1, $2::text || relid, jsonb_agg(id) FROM shapedrop.markers WHERE relid = ANY ($3::oid[]) GROUP BY relid

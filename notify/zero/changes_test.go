@@ -275,7 +275,10 @@ func TestEveryChangeWithoutZerosEventTriggers(t *testing.T) {
 		r.Admin.Exec(fix)
 	}
 
-	// This is why a partitioned table gets no restream.
-	r.Exec("UPDATE " + tableOf("b", "values rewritten in partitions") + " SET v = v")
+	// A dry run knows that a partitioned table gets no restream, and this is why.
+	partitioned := tableOf("b", "values rewritten in partitions")
+	run := r.up(t, "ALTER TABLE "+partitioned+" ALTER v TYPE int USING v + 1", upFlags(append(mayReload, "--dry-run")...)...)
+	require.Contains(t, run.Exits(0).Output(), "reloads public."+partitioned)
+	r.Exec("UPDATE " + partitioned + " SET v = v")
 	testutil.Eventually(t, "Zero to halt", func() bool { return strings.Contains(r.zero.Log(), "relation not in initialSchema") })
 }

@@ -189,12 +189,13 @@ func (s *state) untold(c *mend.Change) string {
 
 // wouldReset says why the restream that a change needs would make a Zero without event triggers
 // reset itself, or returns "". Its clients would then reload, which takes AllowReload.
-func (s *state) wouldReset(c *mend.Change) string {
+// now is the database's tables, or in a dry run the replay's.
+func (s *state) wouldReset(c *mend.Change, now *tables) string {
 	lever, why := c.Needs(mend.ForZero(true))
-	if s.eventTriggers || lever != mend.Restream || s.tables.listed[c.RelID] == nil {
+	if s.eventTriggers || lever != mend.Restream || now.listed[c.RelID] == nil {
 		return ""
 	}
-	if s.tables.listed[c.RelID].Partitioned {
+	if now.listed[c.RelID].Partitioned {
 		// Postgres describes the partition too, which Zero takes for a new table.
 		return why + ", and Zero resets itself at a row of a partition"
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/shapedrop/shapedrop/testutil/realzero"
 )
 
-// Table whole is published by its schema, and other.listed by name.
+// Table whole is published by its schema, and other.listed by name. Table two is published both ways.
 var bothRoutes = []string{"whole", "other.listed"}
 
 // The subtests share one Zero, and run in order.
@@ -33,9 +33,10 @@ func TestLeversAndEvidence(t *testing.T) {
 		CREATE TABLE one (id int PRIMARY KEY, v int); CREATE TABLE two (id int PRIMARY KEY); INSERT INTO one VALUES (1, 1); INSERT INTO two VALUES (2);
 		CREATE TABLE keyless (v int); INSERT INTO keyless VALUES (1);
 		INSERT INTO whole (v) SELECT generate_series(1, 500); INSERT INTO other.listed (v) SELECT generate_series(1, 500);
+		CREATE PUBLICATION twice FOR TABLE two;
 		CREATE PUBLICATION by_name FOR TABLE other.listed (id, v, "Odd") WHERE (id % 7 <> 0 AND id <> length('it''s \'))`)
 	testutil.Start(t, "install", "--db", db.URL).Exits(0)
-	r := newRig(t, db, realzero.Options{Triggers: true, Publications: []string{"by_schema", "by_name"}})
+	r := newRig(t, db, realzero.Options{Triggers: true, Publications: []string{"by_schema", "by_name", "twice"}})
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *rig)

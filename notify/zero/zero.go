@@ -169,7 +169,7 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 	reader := p.reader(func(c *mend.Change) {
 		if s.tables.amend(c, columns); p.copiedSince(c) {
 			c.ExcludeAll()
-		} else if why := cmp.Or(s.untold(c), s.wouldReset(c)); why != "" {
+		} else if why := cmp.Or(s.untold(c), s.wouldReset(c, s.tables)); why != "" {
 			c.Include(mend.Unknown, why)
 		}
 	})
@@ -202,6 +202,9 @@ func (t *Target) Forecast(ctx context.Context, replay notify.Replay) ([]notify.A
 		// Without event triggers, even a table that is gone stays in the replica.
 		if s.eventTriggers || tables.listed[c.RelID] != nil {
 			tables.amend(c, columns)
+		}
+		if why := s.wouldReset(c, tables); why != "" {
+			c.Include(mend.Unknown, why)
 		}
 	}), replay)
 }
