@@ -39,7 +39,7 @@ func (s *session) checkRepair() error {
 }
 
 func maxLagFlag() cli.Flag {
-	flag := stringFlag("max-lag", "pause a restream while a slot or a standby is more than `LAG` behind, a size or a duration; 0 is no limit")
+	flag := stringFlag("max-lag", "slow a restream while a slot or a standby is more than `LAG` behind, a size or a duration; 0 is no limit")
 	flag.Value = restream.DefaultMaxLag
 	return flag
 }
