@@ -98,10 +98,12 @@ func runCheck(c *cli.Context) error {
 
 func checkOptions(c *cli.Context) (options check.Options, err error) {
 	out := newPrinter(c)
+	given := func(flag string) bool { return len(words(c, flag)) > 0 }
 	options = check.Options{
 		Dir: c.String("dir"), Since: c.String("since"), GitBase: c.String("git-base"), Down: c.Bool("down"),
 		Setup: c.String("setup"), Baseline: c.String("baseline"), Progress: out.Progress,
 		ElectricVouched: words(c, "electric-vouch"),
+		Zero:            given("zero"), PowerSync: given("powersync"), OtherReaders: given("reader"),
 	}
 	if options.Since != "" && options.GitBase != "" {
 		return options, usagef("--since and --git-base both say what is pending: pass one")

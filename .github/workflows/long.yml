@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [oracle, kills, sequences, histories, decoys, resync, postgres-14, postgres-18, race, platforms]
+        part: [oracle, kills, sequences, histories, decoys, resync, restream, postgres-14, postgres-18, race, platforms]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -30,4 +30,6 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      # The tests run Zero in a network namespace, which Ubuntu lets only root make.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/long install ${{ matrix.part }}

@@ -41,6 +41,8 @@ type Options struct {
 	// DB is the real database. It and the subscribers are only read.
 	DB          *pgx.ConnConfig
 	Subscribers []Subscriber
+	// Zero, PowerSync and OtherReaders say that there is such a reader. Those that DB shows count too.
+	Zero, PowerSync, OtherReaders bool
 	// ElectricVouched is what the deploy has in electric.Options.Vouched.
 	ElectricVouched []string
 	// ScratchDB is a server to borrow in place of a throwaway one.

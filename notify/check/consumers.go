@@ -59,6 +59,7 @@ func (t *trace) withConsumers(f finding.Finding, oid uint32, before *catalog.Cat
 
 func unnoticed(f finding.Finding, why string) finding.Finding {
 	f.Severity, f.Downstream, f.Fix = finding.Note, why, "Nothing, for as long as that holds."
+	f.Readers = finding.Readers{}
 	return f
 }
 
@@ -150,7 +151,7 @@ func (a *analysis) maySubscribe(f finding.Finding) bool {
 	}
 	published := f.Reach == nil || slices.ContainsFunc(f.Reach.Publications, func(name string) bool { return !electricdb.IsPublication(name) })
 	return published && len(a.subscribers) > 0 || slices.ContainsFunc(a.live.Slots, func(slot live.Slot) bool {
-		return mend.KindOfSlot(slot.Name, slot.Plugin) == mend.UnknownSlot && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
+		return slot.Kind == mend.UnknownSlot && (f.Reach == nil || slices.Contains(f.Reach.Slots, slot.Name))
 	})
 }
 

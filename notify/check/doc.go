@@ -34,7 +34,7 @@
 //	observe.go           reading the markers and hazards so far, between two statements
 //	attribution.go       which statement caused each
 //	markers.go           from a marker to findings
-//	widening.go          changes of type that only lift a limit
+//	stream_readers.go    what a marker asks of Zero, PowerSync and other readers of the stream
 //	explain.go           how the statement did it
 //	needless_markers.go  markers for statements that leave every copy right
 //	hazards.go           hazards in publications and replica identities, most from package reach

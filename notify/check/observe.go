@@ -120,11 +120,12 @@ func (t *trace) observeMarkers(ctx context.Context, conn *pgx.Conn) error {
 func (t *trace) recordMarkers(ctx context.Context, conn *pgx.Conn) (int64, error) {
 	rows, _ := conn.Query(ctx, `
 		SELECT seq, kind, schema_name, table_name, relid, detail FROM shapedrop.markers WHERE seq > $1::bigint ORDER BY seq`, t.seq)
-	t.parts = nil
+	t.parts, t.markers = nil, nil
 	m := notify.Marker{Seq: t.seq}
 	_, err := pgx.ForEachRow(rows, []any{&m.Seq, &m.Kind, &m.Schema, &m.Table, &m.RelID, &m.Detail}, func() error {
 		parts, err := splitMarker(m)
-		t.parts = append(t.parts, parts...)
+		t.parts, t.markers = append(t.parts, parts...), append(t.markers, m)
+		m.Detail = nil // The next row would be read into the same bytes.
 		return err
 	})
 	if err != nil {

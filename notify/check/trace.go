@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/check/finding"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/sql"
@@ -47,8 +48,9 @@ type trace struct {
 	// columnsAtStart is the result of columnCounts before a command runs.
 	columnsAtStart string
 
-	// seq is the last marker of the files before this one, and parts are of those since.
+	// seq is the last marker of the files before this one, and markers and parts are of those since.
 	seq       int64
+	markers   []notify.Marker
 	parts     []markerPart
 	markersBy attribution
 	// changed holds the tables that the files so far have marked, by their real OIDs.
@@ -197,8 +199,13 @@ func (t *trace) reportMarkers(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	needs, err := t.readersNeeds(ctx)
+	if err != nil {
+		return err
+	}
 	var reported []finding.Finding
 	for _, part := range t.parts {
+		part.Readers = needs[part.table]
 		for _, at := range t.causes(part) {
 			t.noteChange(part, at)
 			found, err := t.explain(ctx, part, at.statement)

@@ -201,7 +201,10 @@ func forEachTarget(t *testing.T, test func(*testing.T, *downstream)) {
 	for name, start := range downstreams {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, start(t))
+			// A downstream that runs the test in a process of its own returns nil once that has passed.
+			if d := start(t); d != nil {
+				test(t, d)
+			}
 		})
 	}
 }

@@ -21,7 +21,7 @@ func init() { downstreams["zero"] = zeroDownstream }
 func zeroDownstream(t *testing.T) *downstream {
 	testutil.Slow(t)
 	if !realzero.Isolate(t) {
-		t.Skip("it has passed, in a process of its own")
+		return nil
 	}
 	db := realzero.NewDB(t)
 	db.Exec(items + rows + "; CREATE PUBLICATION pub FOR TABLE items")

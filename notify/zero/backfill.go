@@ -91,14 +91,14 @@ func (p *purge) rejoin(ctx context.Context, c *mend.Change) error {
 		if now.told, err = readTold(ctx, tx, p.shard); err != nil {
 			return err
 		}
-		if now.tables, err = readTables(ctx, tx, p.publications); err != nil {
+		if now.tables, err = mend.ReadZeroTables(ctx, tx, p.publications); err != nil {
 			return err
 		}
 		if now.untold(c) != "" {
 			return errSilent
 		}
 		covered := []uint32{c.RelID}
-		if copies := now.tables.copies(c.RelID); copies != nil {
+		if copies := now.tables.Copies(c.RelID); copies != nil {
 			left, err := p.roundTrip(ctx, tx, now, copies)
 			if covered = append(covered, left...); err != nil {
 				return err

@@ -62,7 +62,7 @@ func (t *Target) refusals(ctx context.Context, s *state) (refusals []*refusal, e
 	}
 	var oids []uint32
 	for _, table := range s.tables.Tables {
-		if s.tables.listed[table.OID] != nil && !t.owns(table.Name) {
+		if s.tables.Listed[table.OID] != nil && !t.owns(table.Name) {
 			oids = append(oids, table.OID)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
+	"github.com/shapedrop/shapedrop/notify/internal/mend"
 	"github.com/shapedrop/shapedrop/sql"
 )
 
@@ -34,7 +35,7 @@ const orReset = "have Zero copy every table afresh, by stopping it, dropping its
 
 // readRoutes returns the routes of some tables that Zero is sent, and whatever is against
 // their leaving and joining again. db must have pg.FixedSettings.
-func (t *Target) readRoutes(ctx context.Context, db sql.DB, tables *tables, publications []string, oids []uint32) ([]route, []*refusal, error) {
+func (t *Target) readRoutes(ctx context.Context, db sql.DB, tables *mend.ZeroTables, publications []string, oids []uint32) ([]route, []*refusal, error) {
 	rows, _ := db.Query(ctx, routesQuery, publications, oids, away)
 	routes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[route])
 	if err != nil {

@@ -28,7 +28,7 @@ type state struct {
 	generation pg.LSN
 	// told is what Zero has been told of the published tables, and tables is how they are.
 	told   schema
-	tables *tables
+	tables *mend.ZeroTables
 	// now is past every commit that these show.
 	now pg.LSN
 }
@@ -85,7 +85,7 @@ func (t *Target) find(ctx context.Context) (*state, error) {
 			s.told, err = readTold(ctx, tx, t.shard)
 		}
 		if err == nil {
-			s.tables, err = readTables(ctx, tx, s.publications)
+			s.tables, err = mend.ReadZeroTables(ctx, tx, s.publications)
 		}
 		return err
 	})

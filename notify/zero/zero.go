@@ -5,7 +5,7 @@
 //	zero.go      the target
 //	state.go     what Zero records in the database, and in its change database
 //	statz.go     asking the zero-cache
-//	effects.go   what a change did to the replica, beyond what its markers say
+//	told.go      whether Zero has been told how a table now is
 //	backfill.go  having a Zero with event triggers copy one table afresh
 //	routes.go    how a table leaves and joins for that, and when it may not
 //	reset.go     having a Zero without event triggers copy every table afresh
@@ -162,12 +162,12 @@ func (t *Target) Purge(ctx context.Context, markers []notify.Marker) ([]notify.R
 		return nil, err
 	}
 	p := &purge{Target: t, state: s, after: after}
-	columns, err := readColumns(ctx, t.mender.Pool, markers)
+	amend, err := s.tables.Amender(ctx, t.mender.Pool, markers)
 	if err != nil {
 		return nil, err
 	}
 	reader := p.reader(func(c *mend.Change) {
-		if s.tables.amend(c, columns); p.copiedSince(c) {
+		if amend(c); p.copiedSince(c) {
 			c.ExcludeAll()
 		} else if why := cmp.Or(s.untold(c), s.wouldReset(c, s.tables)); why != "" {
 			c.Include(mend.Unknown, why)
@@ -190,19 +190,16 @@ func (t *Target) Forecast(ctx context.Context, replay notify.Replay) ([]notify.A
 	if err != nil {
 		return nil, err
 	}
-	tables, err := readTables(ctx, replay.DB, s.publications)
+	tables, err := mend.ReadZeroTables(ctx, replay.DB, s.publications)
 	if err != nil {
 		return nil, err
 	}
-	columns, err := readColumns(ctx, replay.DB, replay.Markers)
+	amend, err := tables.Foresee(ctx, replay.DB, replay.Markers, s.eventTriggers)
 	if err != nil {
 		return nil, err
 	}
 	return t.mender.Forecast(ctx, (&purge{Target: t, state: s}).reader(func(c *mend.Change) {
-		// Without event triggers, even a table that is gone stays in the replica.
-		if s.eventTriggers || tables.listed[c.RelID] != nil {
-			tables.amend(c, columns)
-		}
+		amend(c)
 		if why := s.wouldReset(c, tables); why != "" {
 			c.Include(mend.Unknown, why)
 		}

@@ -68,6 +68,7 @@ type detail struct{ label, text string }
 const (
 	labelDownstream = "downstream"
 	labelReaches    = "reaches"
+	labelReaders    = "readers"
 	labelFix        = "fix"
 )
 
@@ -79,12 +80,12 @@ func details(f finding.Finding) []detail {
 	if f.Reach != nil {
 		lines = append(lines, detail{labelReaches, reach(*f.Reach)})
 	}
-	return slices.DeleteFunc(append(lines, detail{labelFix, f.Fix}), func(d detail) bool { return d.text == "" })
+	return slices.DeleteFunc(append(lines, detail{labelReaders, readers(f.Readers)}, detail{labelFix, f.Fix}), func(d detail) bool { return d.text == "" })
 }
 
 // byLabel sorts the details of several findings into the order that one finding's have.
 func byLabel(lines []detail) []detail {
-	order := []string{labelDownstream, labelReaches, labelFix}
+	order := []string{labelDownstream, labelReaches, labelReaders, labelFix}
 	slices.SortStableFunc(lines, func(a, b detail) int { return slices.Index(order, a.label) - slices.Index(order, b.label) })
 	return lines
 }
@@ -126,6 +127,27 @@ func reach(r finding.Reach) string {
 		parts = append(parts, size)
 	}
 	return strings.Join(parts, "; ")
+}
+
+func readers(r finding.Readers) string {
+	var sentences []string
+	for _, reader := range []struct {
+		name, reload string
+		need         finding.Need
+	}{
+		{"Zero", "--repair --allow-reload has it copy the table afresh", r.Zero},
+		{"PowerSync", "--repair --allow-reload has it reprocess", r.PowerSync},
+		{"A --reader", "you have it copy the table afresh", r.Other},
+	} {
+		if does, known := map[finding.Need]string{
+			finding.NeedsNothing:  "stays right.",
+			finding.NeedsRestream: "keeps old values until --repair restreams the table.",
+			finding.NeedsReload:   "is wrong until " + reader.reload + ".",
+		}[reader.need]; known {
+			sentences = append(sentences, reader.name+" "+does)
+		}
+	}
+	return strings.Join(sentences, " ")
 }
 
 // ByteSize rounds as pg_size_pretty does, so that the figure is familiar.

@@ -49,6 +49,8 @@ type Finding struct {
 	Via string `json:"via,omitempty"`
 	// Reach is known only with a database to ask.
 	Reach *Reach `json:"reach,omitempty"`
+	// Readers says what the sync engines and other readers of the stream need after this file.
+	Readers Readers `json:"readers,omitzero"`
 	// Down says that the statement is in a migration's down half.
 	Down bool `json:"down,omitempty"`
 	// Reason is the one given in the directive that accepted the finding.
@@ -73,6 +75,28 @@ type Reach struct {
 	// Rows is the planner's estimate, or nil if it has none.
 	Rows *int64 `json:"rows"`
 }
+
+// Readers holds what each kind of reader needs, if its copy of a table is to be right. It is
+// empty for a kind that is not known to have one.
+type Readers struct {
+	Zero      Need `json:"zero,omitempty"`
+	PowerSync Need `json:"powersync,omitempty"`
+	// Other is for any other reader of a slot, such as Debezium.
+	Other Need `json:"reader,omitempty"`
+}
+
+// Need is what it takes to put a copy right.
+type Need string
+
+// The needs.
+const (
+	// NeedsNothing means that the copy stays right.
+	NeedsNothing Need = "none"
+	// NeedsRestream means that it keeps old values until each row is sent again.
+	NeedsRestream Need = "restream"
+	// NeedsReload means that it stays wrong until the reader copies the table afresh.
+	NeedsReload Need = "reload"
+)
 
 // Report is the outcome of a check.
 type Report struct {

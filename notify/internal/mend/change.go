@@ -5,7 +5,7 @@
 //
 //	change.go     what markers did to a table's copy, as effects
 //	levers.go     the levers, and which one each effect needs for a reader in general
-//	zero.go       the same for Zero, and powersync.go for PowerSync
+//	powersync.go  the same for PowerSync, and zero.go and zero_tables.go for Zero
 //	feed.go       which tables a reader is sent
 //	slots.go      which kind of reader a slot is for
 //	mender.go     a target's Purge, and restream.go its restream

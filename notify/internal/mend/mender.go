@@ -94,6 +94,12 @@ func (r Reader) step(c *Change) step {
 	return s
 }
 
+// Needs returns the lever for a change. sent is false if the reader has no copy of the table.
+func (r Reader) Needs(c *Change) (lever Lever, sent bool) {
+	s := r.step(c)
+	return s.lever, s.sent
+}
+
 func (m Mender) plan(r Reader, changes []*Change) (steps []step) {
 	for _, c := range changes {
 		steps = append(steps, r.step(c))

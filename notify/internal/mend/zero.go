@@ -17,8 +17,5 @@ func ForZero(eventTriggers bool) Levers {
 // Include adds an effect that the markers do not show, and that a target has found for its own reader.
 func (c *Change) Include(effect Effect, why string) { c.note(effect, "%s", why) }
 
-// Exclude takes away an effect that a target has found its own reader to be spared.
-func (c *Change) Exclude(effect Effect) { delete(c.effects, effect) }
-
 // ExcludeAll takes away every effect.
 func (c *Change) ExcludeAll() { clear(c.effects) }

@@ -7,6 +7,7 @@
 //	rows.go        whether a table has rows, and how sure that is
 //	roles.go       roles, their rights, and which of them may replicate
 //	readers.go     which role an idle slot is for, and which publications Electric keeps
+//	slot_kinds.go  which slots are Zero's or PowerSync's, and what those read
 //	dump.go        its schema, from pg_dump
 //	dump_schema.go the same for a dry run, which never dumps through a pooler
 //	mirror.go      copying publications and replica identities, and what the scratch database lacks
@@ -24,6 +25,7 @@ import (
 
 	"github.com/shapedrop/shapedrop/notify/internal/catalog"
 	"github.com/shapedrop/shapedrop/notify/internal/electricdb"
+	"github.com/shapedrop/shapedrop/notify/internal/mend"
 	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/notify/internal/reach"
 )
@@ -68,6 +70,9 @@ type Database struct {
 // Slot is a logical replication slot.
 type Slot struct {
 	Name, Plugin string
+	Kind         mend.SlotKind
+	// EventTriggers says that the Zero which reads it has its own.
+	EventTriggers bool
 	// Role is using it now, or is the one that its subscription logs in as. It is "" if that is
 	// not known. Presumed means that it is only the one role that could be the slot's.
 	Role     string
@@ -114,7 +119,7 @@ func Read(ctx context.Context, config *pgx.ConnConfig, vouched []string, readHis
 		if d.Catalog, err = ReadCatalog(ctx, conn, catalog.Columns, historyTable); err != nil {
 			return err
 		}
-		for _, read := range []func(context.Context, *pgx.Conn) error{d.readServer, d.Cluster.read, d.readFilters, d.readSizes} {
+		for _, read := range []func(context.Context, *pgx.Conn) error{d.readServer, d.readSlotKinds, d.Cluster.read, d.readFilters, d.readSizes} {
 			if err := read(ctx, conn); err != nil {
 				return err
 			}
