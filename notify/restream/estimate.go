@@ -27,12 +27,16 @@ func (r *run) estimate(ctx context.Context, tree tree) error {
 			if _, err := db.Exec(ctx, sql.OwnSettingsLocally()+"; "+scanSettings); err != nil {
 				return err
 			}
-			found, _, err := r.earlier(ctx, db, t)
+			committed, err := r.committed(ctx, db, t)
+			if err != nil {
+				return err
+			}
+			found, resumes, err := r.earlier(ctx, db, t, committed)
 			if err != nil {
 				return err
 			}
 			rows, wal, err := t.estimate(ctx, db)
-			if found != nil {
+			if resumes {
 				left := max(rows-found.Rows, 0)
 				if found.Stage != walking {
 					left = 0

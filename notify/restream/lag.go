@@ -146,8 +146,8 @@ func (t *throttle) unseen(ctx context.Context, db sql.DB) (warnings []string, er
 	var n int
 	var role string
 	if err := db.QueryRow(ctx, `
-		SELECT count(*), pg_catalog.quote_ident(current_user) FROM pg_catalog.pg_stat_replication
-		WHERE state IS NULL AND NOT EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE active_pid = pid)`).Scan(&n, &role); err != nil {
+		SELECT count(*), pg_catalog.quote_ident(current_user) FROM pg_catalog.pg_stat_replication r JOIN pg_catalog.pg_stat_activity USING (pid)
+		WHERE r.state IS NULL AND datid IS NULL AND NOT EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE active_pid = pid)`).Scan(&n, &role); err != nil {
 		return nil, fmt.Errorf("look for standbys: %w", err)
 	}
 	if n > 0 {

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shapedrop/shapedrop/notify/restream"
@@ -115,4 +116,17 @@ func TestStandbys(t *testing.T) {
 	})
 	require.Empty(t, r.run(options).Warnings)
 	require.True(t, waited)
+}
+
+func TestALogicalConnectionIsNoStandby(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, plain)
+	config := r.Pool.Config().ConnConfig.Config.Copy()
+	config.RuntimeParams["replication"] = "database"
+	conn, err := pgconn.ConnectConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer conn.Close(t.Context())
+	limit, err := restream.ParseLag(restream.DefaultMaxLag)
+	require.NoError(t, err)
+	require.Empty(t, r.run(restream.Options{MaxLag: limit}).Warnings)
 }

@@ -63,38 +63,52 @@ func (r *record) covers(markers []string) bool {
 	return !slices.ContainsFunc(markers, func(id string) bool { return !slices.Contains(r.Markers, id) })
 }
 
-// earlier returns the record that the run can go on from, or nil. It also returns
-// the markers that a restream which began now would come after.
-func (r *run) earlier(ctx context.Context, db sql.DB, t *table) (found *record, markers []string, err error) {
+// committed returns the markers that a restream of t which began now would come after.
+func (r *run) committed(ctx context.Context, db sql.DB, t *table) (markers []string, _ error) {
 	if !r.result.Resumable {
-		return nil, nil, nil
+		return nil, nil
 	}
 	if err := db.QueryRow(ctx, `SELECT ARRAY(SELECT id FROM shapedrop.markers WHERE relid = ANY ($1::oid[]) OR id = ANY ($2::uuid[]))::text[]`,
 		t.Ancestors, r.Markers).Scan(&markers); err != nil {
-		return nil, nil, fmt.Errorf("read the table's markers: %w", err)
+		return nil, fmt.Errorf("read the table's markers: %w", err)
 	}
-	if found, err = readRecord(ctx, db, t); found == nil {
-		return nil, markers, err
+	return markers, nil
+}
+
+// earlier returns t's record, if it has one, and whether the run can go on from it.
+func (r *run) earlier(ctx context.Context, db sql.DB, t *table, committed []string) (found record, resumes bool, err error) {
+	if !r.result.Resumable {
+		return record{}, false, nil
 	}
-	if r.Markers != nil && found.covers(r.Markers) || r.Markers == nil && found.Stage != finished && found.covers(markers) {
-		return found, markers, nil
+	old, err := readRecord(ctx, db, t)
+	switch {
+	case old == nil:
+		return record{}, false, err
+	case r.Markers != nil:
+		return *old, old.covers(r.Markers), nil
+	case t.CustomTypes:
+		// If the table is ignored, no marker would show that a type has changed since.
+		rules, err := sql.IgnoreRules(ctx, db)
+		if err != nil || slices.ContainsFunc(rules, func(rule sql.IgnoreRule) bool { return rule.Covers(t.Schema, t.Table) }) {
+			return *old, false, err
+		}
 	}
-	// Whoever relies on the old one can rely on the new one.
-	markers = append(markers, found.Markers...)
-	slices.Sort(markers)
-	return nil, slices.Compact(markers), nil
+	return *old, old.Stage != finished && old.covers(committed), nil
 }
 
 // begin takes up the table's record, or starts a new one. tx has the table locked.
-func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
-	found, markers, err := w.earlier(ctx, tx, w.table)
+func (w *walk) begin(ctx context.Context, tx pgx.Tx, committed []string) (record, error) {
+	old, resumes, err := w.earlier(ctx, tx, w.table, committed)
 	if err != nil {
 		return record{}, err
-	} else if found != nil {
+	} else if resumes {
 		w.result.Resumed = true
-		return *found, nil
+		return old, nil
 	}
-	r := record{Shape: w.table.Shape, Stage: walking, Markers: markers}
+	// Whoever relies on the old one can rely on the new one.
+	markers := append(old.Markers, committed...)
+	slices.Sort(markers)
+	r := record{Shape: w.table.Shape, Stage: walking, Markers: slices.Compact(markers)}
 	err = tx.QueryRow(ctx, `SELECT gen_random_uuid()::text, pg_snapshot_xmin(pg_current_snapshot())::text, `+w.table.greatestKey()).Scan(
 		&r.ID, &r.Horizon, &r.Goal)
 	if err != nil || !w.result.Resumable {
@@ -106,7 +120,7 @@ func (w *walk) begin(ctx context.Context, tx pgx.Tx) (record, error) {
 	}
 	_, err = tx.Exec(ctx, `
 		INSERT INTO shapedrop.restreams (relid, id, shape, written_by, markers, horizon, stage, goal, rows_sent, wal_bytes)
-		VALUES ($1::oid, $2::uuid, $3::text, pg_current_xact_id(), $4::uuid[], $5::xid8, $6::text, $7::text[], 0, 0)`,
+		VALUES ($1::oid, $2::uuid, $3::text, pg_current_xact_id(), coalesce($4::uuid[], '{}'), $5::xid8, $6::text, $7::text[], 0, 0)`,
 		w.table.OID, r.ID, r.Shape, r.Markers, r.Horizon, r.Stage, r.Goal)
 	return r, err
 }

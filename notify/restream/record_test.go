@@ -1,6 +1,7 @@
 package restream_test
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -117,4 +118,41 @@ func TestAnInstallPutsTheRecordBackForThoseWhoDump(t *testing.T) {
 	require.Equal(t, "table restreams", status.Missing)
 	require.True(t, r.installed().run(restream.Options{}).Resumable)
 	require.Equal(t, "1", dumper.Value("SELECT count(*) FROM shapedrop.restreams"))
+}
+
+// Renaming a label waits for no writer, and what one wrote before is decoded with the old label.
+func TestAWriterFromBeforeATypeChangedIsAwaited(t *testing.T) {
+	t.Parallel()
+	for name, write := range map[string]string{
+		"an insert": "INSERT INTO t VALUES (0, 'sad')",
+		"an update": "SAVEPOINT s; UPDATE t SET v = 'sad' WHERE id = 500; RELEASE s",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, moods).installed()
+			commit := sync.OnceFunc(r.Begin(write))
+			r.Exec("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'")
+			// A read between the two keeps the decoder from having the new label cached.
+			catchUp := func() { r.read(); commit() }
+			r.run(restream.Options{Markers: r.capture(), Progress: at("waiting", func(int64) { catchUp() })})
+			catchUp()
+			r.requireCopied()
+		})
+	}
+}
+
+func TestAnIgnoredTableResumesOnlyIfItsTypesCannotChange(t *testing.T) {
+	t.Parallel()
+	const ignore = "INSERT INTO shapedrop.ignored_tables (table_name) VALUES ('t');"
+	r := newRig(t, moods).installed()
+	r.Exec(ignore)
+	r.interrupt(nil)
+	r.Exec("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'")
+	require.Empty(t, r.capture())
+	r.run(restream.Options{})
+	r.requireCopied()
+
+	r.Exec("ALTER TABLE t DROP v")
+	r.interrupt(nil)
+	require.True(t, r.run(restream.Options{}).Resumed)
 }

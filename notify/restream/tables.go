@@ -31,7 +31,10 @@ type table struct {
 	// Key is nil if no index suits, and the table is walked by its pages.
 	Key     []string
 	Columns []column
-	Hooks   []hook
+	// CustomTypes means that some column's type is not built in. An enum or a composite can be
+	// altered with no lock on the table, and no change to Shape.
+	CustomTypes bool
+	Hooks       []hook
 	// Unproven are the OIDs of its NOT VALID checks.
 	Unproven []uint32
 
@@ -108,7 +111,7 @@ func readTables(ctx context.Context, db sql.DB, oids ...uint32) ([]*table, error
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (*table, error) {
 		t := &table{}
 		return t, row.Scan(&t.OID, &t.Schema, &t.Table, &t.Label, &t.SchemaLabel, &t.Kind, &t.Logged, &t.Estimate, &t.CatalogRows, &t.Shape,
-			&t.Key, &t.Columns, &t.SchemaUsable, &t.Writable, &t.RowSecurity, &t.Unproven, &t.Hooks)
+			&t.Key, &t.Columns, &t.CustomTypes, &t.SchemaUsable, &t.Writable, &t.RowSecurity, &t.Unproven, &t.Hooks)
 	})
 	if err != nil {
 		return nil, err

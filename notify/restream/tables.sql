@@ -3,7 +3,7 @@
 SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname),
        c.relkind::text, c.relpersistence = 'p', greatest(c.reltuples, 0)::int8, $2,
        concat_ws('/', (SELECT oid FROM pg_database WHERE datname = current_database()), c.relfilenode, key.numbers, columns.shape),
-       key.names, columns.list,
+       key.names, columns.list, columns.custom IS TRUE,
        has_schema_privilege(n.oid, 'USAGE'), has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE'),
        row_security_active(c.oid),
        -- Only Postgres 18 has conenforced.
@@ -20,7 +20,7 @@ SELECT c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.rel
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 CROSS JOIN LATERAL (
-    SELECT string_agg(concat_ws(' ', attnum, atttypid, attcollation), ',' ORDER BY attnum) AS shape,
+    SELECT string_agg(concat_ws(' ', attnum, atttypid, attcollation), ',' ORDER BY attnum) AS shape, bool_or(atttypid >= 16384) AS custom,
            json_agg(json_build_object(
                'name', attname, 'varlena', attlen = -1, 'generated', attgenerated <> '', 'fixed', attidentity = 'a', 'number', attnum,
                -- Unlike pg_depend, the expression's tree says this in the same way in every version.

@@ -59,8 +59,15 @@ func (w *walk) pause(ctx context.Context, stage string) error {
 
 func (w *walk) fromRecord(ctx context.Context) error {
 	w.advance(record{})
+	committed, err := w.committed(ctx, w.db, w.table)
+	if err == nil && w.table.CustomTypes {
+		err = w.awaitWriters(ctx)
+	}
+	if err != nil {
+		return err
+	}
 	if _, err := w.transact(ctx, func(b *batch) (err error) {
-		b.record, err = w.begin(ctx, b.tx)
+		b.record, err = w.begin(ctx, b.tx, committed)
 		return err
 	}); err != nil {
 		return err
@@ -74,6 +81,24 @@ func (w *walk) fromRecord(ctx context.Context) error {
 		return w.sweep(ctx)
 	}
 	return nil
+}
+
+// awaitWriters waits for the open transactions that have written to the table. ALTER TYPE does
+// not, and their rows are decoded with the labels and fields of the time that they were written.
+func (w *walk) awaitWriters(ctx context.Context) error {
+	var xids []string
+	return pg.Poll(ctx, 250*time.Millisecond, func() (done bool, err error) {
+		xids, err = texts(ctx, w.db, `
+			WITH locks AS MATERIALIZED (SELECT * FROM pg_catalog.pg_locks WHERE granted)
+			SELECT own.transactionid FROM locks own JOIN locks held USING (virtualtransaction)
+			WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock' AND coalesce(own.transactionid = ANY ($2::xid[]), true)
+			  AND held.relation = $1::oid AND held.mode = 'RowExclusiveLock'
+			  AND held.database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())`, w.table.OID, xids)
+		if len(xids) > 0 {
+			w.report("waiting for transaction " + xids[0] + ", which has written to " + w.table.Label)
+		}
+		return len(xids) == 0, err
+	})
 }
 
 // advance takes on a record that has committed.
