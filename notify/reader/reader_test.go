@@ -9,6 +9,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify/reader"
 	"github.com/shapedrop/shapedrop/notify/restream"
 	"github.com/shapedrop/shapedrop/notify/run"
+	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/testutil"
 )
 
@@ -58,6 +59,41 @@ func TestASlotThatNobodyReadsIsNeverConfirmed(t *testing.T) {
 			outcome, err = confirm(t, opened, "")
 			require.NoError(t, err, outcome.Trouble)
 			require.Equal(t, before, versions(db))
+		})
+	}
+}
+
+// A new slot starts past every restream so far.
+func TestANewSlotThatNobodyReadsIsNotConfirmed(t *testing.T) {
+	db, feed := fed(t, items+publish)
+	_, err := confirm(t, open(t, db, reader.Config{Slot: feed.Slot}, repair), rewrite)
+	require.NoError(t, err)
+	db.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", feed.Slot+"_new")
+	outcome, err := confirm(t, open(t, db, reader.Config{Slot: feed.Slot + "_new"}, repair), "")
+	require.ErrorIs(t, err, run.ErrUnconfirmed)
+	require.Contains(t, outcome.Trouble, "has not been seen to send anything")
+}
+
+// Any rewrite writes the catalog row of a column that was added with a default.
+func TestAnOldDefaultDoesNotExplainNewStorage(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ change, want string }{
+		"unlogged for a while": {`ALTER TABLE items SET UNLOGGED; DELETE FROM items WHERE id = 1; ALTER TABLE items SET LOGGED;`, "owed"},
+		"another type":         {`ALTER TABLE items ALTER extra TYPE bigint;`, reader.Delivered},
+		"the same type":        {`ALTER TABLE items ALTER extra TYPE int USING extra + 1;`, reader.Delivered},
+		"another column":       {`ALTER TABLE items ALTER qty TYPE int USING qty + 1;`, reader.Delivered},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := testutil.NewDB(t)
+			db.Exec(items + `ALTER TABLE items ADD extra int DEFAULT 1`)
+			db.Admin.Exec(`CREATE PUBLICATION pub FOR ALL TABLES`)
+			feed := testutil.NewSlotReader(t, db, "items", "pub")
+			_, err := sql.Install(t.Context(), db.Pool, sql.InstallOptions{AllTables: true})
+			require.NoError(t, err)
+			outcome, _ := confirm(t, open(t, db, reader.Config{Slot: feed.Slot}, repair), c.change)
+			require.Equal(t, c.want, evidence(db), outcome.Trouble)
+			require.Equal(t, c.want == reader.Delivered, feed.Right())
 		})
 	}
 }

@@ -20,6 +20,9 @@ const pollingPause = 5 * time.Second
 type slot struct {
 	plugin string
 	active bool
+	// used means that it is being read, or has decoded a transaction since its statistics began. A
+	// slot that is new, or was only advanced, has passed positions that it sent nobody.
+	used bool
 	// confirmed is how far its reader has acknowledged, and flushed how far the WAL goes.
 	confirmed, flushed pg.LSN
 }
@@ -32,11 +35,13 @@ func (t *Target) readSlot(ctx context.Context) (s slot, err error) {
 	)
 	err = pg.Promptly(ctx, t.mender.Pool, func(ctx context.Context) error {
 		return t.mender.Pool.QueryRow(ctx, `
-			SELECT coalesce(plugin::text, ''), active, coalesce(confirmed_flush_lsn, '0/0')::text, pg_catalog.pg_current_wal_flush_lsn()::text,
+			SELECT coalesce(plugin::text, ''), active, active OR coalesce(total_txns > 0, false),
+			       coalesce(confirmed_flush_lsn, '0/0')::text, pg_catalog.pg_current_wal_flush_lsn()::text,
 			       database IS NOT DISTINCT FROM pg_catalog.current_database(), wal_status IS NOT DISTINCT FROM 'lost',
 			       ARRAY(SELECT pg_catalog.unnest($2::text[]) EXCEPT SELECT pubname::text FROM pg_catalog.pg_publication)
-			FROM pg_catalog.pg_replication_slots WHERE slot_name = $1::name`, t.config.Slot, t.config.Publications).
-			Scan(&s.plugin, &s.active, &s.confirmed, &s.flushed, &here, &lost, &unknown)
+			FROM pg_catalog.pg_replication_slots LEFT JOIN pg_catalog.pg_stat_replication_slots stats ON stats.slot_name = $1::text
+			WHERE pg_replication_slots.slot_name = $1::text`, t.config.Slot, t.config.Publications).
+			Scan(&s.plugin, &s.active, &s.used, &s.confirmed, &s.flushed, &here, &lost, &unknown)
 	})
 	name := t.config.Slot
 	switch {
@@ -56,7 +61,7 @@ func (t *Target) readSlot(ctx context.Context) (s slot, err error) {
 
 func (t *Target) delivered(ctx context.Context, position pg.LSN) (notify.Result, error) {
 	s, err := t.readSlot(ctx)
-	if err != nil || s.confirmed < position {
+	if err != nil || s.confirmed < position || !s.used {
 		return t.awaiting(s, "the end of the restream", position), err
 	}
 	return notify.Result{Evidence: Delivered, Note: fmt.Sprintf("slot %s has passed the end of the restream, at %s", t.config.Slot, position)}, nil
@@ -73,7 +78,7 @@ func (t *Target) unaffected(ctx context.Context, change *mend.Change) (notify.Re
 	if _, known := t.noticed[id]; !known {
 		t.noticed[id] = s.flushed
 	}
-	if !s.active && s.confirmed < t.noticed[id] {
+	if !s.active && s.confirmed < t.noticed[id] || !s.used {
 		return t.awaiting(s, "the change", t.noticed[id]), nil
 	}
 	delete(t.noticed, id)
@@ -82,6 +87,9 @@ func (t *Target) unaffected(ctx context.Context, change *mend.Change) (notify.Re
 
 func (t *Target) awaiting(s slot, what string, position pg.LSN) notify.Result {
 	note := fmt.Sprintf("slot %s is at %s, and has yet to pass %s, at %s", t.config.Slot, s.confirmed, what, position)
+	if s.confirmed >= position {
+		note = "slot " + t.config.Slot + " has not been seen to send anything"
+	}
 	if !s.active {
 		note += "; nothing is reading it now"
 	}

@@ -26,6 +26,14 @@ DECLARE
     changed_types text[] := ARRAY(
         SELECT key FROM jsonb_each(was.description->'types') WHERE NOT coalesce(now.description->'types'->key @> value, false));
 BEGIN
+    -- Any rewrite writes the row of a column that was added with a default, to clear atthasmissing.
+    -- If that is all there is to show, the table may as well have been unlogged for a while.
+    IF rewritten AND NOT EXISTS (
+        SELECT FROM jsonb_each_text(now.internals->'stamps') s, LATERAL (SELECT was.internals->'stamps'->>s.key) stamp (old)
+        WHERE stamp.old IS DISTINCT FROM s.value AND stamp.old LIKE '%/missing' IS NOT TRUE)
+    THEN
+        rewritten := 'column rewrite' = ANY (shapedrop.rewrite_reasons(now.relid)) OR shapedrop.touched_columns(was, now, false) IS NOT NULL;
+    END IF;
     RETURN to_jsonb(ARRAY(
         SELECT c->'num'
         FROM jsonb_array_elements(now.description->'columns') c, LATERAL (SELECT c->>'num') n (num),
