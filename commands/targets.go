@@ -79,13 +79,16 @@ func allTablesFlag() cli.Flag {
 }
 
 func (s *session) openTargets(pool *pgxpool.Pool) (all []notify.Target, _ error) {
+	if err := s.checkRepair(); err != nil {
+		return nil, err
+	}
 	for _, kind := range targetKinds() {
 		targets, err := kind.open(s, pool)
 		if all = append(all, targets...); err != nil {
 			return all, err
 		}
 	}
-	return all, s.checkRepair()
+	return all, nil
 }
 
 func (s *session) requireTargets() error {
