@@ -71,7 +71,7 @@ func TestARestreamThatOutlastsTheTimeoutGoesOnInTheNextRun(t *testing.T) {
 	feed.Pause(true)
 	flags := []string{"--db", db.URL, "--dir", dir, "--reader", feed.Slot, "--repair"}
 	output := testutil.Start(t, append([]string{"up", "--max-lag", "64kB", "--confirm-timeout", "3s"}, flags...)...).Exits(3).Output()
-	require.Regexp(t, `the restream of public.items stopped at row \d+ .*`+feed.Slot+`.* a longer --confirm-timeout`, output)
+	require.Regexp(t, `UNCONFIRMED .*the restream of public.items stopped at row \d+ .*`+feed.Slot+`.*--max-lag.* a longer --confirm-timeout`, output)
 	const first = "SELECT xmin FROM items WHERE id = 2"
 	sent := db.Value(first)
 	require.NotEqual(t, sent, db.Value("SELECT xmin FROM items WHERE id = 19999"))

@@ -70,7 +70,7 @@ func (w *walk) keepPace(ctx context.Context) error {
 		if who == "" {
 			return err
 		}
-		w.report("waiting for " + who)
+		w.report("waiting for " + who + ", which is past --max-lag")
 		if err := pg.Sleep(ctx, lagPoll); err != nil {
 			return err
 		}

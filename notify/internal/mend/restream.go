@@ -38,8 +38,9 @@ func (m Mender) restream(ctx context.Context, r Reader, s *step) (notify.Result,
 		case refused:
 			return notify.Result{Stuck: true, Note: s.unrestreamed("but " + refusal.What + ": " + refusal.Fix)}, nil
 		case err != nil:
-			// The other tables of the batch may fare better.
-			return notify.Result{Note: fmt.Sprintf("the restream of %s stopped at %s, and will go on from there: %v", s, reached, err)}, nil
+			// The other tables of the batch may fare better. Another try with no time left would only lose this note.
+			note := fmt.Sprintf("the restream of %s stopped at %s, and will go on from there: %v", s, reached, err)
+			return notify.Result{Note: note, Stuck: errors.Is(err, errOutOfTime)}, nil
 		}
 		position = result.Position
 	}
@@ -53,7 +54,7 @@ func (s step) unrestreamed(rest string) string {
 	return fmt.Sprintf("its copy of %s needs a restream, %s", s, rest)
 }
 
-var errOutOfTime = errors.New("time ran out: a longer --confirm-timeout would let it finish")
+var errOutOfTime = errors.New("time ran out: clear whatever it waits for, or give a longer --confirm-timeout")
 
 // run also returns how far it got, in words.
 func (m Mender) run(ctx context.Context, s *step) (result restream.Result, reached string, err error) {
