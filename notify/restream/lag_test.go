@@ -53,7 +53,7 @@ func TestItGoesOnOnceTheSlotIsRead(t *testing.T) {
 			r := newRig(t, longer)
 			waits := 0
 			r.run(restream.Options{MaxLag: lag(t, limit), Progress: func(stage string, _, _ int64) {
-				if strings.HasSuffix(stage, "slot copy") {
+				if strings.Contains(stage, "slot copy") {
 					waits++
 					r.read()
 				}
