@@ -108,6 +108,31 @@ func TestAnInstallBesidePowerSyncIsRefusedOnlyWhereASubscriberMayBe(t *testing.T
 	}
 }
 
+func TestAnInstallBesidePowerSyncIsRefusedIfAStandbyHasASlot(t *testing.T) {
+	testutil.Slow(t)
+	t.Parallel()
+	db := testutil.NewCluster(t, nil).NewDB(t)
+	if db.Version() < 16 {
+		t.Skip("needs Postgres 16")
+	}
+	s, _ := newPowerSyncShop(t, db, "")
+	db.Admin.Exec("SELECT pg_create_physical_replication_slot('spare')")
+	standby := db.Standby()
+	for _, statement := range []string{"ALTER SYSTEM SET primary_slot_name = spare", "ALTER SYSTEM SET hot_standby_feedback = on",
+		"ALTER SYSTEM SET wal_receiver_status_interval = 1", "SELECT pg_reload_conf()"} {
+		standby.Admin.Exec(statement)
+	}
+	db.Await("SELECT xmin IS NOT NULL FROM pg_replication_slots WHERE slot_name = 'spare'")
+	require.NotContains(t, s.run(4, "doctor"), "FOR ALL TABLES")
+
+	// A slot on a standby waits for the primary to log its running transactions.
+	go func() {
+		_, _ = standby.Admin.Pool.Exec(t.Context(), "SELECT pg_create_logical_replication_slot('reports', 'pgoutput')")
+	}()
+	db.Admin.Await("SELECT catalog_xmin IS NOT NULL FROM pg_replication_slots, pg_log_standby_snapshot() WHERE slot_name = 'spare'")
+	require.Contains(t, s.run(1, "install"), "reads slot spare")
+}
+
 func TestPowerSyncBesideASubscriberOfItsPublication(t *testing.T) {
 	testutil.Slow(t)
 	t.Parallel()

@@ -80,13 +80,15 @@ const nameItsReader = ": name its reader, with --subscriber if that is a native 
 
 // besidePowerSync reports whether shapedrop is yet to be installed, and PowerSync's is the only
 // FOR ALL TABLES publication. If so, it returns the slots that may feed a native subscriber.
+// A standby's physical slot holds back the catalog only for logical slots there, and so stands for those.
 // A failure to look leaves the refusal standing.
 func (d *Database) besidePowerSync(ctx context.Context) (strangers []string, beside bool) {
 	err := d.Pool.QueryRow(ctx, `
 		SELECT ARRAY(SELECT pubname::text FROM pg_catalog.pg_publication WHERE puballtables) = ARRAY[$1::text]
 		           AND pg_catalog.to_regclass('shapedrop.markers') IS NULL,
 		       ARRAY(SELECT slot_name::text FROM pg_catalog.pg_replication_slots
-		             WHERE database = pg_catalog.current_database() AND plugin = 'pgoutput' AND NOT temporary ORDER BY 1)`,
+		             WHERE database = pg_catalog.current_database() AND plugin = 'pgoutput' AND NOT temporary
+		                OR slot_type = 'physical' AND catalog_xmin IS NOT NULL ORDER BY 1)`,
 		mend.PowerSyncPublication).Scan(&beside, &strangers)
 	if err != nil || !beside {
 		return nil, false
