@@ -167,6 +167,13 @@ func (p *purge) roundTrip(ctx context.Context, tx pgx.Tx, now state, oids []uint
 			left = append(left, table.OID)
 		}
 	}
+	if len(left) > len(oids) {
+		if _, refusals, err := p.readRoutes(ctx, tx, now.tables, p.publications, left); err != nil {
+			return nil, err
+		} else if len(refusals) > 0 {
+			return nil, refusals[0]
+		}
+	}
 	for _, r := range listings {
 		if _, err := tx.Exec(ctx, `
 			SELECT shapedrop.relisted($1::text, $2, r.oid) FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid

@@ -51,10 +51,19 @@ func (t *Target) readRoutes(ctx context.Context, db sql.DB, tables *mend.ZeroTab
 			refusals = append(refusals, &refusal{What: fmt.Sprintf(format, args...), Fix: fix})
 		}
 	}
+	parents := map[uint32]bool{}
+	for _, table := range tables.Tables {
+		for _, parent := range table.ParentOIDs {
+			parents[parent] = true
+		}
+	}
 	for _, oid := range oids {
-		// Zero would empty its copy, and try for ever to fill it.
+		// Zero would empty its copy of these, and try for ever to fill it. No later backfill would begin.
 		if table := tables.Table(oid); len(table.Key) == 0 && len(table.IdentityIndex) == 0 {
 			refuse("add one, or "+orReset, "table %s has no primary key", table.Label)
+		} else if !table.Partitioned && parents[oid] {
+			// It would read their rows too, and fail because those are out of order.
+			refuse(orReset, "other tables inherit from table %s", table.Label)
 		}
 	}
 	for _, r := range routes {

@@ -31,9 +31,11 @@ func TestLeversAndEvidence(t *testing.T) {
 		CREATE TABLE other.listed (id serial PRIMARY KEY, v int, "Odd" text, hidden text);
 		CREATE TABLE codes (id int PRIMARY KEY, code int UNIQUE); INSERT INTO codes VALUES (1, 1), (2, 2);
 		CREATE TABLE one (id int PRIMARY KEY, v int); CREATE TABLE two (id int PRIMARY KEY); INSERT INTO one VALUES (1, 1); INSERT INTO two VALUES (2);
+		CREATE TABLE elder (id int PRIMARY KEY); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (elder); INSERT INTO elder VALUES (1);
 		CREATE TABLE keyless (v int); INSERT INTO keyless VALUES (1);
 		INSERT INTO whole (v) SELECT generate_series(1, 500); INSERT INTO other.listed (v) SELECT generate_series(1, 500);
-		CREATE PUBLICATION twice FOR TABLE two;
+		CREATE TABLE other.split (id int) PARTITION BY LIST (id); CREATE TABLE other.keyed PARTITION OF other.split (PRIMARY KEY (id)) DEFAULT;
+		CREATE PUBLICATION twice FOR TABLE two, other.split;
 		CREATE PUBLICATION by_name FOR TABLE other.listed (id, v, "Odd") WHERE (id % 7 <> 0 AND id <> length('it''s \'))`)
 	testutil.Start(t, "install", "--db", db.URL).Exits(0)
 	r := newRig(t, db, realzero.Options{Triggers: true, Publications: []string{"by_schema", "by_name", "twice"}})
@@ -164,6 +166,9 @@ func unmarkedChange(t *testing.T, r *rig) {
 func refusals(t *testing.T, r *rig) {
 	for _, c := range []struct{ table, spoil, says, mend string }{
 		{"keyless", "SELECT", "table public.keyless has no primary key", "ALTER TABLE keyless ADD PRIMARY KEY (v)"},
+		{"elder", "INSERT INTO heir VALUES (2)", "other tables inherit from table public.elder", "ALTER TABLE heir NO INHERIT elder"},
+		// It would leave and join with its sibling.
+		{"other.keyed", "SET LOCAL ROLE app; CREATE TABLE other.loose PARTITION OF other.split FOR VALUES IN (1)", "table other.loose has no primary key", "DROP TABLE other.loose"},
 		{"other.listed", "ALTER PUBLICATION by_name OWNER TO CURRENT_USER", "run ALTER PUBLICATION by_name OWNER TO app", "ALTER PUBLICATION by_name OWNER TO app"},
 		{"whole", "ALTER TABLE whole OWNER TO CURRENT_USER", "does not own table public.whole", "ALTER TABLE whole OWNER TO app"},
 		{"whole", "REVOKE CREATE ON DATABASE " + r.Name + " FROM app", "run GRANT CREATE ON DATABASE " + r.Name + " TO app", "GRANT CREATE ON DATABASE " + r.Name + " TO app"},
