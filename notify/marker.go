@@ -82,6 +82,9 @@ type Change struct {
 	// Altered holds the numbers of the columns whose values may have changed unseen, on a
 	// Columns, Rewritten or Children marker. It is nil if schema version 1 wrote the marker.
 	Altered []int `json:"altered,omitzero"`
+	// Publications names those that the table left, joined or is carried by in another way,
+	// on a Publication marker. It is nil if schema version 1 wrote the marker.
+	Publications []string `json:"publications,omitzero"`
 }
 
 // Table describes a table at one moment.

@@ -100,7 +100,7 @@ func TestMarkerDetail(t *testing.T) {
 	require.JSONEq(t, `{
 		"before": {"table": "items", `+rest+`,
 			"columns": [`+id+`, {"num": 2, "name": "qty", "type": "integer", "not_null": false, "generated": false}]},
-		"after": {"table": "stock", `+rest+`, "columns": [`+id+`]}}`, detail("columns", "{}"))
+		"after": {"table": "stock", `+rest+`, "columns": [`+id+`]}, "altered": []}`, detail("columns", "{}"))
 	require.JSONEq(t, `[{"schema": "public", "table": "books", "relid": `+booksID+`, "event": "dropped"}]`, detail("children", "{children}"))
 	require.Equal(t, "null", detail("dropped", "{after}"))
 	require.Equal(t, `"recounted"`, detail("manual", "{reason}"))

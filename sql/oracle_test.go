@@ -160,8 +160,8 @@ func (o *oracle) reset(t *rapid.T, w world) {
 		run(t, o.stage, "VACUUM")
 	}
 	run(t, o.migration, "ROLLBACK; "+o.flush)
-	run(t, o.stage, w.setup()+"DELETE FROM shapedrop.baseline; DELETE FROM shapedrop.markers")
-	run(t, o.stage, "SELECT shapedrop.capture_all('test')")
+	run(t, o.stage, w.setup()+"DELETE FROM shapedrop.baseline")
+	run(t, o.stage, "SELECT shapedrop.capture_all('test'); DELETE FROM shapedrop.markers")
 	o.feed.drain(t, naiveCopy{})
 	maps.DeleteFunc(o.feed.relations, func(_ uint32, r *pglogrepl.RelationMessage) bool { return r.Namespace != "shapedrop" })
 }

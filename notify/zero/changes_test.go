@@ -39,6 +39,8 @@ var (
 	restreamed = outcome{true, "restreamed"}
 	backfilled = outcome{true, "backfilled"}
 	reset      = outcome{true, "reset"}
+	// writes is for a change with a streamed row, at which a Zero without event triggers resets itself.
+	writes = outcome{}
 )
 
 type change struct {
@@ -47,13 +49,17 @@ type change struct {
 	triggers, bare outcome
 }
 
-// A table is in schema public, which is published, unless its setup names a publication.
+// A table is in schema public, which is published, unless its setup adds it to a publication.
 // Each twin has a by_filter of its own.
 var changes = []change{
 	{"dropped", plain, `DROP TABLE {t}`, followed, reset},
 	{"dropped and made again", plain, `DROP TABLE {t}; CREATE TABLE {t} (id int PRIMARY KEY)`, followed, reset},
 	{"dropped with its schema", `CREATE SCHEMA {n}; CREATE TABLE {n}.{n} (id int PRIMARY KEY); ALTER PUBLICATION by_name ADD TABLE {n}.{n}`,
 		`DROP SCHEMA {n} CASCADE`, backfilled, reset},
+	{"replaced by a table that was filled and then rewritten", plain, `CREATE TABLE {t}new (LIKE {t} INCLUDING ALL); INSERT INTO {t}new TABLE {t};
+		ALTER TABLE {t}new ALTER v TYPE int USING v * 100; DROP TABLE {t}; ALTER TABLE {t}new RENAME TO {n}`, outcome{true, "followed restreamed"}, writes},
+	{"made a partition of a new table", plain, `CREATE TABLE {t}all (LIKE {t} INCLUDING ALL) PARTITION BY LIST (id);
+		ALTER TABLE {t}all ATTACH PARTITION {t} DEFAULT`, outcome{true, "backfilled followed"}, reset},
 	{"renamed", plain, `ALTER TABLE {t} RENAME TO {n}new`, followed, reset},
 	{"moved out of the published schema", plain, `ALTER TABLE {t} SET SCHEMA other`, followed, reset},
 
@@ -65,6 +71,9 @@ var changes = []change{
 	{"column added with a date", plain, `ALTER TABLE {t} ADD c date DEFAULT '2020-01-01'; ALTER TABLE {t} ALTER c SET DEFAULT now()`, restreamed, reset},
 	{"column added with one default and given another", plain, `ALTER TABLE {t} ADD c int DEFAULT 1, ALTER c SET DEFAULT 2`, restreamed, reset},
 	{"column added with no default and given one", plain, `ALTER TABLE {t} ADD c int, ALTER c SET DEFAULT 2`, restreamed, reset},
+	{"column added and its label renamed", plain + `; CREATE TYPE {t}mood AS ENUM ('sad')`,
+		`ALTER TABLE {t} ADD m {t}mood DEFAULT 'sad'; ALTER TYPE {t}mood RENAME VALUE 'sad' TO 'blue'`, restreamed, reset},
+	{"column added with a label", plain, `CREATE TYPE {n}mood AS ENUM ('sad'); ALTER TABLE {t} ADD m {n}mood DEFAULT 'sad'`, followed, reset},
 	{"column dropped", plain, `ALTER TABLE {t} DROP s`, followed, reset},
 	{"column dropped with its type", moods, `DROP TYPE {t}mood CASCADE`, backfilled, reset},
 	{"column renamed", plain, `ALTER TABLE {t} RENAME s TO z`, followed, reset},
@@ -85,6 +94,8 @@ var changes = []change{
 		 ALTER PUBLICATION by_name ADD TABLE {t} (id, v) WHERE (id <> 102)`, outcome{false, "backfilled"}, reset},
 
 	{"key changed", plain + `; ALTER TABLE {t} ALTER v SET NOT NULL`, `ALTER TABLE {t} DROP CONSTRAINT {n}_pkey, ADD PRIMARY KEY (v)`, followed, outcome{false, "reset"}},
+	{"key rewritten and then replaced", plain + `; ALTER TABLE {t} ALTER v SET NOT NULL`, `ALTER TABLE {t} ALTER id TYPE int USING id + 100;
+		DELETE FROM {t} WHERE id = 101; ALTER TABLE {t} DROP CONSTRAINT {n}_pkey, ADD PRIMARY KEY (v)`, backfilled, writes},
 	{"unlogged for a while", plain, `ALTER TABLE {t} SET UNLOGGED; DELETE FROM {t} WHERE id = 1; ALTER TABLE {t} SET LOGGED`, outcome{false, "backfilled"}, reset},
 
 	{"partition attached", parts + `; CREATE TABLE other.{n}c (id int PRIMARY KEY, v int); INSERT INTO other.{n}c VALUES (3, 3)`,
@@ -98,6 +109,7 @@ var changes = []change{
 		`ALTER TABLE {t} ALTER v TYPE int USING v * 100`, outcome{true, "backfilled followed"}, reset},
 
 	{"unpublished", plain + listed, `ALTER PUBLICATION by_name DROP TABLE {t}`, followed, reset},
+	{"taken out of another reader's publication", plain + `; CREATE PUBLICATION {n} FOR TABLE {t}`, `DROP PUBLICATION {n}`, followed, followed},
 	{"row filter changed", plain + `; ALTER PUBLICATION by_filter ADD TABLE {t} (id, v) WHERE (id > 1)`,
 		`ALTER PUBLICATION by_filter SET TABLE {t} (id, v) WHERE (id < 3)`, backfilled, reset},
 
@@ -115,7 +127,7 @@ type table struct {
 func twins(twin string) (tables []table) {
 	for i, c := range changes {
 		schema, name := "public", fmt.Sprintf("%s%02d", twin, i)
-		if strings.Contains(c.setup, "PUBLICATION") {
+		if strings.Contains(c.setup, "ALTER PUBLICATION") {
 			schema = "other"
 		}
 		spell := strings.NewReplacer("{t}", schema+"."+name, "{n}", name, "by_filter", "by_filter_"+twin).Replace
@@ -225,6 +237,7 @@ func TestEveryChangeWithoutZerosEventTriggers(t *testing.T) {
 	if db == nil {
 		return
 	}
+	changes = slices.DeleteFunc(changes, func(c change) bool { return c.bare == writes })
 	r := changesRig(t, db, false)
 	// The first row that Zero meets makes it reset itself, and that is evidence too.
 	r.start(t, "reconcile").Exits(3)

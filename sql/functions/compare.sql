@@ -19,7 +19,7 @@
 -- Which markers the table gets. The first row that fits decides:
 --
 --   the table                                    kinds
---   is new, or was created in this transaction   none: nobody has a copy of it
+--   is new, or was created in this transaction   none, or if it is published that of judge_created
 --   was unlogged, and still is or is gone        none: it was never streamed
 --   was ignored, and still is or is gone         none
 --   is gone                                      dropped
@@ -156,13 +156,21 @@ BEGIN
             END LOOP;
         END IF;
 
+        IF (was.entry IS NULL OR created_here) AND now.description->'publications' <> '[]' THEN
+            markers := markers || ARRAY(
+                SELECT shapedrop.mark(j.kind, now.relid, j.detail, source, migration, direction, believed)
+                FROM shapedrop.judge_created(was, now) j);
+        END IF;
         CONTINUE WHEN kinds = '{}' OR created_here
             OR shapedrop.is_ignored(was.description) AND (now.relid IS NULL OR shapedrop.is_ignored(now.description));
         FOREACH kind IN ARRAY kinds LOOP
             markers := markers || shapedrop.mark(kind, was.relid,
                 jsonb_build_object('before', was.description, 'after', now.description)
-                    || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind, 'altered', CASE WHEN kind IN ('columns', 'rewritten')
-                        THEN shapedrop.altered_columns(was, now, was.internals->'filenode' <> now.internals->'filenode') END)),
+                    || jsonb_strip_nulls(jsonb_build_object('reason', reasons->kind,
+                        'altered', CASE WHEN kind IN ('columns', 'rewritten')
+                            THEN shapedrop.altered_or_relabelled(was, now, was.internals->'stamps') END,
+                        'publications', CASE WHEN kind = 'publication'
+                            THEN shapedrop.changed_routes(was.internals->'routes', now.internals->'routes') END)),
                 source, migration, direction, believed);
         END LOOP;
     END LOOP;
@@ -170,7 +178,7 @@ BEGIN
     IF cardinality(events) > 0 THEN
         markers := markers || ARRAY(
             SELECT shapedrop.mark('children', a.relid, a.detail, source, migration, direction, events_believed)
-            FROM shapedrop.affected_ancestors(events) a);
+            FROM (SELECT * FROM shapedrop.affected_ancestors(events) UNION ALL SELECT * FROM shapedrop.created_roots(events)) a);
     END IF;
     IF cardinality(stale_provisional) > 0 THEN
         DELETE FROM shapedrop.marked WHERE entry = ANY (stale_provisional);

@@ -50,6 +50,14 @@ BEGIN
         WHERE NOT shapedrop.is_exempt(name) ORDER BY name COLLATE "C"));
 END $$;
 
+-- The publications that a table has left, has joined, or is carried by in another way.
+CREATE OR REPLACE FUNCTION shapedrop.changed_routes(was jsonb, now jsonb) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT name FROM jsonb_object_keys(was || now) name WHERE was->name IS DISTINCT FROM now->name ORDER BY name COLLATE "C"));
+END $$;
+
 -- What a publication that carries a table sends of it. row_filter is NULL for
 -- every row, and otherwise good only for telling two filters apart.
 CREATE OR REPLACE FUNCTION shapedrop.what_is_sent(

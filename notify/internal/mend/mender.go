@@ -85,6 +85,9 @@ func (r Reader) step(c *Change) step {
 	if !s.sent {
 		return s
 	}
+	if !slices.ContainsFunc(c.Markers, r.Feed.isRepublishedBy) {
+		delete(c.effects, Republished)
+	}
 	if r.Amend != nil {
 		r.Amend(c)
 	}
@@ -92,6 +95,13 @@ func (r Reader) step(c *Change) step {
 		s.lever, s.why = Reload, s.why+", and a publication that carries it leaves out updates"
 	}
 	return s
+}
+
+// isRepublishedBy reports whether a marker is for a publication that the reader may read.
+// One from an earlier release does not say which it is for.
+func (f Feed) isRepublishedBy(marker notify.Marker) bool {
+	detail, _ := marker.Change() // Changes has read it once already.
+	return marker.Kind == notify.Publication && (detail.Publications == nil || slices.ContainsFunc(detail.Publications, f.mayRead))
 }
 
 // Needs returns the lever for a change. sent is false if the reader has no copy of the table.

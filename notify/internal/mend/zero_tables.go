@@ -62,6 +62,7 @@ type zeroColumn struct {
 	// dflt is its default as SQL, or "".
 	dflt string
 	// plain means that SQLite holds its values as Postgres spells them, but for booleans.
+	// An enum is not if a label may have been renamed since the column was added.
 	plain, timestamp bool
 	// unique means that it is in a unique index.
 	unique bool
@@ -82,7 +83,7 @@ func readZeroColumns(ctx context.Context, db sql.DB, markers []notify.Marker) (m
 		// A default names no column, and naming the table would wait for its lock.
 		rows, _ := db.Query(ctx, `
 			SELECT attrelid, attnum, coalesce(pg_get_expr(adbin, 0), ''),
-			       typtype = 'e' OR atttypid = ANY ('{bool,int2,int4,int8,text,varchar}'::regtype[]),
+			       typtype = 'e' AND NOT shapedrop.relabelled(attrelid, attnum) OR atttypid = ANY ('{bool,int2,int4,int8,text,varchar}'::regtype[]),
 			       atttypid = ANY ('{timestamp,timestamptz}'::regtype[]),
 			       EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND attnum = ANY (indkey))
 			FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
@@ -128,6 +129,7 @@ func (t *ZeroTables) Foresee(ctx context.Context, db sql.DB, markers []notify.Ma
 //	is new, and has a default                  older rows get the one that it had when the statement ended
 //	has other values, and is in a unique key   the replica has that index too, and a row that is sent
 //	                                           again could collide with one that has yet to be. Zero then crashes
+//	has other values, and another key          either key may have failed to find a row
 func (t *ZeroTables) amend(c *Change, columns map[columnID]zeroColumn) {
 	table := t.Listed[c.RelID]
 	if table == nil {
@@ -164,6 +166,9 @@ func (t *ZeroTables) amend(c *Change, columns map[columnID]zeroColumn) {
 	}
 	if delete(c.effects, Filled); filled != nil {
 		c.note(Filled, "Zero may hold another value than Postgres for column %s of older rows", display.Name(filled[0]))
+	}
+	if c.Has(Rekeyed) && (c.Has(Filled) || c.Has(Values)) {
+		c.note(Keys, "its key changed, and so may the values in the old one or the new")
 	}
 }
 
