@@ -121,6 +121,9 @@ func (s *session) restreamTable(ctx context.Context, t *restreamed, options rest
 		if result.Resumable && result.Rows > 0 {
 			s.out.Progress(fmt.Sprintf("stopped after %s: the next restream of this table goes on from there", display.Count(result.Rows, "row")))
 		}
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		}
 		return err
 	}
 	t.Rows, t.WAL, t.Resumed, t.Resumable = result.Rows, result.WAL, result.Resumed, result.Resumable

@@ -91,7 +91,7 @@ func (s *session) findTable(ctx context.Context, name string) (schema, table str
 	// The name is not repeated, since a stray argument is often a connection string.
 	pgErr, _ := errors.AsType[*pgconn.PgError](err)
 	if errors.Is(err, pgx.ErrNoRows) || pgErr != nil && (pgErr.Code == "42602" || pgErr.Code == "42601" || pgErr.Code == "0A000") {
-		err = errors.New(`the publisher has no such table: write its name as SQL does, such as orders or sales."Order Lines"`)
+		err = errors.New(`the database has no such table: write its name as SQL does, such as orders or sales."Order Lines"`)
 	}
 	return schema, table, err
 }

@@ -165,6 +165,14 @@ func TestAMarkerThatSaysTooLittleStaysOwed(t *testing.T) {
 	}
 }
 
+// Someone who only dropped the column from the copy, and waived, would keep the old values.
+func TestWhatStaysOwedNamesTheRestreamThatItAlsoNeeds(t *testing.T) {
+	db, feed := fed(t, items+publish)
+	outcome, err := confirm(t, open(t, db, reader.Config{Slot: feed.Slot}, repair), rewrite+`ALTER TABLE items DROP note;`)
+	require.ErrorIs(t, err, run.ErrUnconfirmed)
+	require.Contains(t, outcome.Trouble, "since values changed too, run shapedrop restream public.items")
+}
+
 func TestARefusedRestreamStaysOwedWithItsFix(t *testing.T) {
 	db, feed := fed(t, items+publish+`CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.qty := 0; RETURN NEW; END';
 		CREATE TRIGGER touch BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION touch();`)
@@ -198,4 +206,13 @@ func TestASlotThatCanGiveNoEvidenceIsNamed(t *testing.T) {
 	}
 	_, err := reader.New(nil, reader.Config{Slot: "My-Slot"}, repair)
 	require.ErrorContains(t, err, "lower-case")
+}
+
+// A restore renumbers the tables, and leaves the markers as they were.
+func TestAMarkerWhoseOIDIsAnotherTablesIsNotConfirmed(t *testing.T) {
+	db, feed := fed(t, items+publish+`CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1); ALTER PUBLICATION pub ADD TABLE other;`)
+	outcome, err := confirm(t, open(t, db, reader.Config{Slot: feed.Slot}, repair),
+		rewrite+`SELECT shapedrop.capture(); UPDATE shapedrop.markers SET relid = 'other'::regclass;`)
+	require.ErrorIs(t, err, run.ErrUnconfirmed)
+	require.Contains(t, outcome.Trouble, "since a restore")
 }

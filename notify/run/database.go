@@ -83,7 +83,7 @@ func (d *Database) addTargets() (err error) {
 	}
 	for i, name := range d.targetNames() {
 		if err == nil && slices.Index(d.targetNames(), name) < i {
-			err = fmt.Errorf("two targets are both known as %s: tell them apart by writing NAME=URL", name)
+			err = fmt.Errorf("two targets are both known as %s: tell them apart by giving each a name, as in NAME=URL", name)
 		}
 	}
 	return err

@@ -27,10 +27,14 @@ func Read(ctx context.Context, db sql.DB, markers []notify.Marker) ([]*Change, e
 	}
 	for _, c := range changes {
 		if c.Table = now.Table(c.RelID); c.Table == nil {
-			c.note(Dropped, "it is gone")
+			c.note(Dropped, "it is gone, or has another OID since a restore")
 			// A marker names no exempt publication, so any of them may have carried it.
 			c.Publications = append(c.Publications, exempt...)
 			continue
+		}
+		// Changes has read it once already.
+		if last, _ := c.Markers[len(c.Markers)-1].Change(); last.After == nil || last.After.Schema != c.Table.Schema || last.After.Name != c.Table.Table {
+			c.note(Unknown, "it has been renamed, or another table has its OID since a restore")
 		}
 		c.current = now.Carrying(c.Table)
 		for _, p := range c.current {

@@ -181,7 +181,12 @@ func (m Mender) reload(ctx context.Context, r Reader, steps []step, byTable map[
 func (m Mender) unreloaded(r Reader, s step) string {
 	cause := fmt.Sprintf("a restream cannot mend its copy of %s, since %s", s, s.why)
 	if r.Reload == nil {
-		return cause + ": have the reader copy the table afresh, or see to it by hand, then run " + m.Waiver(s.Change)
+		byHand := "see to it by hand"
+		// The waiver clears every change of the table, not only the one that is named.
+		if s.Table != nil && (s.Has(Filled) || s.Has(Retyped) || s.Has(Values)) {
+			byHand += " (and, since values changed too, run " + m.command("restream", s.String()) + ")"
+		}
+		return cause + ": have the reader copy the table afresh, or " + byHand + ", then run " + m.Waiver(s.Change)
 	}
 	flags := []string{"--repair", "--allow-reload"}
 	if m.Repair {
