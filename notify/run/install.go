@@ -13,6 +13,7 @@ import (
 	"github.com/shapedrop/shapedrop/notify"
 	"github.com/shapedrop/shapedrop/notify/display"
 	"github.com/shapedrop/shapedrop/notify/internal/mend"
+	"github.com/shapedrop/shapedrop/notify/internal/pg"
 	"github.com/shapedrop/shapedrop/sql"
 	"github.com/shapedrop/shapedrop/sql/provider"
 )
@@ -37,10 +38,19 @@ func (d *Database) EnsureInstalled(ctx context.Context) error {
 	return err
 }
 
+//go:embed zero_grants.sql
+var zeroGrantsQuery string
+
 func (d *Database) install(ctx context.Context) (changed bool, err error) {
 	changed, err = sql.Install(ctx, d.Pool, d.InstallOptions(ctx))
 	if errors.Is(err, sql.ErrAllTables) {
 		return false, fmt.Errorf("%w: %s", err, d.allTablesFix(ctx))
+	}
+	if pg.HasCode(err, pg.InsufficientPrivilege) {
+		var grants *string
+		if d.Pool.QueryRow(ctx, zeroGrantsQuery, d.options.Install.Owner).Scan(&grants) == nil && grants != nil {
+			return false, errors.New("install: Zero's event triggers run with the rights of whoever runs DDL, and were denied: as Zero's role, run " + *grants)
+		}
 	}
 	if err == nil {
 		err = d.storeIgnoreRules(ctx)

@@ -168,7 +168,8 @@ func refusals(t *testing.T, r *rig) {
 		{"keyless", "SELECT", "table public.keyless has no primary key", "ALTER TABLE keyless ADD PRIMARY KEY (v)"},
 		{"elder", "INSERT INTO heir VALUES (2)", "other tables inherit from table public.elder", "ALTER TABLE heir NO INHERIT elder"},
 		// It would leave and join with its sibling.
-		{"other.keyed", "SET LOCAL ROLE app; CREATE TABLE other.loose PARTITION OF other.split FOR VALUES IN (1)", "table other.loose has no primary key", "DROP TABLE other.loose"},
+		{"other.keyed", "SET LOCAL ROLE app; CREATE TABLE other.loose PARTITION OF other.split FOR VALUES IN (1); INSERT INTO other.loose VALUES (1)",
+			"table other.loose has no primary key", "DROP TABLE other.loose"},
 		{"other.listed", "ALTER PUBLICATION by_name OWNER TO CURRENT_USER", "run ALTER PUBLICATION by_name OWNER TO app", "ALTER PUBLICATION by_name OWNER TO app"},
 		{"whole", "ALTER TABLE whole OWNER TO CURRENT_USER", "does not own table public.whole", "ALTER TABLE whole OWNER TO app"},
 		{"whole", "REVOKE CREATE ON DATABASE " + r.Name + " FROM app", "run GRANT CREATE ON DATABASE " + r.Name + " TO app", "GRANT CREATE ON DATABASE " + r.Name + " TO app"},

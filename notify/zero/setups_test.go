@@ -29,6 +29,11 @@ func TestSetUps(t *testing.T) {
 
 	_, err := db.Pool.Exec(t.Context(), "CREATE TABLE denied ()")
 	require.ErrorContains(t, err, "permission denied for schema shop_0")
+	// A superuser installs as the database's owner, and so is stopped too.
+	for _, url := range []string{db.URL, db.Admin.URL} {
+		require.Contains(t, testutil.Start(t, "install", "--db", url).Exits(1).Output(),
+			`run GRANT USAGE ON SCHEMA shop_0 TO app; GRANT SELECT, UPDATE ON shop_0."publishedSchema" TO app`+"\n")
+	}
 	for _, where := range []*testutil.DB{db, changeDB} {
 		grants := grantsInFix.FindStringSubmatch(r.start(t, "doctor").Exits(4).Output())
 		require.NotNil(t, grants)
