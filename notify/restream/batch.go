@@ -122,7 +122,7 @@ func (b *batch) lockTable(ctx context.Context) error {
 		SELECT pg_catalog.pg_current_wal_insert_lsn()::text, coalesce(pg_catalog.pg_relation_size(nullif(reltoastrelid, 0::oid)), 0) > 0,
 		       `+catalogRows+`
 		FROM pg_catalog.pg_class c WHERE oid = $1::oid AND oid = $2::text::regclass::oid`,
-		w.table.OID, w.table.String()).Scan(&b.began, &toasted, &rows)
+		pg.KeepPlan(b.tx), w.table.OID, w.table.String()).Scan(&b.began, &toasted, &rows)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return errRenamed
 	} else if err != nil {

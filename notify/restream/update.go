@@ -10,7 +10,8 @@ import (
 
 // update returns WITH queries that send the rows whose ctids are in $1. The last, "outcome",
 // has the number sent, and the ctids of those that were locked or gone. The rows are locked
-// first, with SKIP LOCKED, so that it never waits for one while it holds others.
+// first, with SKIP LOCKED, so that it never waits for one while it holds others. The subquery
+// round $1 keeps the planner from making an estimate for each ctid.
 //
 // Setting a unique column can take the lock of FOR UPDATE, which foreign keys' checks
 // wait for. So only the rare rows that hold such a column out of line have it set.
@@ -52,7 +53,7 @@ func (t *table) update(toasted bool) string {
 	}
 	return fmt.Sprintf(`
 		locked AS MATERIALIZED (
-			SELECT ctid AS tid, %s AS wide, %s AS computed FROM ONLY %s WHERE ctid = ANY ($1::tid[]) FOR NO KEY UPDATE SKIP LOCKED
+			SELECT ctid AS tid, %s AS wide, %s AS computed FROM ONLY %s WHERE ctid = ANY ((SELECT $1::tid[])::tid[]) FOR NO KEY UPDATE SKIP LOCKED
 		), %s, outcome AS MATERIALIZED (
 			SELECT n, CASE WHEN n < pg_catalog.cardinality($1::tid[])
 			               THEN ARRAY(SELECT pg_catalog.unnest($1::tid[]) EXCEPT SELECT tid FROM locked) END AS unsent
