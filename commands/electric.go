@@ -62,25 +62,22 @@ func openElectrics(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ e
 }
 
 func electricInstances(c *cli.Context) ([]electric.Instance, error) {
-	var (
-		instances []electric.Instance
-		names     []string
-	)
-	for _, address := range addresses(c, "electric") {
+	var instances []electric.Instance
+	given := addresses(c, "electric")
+	for _, address := range given {
 		instances = append(instances, electric.Instance{Name: address.name, URL: address.url, Secret: secretOf("ELECTRIC_SECRET", address.name)})
-		names = append(names, address.name)
 	}
 	for flag, field := range map[string]func(*electric.Instance) *string{
 		"electric-stream-id":   func(i *electric.Instance) *string { return &i.StreamID },
 		"electric-slot":        func(i *electric.Instance) *string { return &i.Slot },
 		"electric-publication": func(i *electric.Instance) *string { return &i.Publication },
 	} {
-		values, err := byTarget(words(c, flag), flag, "electric", names)
+		values, err := byTarget(namedWords(c, flag), flag, "electric", given)
 		if err != nil {
 			return nil, err
 		}
-		for i, given := range values {
-			for _, value := range given {
+		for i := range instances {
+			for _, value := range values[i] {
 				*field(&instances[i]) = value
 			}
 		}

@@ -1,7 +1,7 @@
 package commands
 
 import (
-	"strings"
+	"cmp"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v2"
@@ -18,18 +18,11 @@ func readerFlags() []cli.Flag {
 }
 
 func openReaders(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ error) {
-	var (
-		names []string
-		slots []string
-	)
-	for _, word := range words(s.flags, "reader") {
-		name, slot, named := strings.Cut(word, "=")
-		if !named {
-			slot = name
-		}
-		names, slots = append(names, name), append(slots, slot)
+	slots := namedWords(s.flags, "reader")
+	for i, slot := range slots {
+		slots[i].name = cmp.Or(slot.name, slot.url)
 	}
-	publications, err := byTarget(words(s.flags, "reader-publication"), "reader-publication", "reader", names)
+	publications, err := byTarget(namedWords(s.flags, "reader-publication"), "reader-publication", "reader", slots)
 	if err != nil {
 		return nil, err
 	}
@@ -37,8 +30,8 @@ func openReaders(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ err
 	if err != nil {
 		return nil, err
 	}
-	for i, name := range names {
-		target, err := reader.New(pool, reader.Config{Name: name, Slot: slots[i], Publications: publications[i]}, options)
+	for i, slot := range slots {
+		target, err := reader.New(pool, reader.Config{Name: slot.name, Slot: slot.url, Publications: publications[i]}, options)
 		if err != nil {
 			return nil, usagef("--reader: %w", err)
 		}

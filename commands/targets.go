@@ -103,7 +103,7 @@ func (s *session) requireTargets() error {
 	return usagef("%s needs a target: pass %s or %s", s.flags.Command.Name, strings.Join(names[:last], ", "), names[last])
 }
 
-// address is the value of a target's flag: URL, or NAME=URL.
+// address is the value of a target's flag: URL, or NAME=URL. A slot or a setting may stand for the URL.
 type address struct{ name, url string }
 
 var (
@@ -137,19 +137,25 @@ func words(c *cli.Context, flag string) []string {
 	return strings.FieldsFunc(strings.Join(c.StringSlice(flag), ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-// byTarget deals the [NAME=]VALUE items of a flag to the targets of one kind, which have
-// those names. An item needs no name where there is only one target.
-func byTarget(items []string, flag, kind string, names []string) ([][]string, error) {
-	values := make([][]string, len(names))
+// namedWords reads a list flag whose items are [NAME=]VALUE, where no value holds a = or a space.
+func namedWords(c *cli.Context, flag string) (items []address) {
+	for _, word := range words(c, flag) {
+		name := itemName.FindString(word)
+		items = append(items, address{strings.TrimSuffix(name, "="), word[len(name):]})
+	}
+	return items
+}
+
+// byTarget deals the items of a flag to the targets of one kind, by their names. An
+// item needs no name where there is only one target.
+func byTarget(items []address, flag, kind string, targets []address) ([][]string, error) {
+	values := make([][]string, len(targets))
 	for _, item := range items {
-		which, name := 0, itemName.FindString(item)
-		if name != "" {
-			which = slices.Index(names, strings.TrimSuffix(name, "="))
-		}
-		if which < 0 || name == "" && len(names) != 1 {
+		which := slices.IndexFunc(targets, func(target address) bool { return item.name == "" || target.name == item.name })
+		if which < 0 || item.name == "" && len(targets) > 1 {
 			return nil, usagef("--%s is for which --%s? Give each a name, as in --%[2]s NAME=… --%[1]s NAME=VALUE", flag, kind)
 		}
-		values[which] = append(values[which], item[len(name):])
+		values[which] = append(values[which], item.url)
 	}
 	return values, nil
 }

@@ -39,21 +39,15 @@ func openZeros(s *session, pool *pgxpool.Pool) (targets []notify.Target, _ error
 }
 
 func zeroConfigs(c *cli.Context) (configs []zero.Config, _ error) {
-	var names, databases []string
-	for _, address := range addresses(c, "zero") {
+	zeros := addresses(c, "zero")
+	for _, address := range zeros {
 		configs = append(configs, zero.Config{Name: address.name, URL: address.url, Password: secretOf("ZERO_ADMIN_PASSWORD", address.name)})
-		names = append(names, address.name)
 	}
-	apps, err := byTarget(words(c, "zero-app-id"), "zero-app-id", "zero", names)
+	apps, err := byTarget(namedWords(c, "zero-app-id"), "zero-app-id", "zero", zeros)
 	if err != nil {
 		return nil, err
 	}
-	// A connection string may itself begin like NAME=, so byTarget is given each one's index instead.
-	changeDBs := addresses(c, "zero-change-db")
-	for i, address := range changeDBs {
-		databases = append(databases, strings.TrimPrefix(address.name+"="+strconv.Itoa(i), "="))
-	}
-	indexes, err := byTarget(databases, "zero-change-db", "zero", names)
+	changeDBs, err := byTarget(addresses(c, "zero-change-db"), "zero-change-db", "zero", zeros)
 	if err != nil {
 		return nil, err
 	}
@@ -66,13 +60,12 @@ func zeroConfigs(c *cli.Context) (configs []zero.Config, _ error) {
 			}
 			configs[i].App, configs[i].Shard = id, uint(number)
 		}
-		for _, index := range indexes[i] {
-			which, _ := strconv.Atoi(index)
+		for _, url := range changeDBs[i] {
 			// An empty string would mean the database of the PG* variables.
-			if changeDBs[which].url == "" {
+			if url == "" {
 				return nil, usagef("--zero-change-db is empty: write postgres://user:password@host:5432/database")
 			}
-			config, err := parseDB("--zero-change-db", changeDBs[which].url)
+			config, err := parseDB("--zero-change-db", url)
 			if err != nil {
 				return nil, err
 			}
