@@ -3,6 +3,7 @@ package restream
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +36,9 @@ type batch struct {
 	record
 	// rows are the ctids to send, and unsent those of them that were locked or gone.
 	rows, unsent []string
+	// hasty means that it updates the rows without locking them first, which saves a WAL record
+	// for each, and gives up at once if one is locked.
+	hasty bool
 	// began is where the WAL ended at its start, and held how long it held its rows.
 	began pg.LSN
 	held  time.Duration
@@ -78,6 +82,8 @@ func (w *walk) transact(ctx context.Context, choose func(*batch) error) (*batch,
 			return nil, ctx.Err()
 		case pg.HasCode(err, pg.QueryCanceled) && len(b.rows) > 1:
 			w.size = max(len(b.rows)/4, 1)
+		case b.hasty && pg.HasCode(err, pg.LockNotAvailable):
+			w.contended = true
 		case pg.HasCode(err, pg.LockNotAvailable, pg.DeadlockDetected):
 			if len(b.rows) > 0 {
 				w.size = max(len(b.rows)/2, 1)
@@ -175,7 +181,9 @@ func (b *batch) send(ctx context.Context) error {
 	if len(b.rows) == 0 && !counts {
 		return nil
 	}
-	query := "WITH " + w.table.update(w.toasted) + `, totals AS MATERIALIZED (
+	// Only the plainest UPDATE is right whichever version of a row it ends up with.
+	b.hasty = w.Stage == walking && !w.contended && !w.toasted && !slices.ContainsFunc(w.table.Columns, func(c column) bool { return c.Generated })
+	query := "WITH " + w.table.update(w.toasted, b.hasty) + `, totals AS MATERIALIZED (
 		SELECT $2::int8 + n AS rows_sent, $3::int8 + (pg_catalog.pg_current_wal_insert_lsn() - $4::pg_lsn)::int8 AS wal_bytes, unsent,
 		       CASE WHEN n > 0 AND $5::bool THEN ARRAY[pg_catalog.pg_current_xact_id()::xid] END AS batch FROM outcome)`
 	args := []any{`{"` + strings.Join(b.rows, `","`) + `"}`, b.Rows, b.WAL, b.began.String(), w.toasted}
@@ -186,6 +194,9 @@ func (b *batch) send(ctx context.Context) error {
 		query, args = query+", saved AS ("+saveRecord+")", append(args, w.table.OID, b.ID, b.Stage, b.Reached, b.Skipped)
 	}
 	all := &pgx.Batch{}
+	if b.hasty {
+		all.Queue(pg.SetTimeout("lock_timeout", time.Millisecond))
+	}
 	// One row is given all the time that it takes.
 	if len(b.rows) > 1 {
 		all.Queue(pg.SetTimeout("statement_timeout", batchTimeout))

@@ -20,7 +20,7 @@ const (
 )
 
 // estimate fills in the result of a dry run. It expects every page to be logged whole
-// once, as after a checkpoint, and no row to find room on its own page.
+// once, as after a checkpoint, each row to be locked first, and none to find room on its own page.
 func (r *run) estimate(ctx context.Context, tree tree) error {
 	for _, t := range tree.sent() {
 		err := pgx.BeginTxFunc(ctx, r.db, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(db pgx.Tx) error {

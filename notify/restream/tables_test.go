@@ -187,7 +187,8 @@ func TestADryRunEstimatesTheWAL(t *testing.T) {
 			require.Equal(t, expected.Rows, result.Rows)
 			require.InEpsilon(t, written, result.WAL, 0.25)
 			// Rows that find room on their own page write less, as they do when the key is random.
-			require.InEpsilon(t, written, expected.WAL, map[bool]float64{false: 0.25, true: 1}[name == "a random key"])
+			// So do batches that need not lock their rows first.
+			require.InEpsilon(t, written, expected.WAL, map[bool]float64{false: 0.4, true: 1.4}[name == "a random key"])
 			require.Greater(t, expected.WAL, written*3/4)
 		})
 	}

@@ -9,13 +9,13 @@ import (
 )
 
 // update returns WITH queries that send the rows whose ctids are in $1. The last, "outcome",
-// has the number sent, and the ctids of those that were locked or gone. The rows are locked
-// first, with SKIP LOCKED, so that it never waits for one while it holds others. The subquery
-// round $1 keeps the planner from making an estimate for each ctid.
+// has the number sent, and the ctids of those that were locked or gone. Unless it is hasty, the
+// rows are locked first, with SKIP LOCKED, so that it never waits for one while it holds others.
+// The subquery round $1 keeps the planner from making an estimate for each ctid.
 //
 // Setting a unique column can take the lock of FOR UPDATE, which foreign keys' checks
 // wait for. So only the rare rows that hold such a column out of line have it set.
-func (t *table) update(toasted bool) string {
+func (t *table) update(toasted, hasty bool) string {
 	// plain are set in every row, and unique in those that hold one of rare out of line.
 	var plain, unique, rare, stuck, generated []column
 	for _, c := range t.Columns {
@@ -51,14 +51,18 @@ func (t *table) update(toasted bool) string {
 		updates = "most AS (" + update("NOT wide", plain) + "), rest AS (" + update("wide", slices.Concat(plain, unique)) +
 			"), sent AS (TABLE most UNION ALL TABLE rest)"
 	}
+	lock := "FOR NO KEY UPDATE SKIP LOCKED"
+	if hasty {
+		lock = ""
+	}
 	return fmt.Sprintf(`
 		locked AS MATERIALIZED (
-			SELECT ctid AS tid, %s AS wide, %s AS computed FROM ONLY %s WHERE ctid = ANY ((SELECT $1::tid[])::tid[]) FOR NO KEY UPDATE SKIP LOCKED
+			SELECT ctid AS tid, %s AS wide, %s AS computed FROM ONLY %s WHERE ctid = ANY ((SELECT $1::tid[])::tid[]) %s
 		), %s, outcome AS MATERIALIZED (
 			SELECT n, CASE WHEN n < pg_catalog.cardinality($1::tid[])
 			               THEN ARRAY(SELECT pg_catalog.unnest($1::tid[]) EXCEPT SELECT tid FROM locked) END AS unsent
 			FROM (SELECT pg_catalog.count(*) AS n FROM sent) counted WHERE %s
-		)`, outOfLine(rare), before, t, updates, unchanged)
+		)`, outOfLine(rare), before, t, lock, updates, unchanged)
 }
 
 func (c column) ident() string { return pg.Ident(c.Name) }

@@ -28,6 +28,8 @@ type walk struct {
 	table *table
 	// toasted means that the table had values out of line. Any later one was sent by its writer.
 	toasted bool
+	// contended means that a batch has met a locked row.
+	contended bool
 	// size is the rows of the next batch.
 	size int
 }
