@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -57,6 +58,30 @@ func TestANewTableIsMarkedIfItChangedAfterItsRowsWereStreamed(t *testing.T) {
 			db.Exec("DELETE FROM shapedrop.markers; DELETE FROM shapedrop.baseline; DELETE FROM shapedrop.state")
 			require.Empty(t, capture(t, db))
 		})
+	}
+}
+
+func TestANewTableIsNotMarkedForWhatCameBeforeItWasPublished(t *testing.T) {
+	t.Parallel()
+	const (
+		filled  = `CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE fresh (id int PRIMARY KEY, m mood); INSERT INTO fresh VALUES (1, 'sad');`
+		rewrite = `ALTER TABLE fresh ADD c float DEFAULT random();`
+		relabel = `ALTER TYPE mood RENAME VALUE 'sad' TO 'blue';`
+		join    = `ALTER PUBLICATION feed ADD TABLE fresh;`
+		all     = `CREATE PUBLICATION everything FOR ALL TABLES;`
+	)
+	db := installed(t, "CREATE PUBLICATION feed")
+	for statements, marked := range map[string]bool{
+		rewrite + relabel + join: false, rewrite + all: false,
+		join + rewrite: true, rewrite + join + relabel: true, all + rewrite + join: true,
+	} {
+		for _, separator := range []string{";", "; COMMIT; BEGIN;"} {
+			db.Admin.Exec("DROP PUBLICATION IF EXISTS everything; DROP TABLE IF EXISTS fresh; DROP TYPE IF EXISTS mood")
+			capture(t, db)
+			db.Exec("DELETE FROM shapedrop.markers")
+			db.Admin.Exec("SET LOCAL ROLE app;" + filled + "RESET ROLE; BEGIN;" + strings.ReplaceAll(statements, ";", separator) + "COMMIT")
+			require.Equal(t, marked, len(capture(t, db)) > 0, statements+separator)
+		}
 	}
 }
 

@@ -55,6 +55,28 @@ BEGIN
     RETURN was;
 END $$;
 
+-- Whether a publication may have carried a new table before its columns or their labels were last
+-- written. A listing dates from its row. Any other route is no older than its publication.
+CREATE OR REPLACE FUNCTION shapedrop.published_first(now shapedrop.baseline) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_publication p
+        CROSS JOIN LATERAL (SELECT now.internals->'routes'->(pubname::text)) r (route)
+        LEFT JOIN pg_publication_rel listing ON listing.oid = (route->>'listed')::oid AND route->>'schemas' IS NULL AND route->>'ancestors' IS NULL
+        CROSS JOIN LATERAL (SELECT coalesce(listing.xmin, p.xmin), coalesce(listing.cmin, p.cmin)::text::bigint) since (writer, command)
+        CROSS JOIN (
+            SELECT xmin, cmin::text::bigint FROM pg_attribute WHERE attrelid = now.relid AND attnum > 0
+            UNION ALL
+            SELECT xmin, cmin::text::bigint FROM pg_enum WHERE enumtypid = ANY (ARRAY(SELECT jsonb_object_keys(now.description->'types')::oid))
+        ) written (writer, command)
+        WHERE now.description->'publications' ? pubname AND (
+            -- A publication's row is written again with its options, so its OID counts too.
+            coalesce(listing.oid, p.oid) < now.relid
+            OR CASE WHEN since.writer = written.writer OR shapedrop.is_ours(since.writer) AND shapedrop.is_ours(written.writer)
+                    THEN since.command <= written.command ELSE age(since.writer) > age(written.writer) END));
+END $$;
+
 -- Returns the marker, if any, for a new table whose values may have changed after they were
 -- streamed. was is all NULL, unless this transaction has captured the table already.
 CREATE OR REPLACE FUNCTION shapedrop.judge_created(was shapedrop.baseline, now shapedrop.baseline)
@@ -74,7 +96,7 @@ BEGIN
         was := shapedrop.as_created(now);
     END IF;
     altered := shapedrop.altered_or_relabelled(was, now, known);
-    IF altered = '[]' OR shapedrop.holds_rows(now.relid) IS FALSE THEN
+    IF altered = '[]' OR NOT shapedrop.published_first(now) OR shapedrop.holds_rows(now.relid) IS FALSE THEN
         RETURN;
     END IF;
     kind := 'columns';
