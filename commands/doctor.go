@@ -34,7 +34,7 @@ func runDoctor(ctx context.Context, s *session) error {
 		Database:  s.Database,
 		Targets:   s.Examine(ctx),
 		Slot:      s.direct,
-		AllTables: s.InstallOptions(ctx).AllTables,
+		AllTables: s.AllowsAllTables(ctx),
 		MaxWAL:    int64(min(s.flags.Int("max-wal"), 1<<30)) << 20,
 	})
 	if err != nil {

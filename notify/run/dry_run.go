@@ -134,7 +134,7 @@ func (d *Database) installRefusal(ctx context.Context, status sql.Status) error 
 	if err != nil || len(allTables) == 0 {
 		return err
 	}
-	if status.Version == 0 && !d.InstallOptions(ctx).AllTables {
+	if status.Version == 0 && !d.AllowsAllTables(ctx) {
 		return fmt.Errorf("publication %s is FOR ALL TABLES, so %w: %s", strings.Join(allTables, ", "), sql.ErrAllTables, d.allTablesFix(ctx))
 	}
 	for _, target := range offering[Mirrorer](d) {

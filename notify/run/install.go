@@ -42,7 +42,13 @@ func (d *Database) EnsureInstalled(ctx context.Context) error {
 var zeroGrantsQuery string
 
 func (d *Database) install(ctx context.Context) (changed bool, err error) {
-	changed, err = sql.Install(ctx, d.Pool, d.InstallOptions(ctx))
+	options := d.InstallOptions()
+	changed, err = sql.Install(ctx, d.Pool, options)
+	// Only a first install is refused, so no other run pays for the look at PowerSync.
+	if errors.Is(err, sql.ErrAllTables) && d.AllowsAllTables(ctx) {
+		options.AllTables = true
+		changed, err = sql.Install(ctx, d.Pool, options)
+	}
 	if errors.Is(err, sql.ErrAllTables) {
 		return false, fmt.Errorf("%w: %s", err, d.allTablesFix(ctx))
 	}
@@ -65,17 +71,24 @@ func (d *Database) install(ctx context.Context) (changed bool, err error) {
 
 // InstallOptions returns the options that shapedrop is installed with. An install is
 // normally refused under a FOR ALL TABLES publication. If a target is a Mirrorer, it
-// is refused only when the publication may have a reader that is no target. So it is
-// if that publication is PowerSync's, which passes over the tables that it has no use for.
-func (d *Database) InstallOptions(ctx context.Context) sql.InstallOptions {
+// is refused only when the publication may have a reader that is no target.
+func (d *Database) InstallOptions() sql.InstallOptions {
 	options := d.options.Install
 	if len(offering[Mirrorer](d)) > 0 {
 		options.AllTables, options.BeforeCommit = true, d.mirror
-	} else if !options.AllTables {
-		strangers, beside := d.besidePowerSync(ctx)
-		options.AllTables = beside && len(strangers) == 0
 	}
 	return options
+}
+
+// AllowsAllTables reports whether a first install would go ahead under a FOR ALL TABLES
+// publication. It does if InstallOptions says so, or if that is PowerSync's, which passes over
+// the tables that it has no use for, and has no reader that is unknown.
+func (d *Database) AllowsAllTables(ctx context.Context) bool {
+	if d.InstallOptions().AllTables {
+		return true
+	}
+	strangers, beside := d.besidePowerSync(ctx)
+	return beside && len(strangers) == 0
 }
 
 // allTablesFix says how to get past the refusal to install under a FOR ALL TABLES publication.

@@ -35,7 +35,7 @@ func (r *Run) Migrate(ctx context.Context, options migrate.Options, verb Verb) (
 		}
 		return r.prepare(ctx)
 	}
-	options.Install, options.Pool, options.Starting, options.Marked = r.db.InstallOptions(ctx), r.db.Pool, starting, r.list
+	options.Install, options.Pool, options.Starting, options.Marked = r.db.InstallOptions(), r.db.Pool, starting, r.list
 	options.Hooks = slices.Concat([]migrate.Hook{{Statement: r.db.reportIfSlow}}, options.Hooks, r.db.hooks)
 	config := r.db.config.Copy()
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
