@@ -67,14 +67,16 @@ type Change struct {
 	// Publications names those that carried it before a marker or after, or that do now.
 	Publications []string
 
+	// details are those of Markers, decoded.
+	details []notify.Change
 	// effects holds each one in the words of its first case.
 	effects map[Effect]string
 	// current are the publications that carry it now.
 	current []*catalog.Publication
 }
 
-// Changes sorts markers by table, oldest first.
-func Changes(markers []notify.Marker) (changes []*Change, _ error) {
+// changesOf sorts markers by table, oldest first.
+func changesOf(markers []notify.Marker) (changes []*Change, _ error) {
 	byTable := map[uint32]*Change{}
 	for _, marker := range markers {
 		detail, err := marker.Change()
@@ -86,7 +88,7 @@ func Changes(markers []notify.Marker) (changes []*Change, _ error) {
 			c = &Change{Name: pg.Name{Schema: marker.Schema, Table: marker.Table}, RelID: marker.RelID, effects: map[Effect]string{}}
 			byTable[c.RelID], changes = c, append(changes, c)
 		}
-		c.Markers = append(c.Markers, marker)
+		c.Markers, c.details = append(c.Markers, marker), append(c.details, detail)
 		c.add(marker.Kind, detail)
 	}
 	return changes, nil

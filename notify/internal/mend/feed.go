@@ -11,9 +11,9 @@ import (
 	"github.com/shapedrop/shapedrop/sql"
 )
 
-// Read returns the Changes of markers, with each table and its publications as db has them now.
+// Read returns a Change for each table that markers name, with the table and its publications as db has them now.
 func Read(ctx context.Context, db sql.DB, markers []notify.Marker) ([]*Change, error) {
-	changes, err := Changes(markers)
+	changes, err := changesOf(markers)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +32,7 @@ func Read(ctx context.Context, db sql.DB, markers []notify.Marker) ([]*Change, e
 			c.Publications = append(c.Publications, exempt...)
 			continue
 		}
-		// Changes has read it once already.
-		if last, _ := c.Markers[len(c.Markers)-1].Change(); last.After == nil || last.After.Schema != c.Table.Schema || last.After.Name != c.Table.Table {
+		if last := c.details[len(c.details)-1]; last.After == nil || last.After.Schema != c.Table.Schema || last.After.Name != c.Table.Table {
 			c.note(Unknown, "it has been renamed, or another table has its OID since a restore")
 		}
 		c.current = now.Carrying(c.Table)
@@ -74,4 +73,15 @@ func (f Feed) sendsUpdates(c *Change) bool {
 		}
 	}
 	return f.Everything || with && (f.Publications != nil || !without)
+}
+
+// seesRepublishing reports whether a Publication marker is for one that the reader may read.
+// A marker from an earlier release does not say which it is for.
+func (f Feed) seesRepublishing(c *Change) bool {
+	for i, detail := range c.details {
+		if c.Markers[i].Kind == notify.Publication && (detail.Publications == nil || slices.ContainsFunc(detail.Publications, f.mayRead)) {
+			return true
+		}
+	}
+	return false
 }

@@ -85,7 +85,7 @@ func (r Reader) step(c *Change) step {
 	if !s.sent {
 		return s
 	}
-	if !slices.ContainsFunc(c.Markers, r.Feed.isRepublishedBy) {
+	if !r.Feed.seesRepublishing(c) {
 		delete(c.effects, Republished)
 	}
 	if r.Amend != nil {
@@ -95,13 +95,6 @@ func (r Reader) step(c *Change) step {
 		s.lever, s.why = Reload, s.why+", and a publication that carries it leaves out updates"
 	}
 	return s
-}
-
-// isRepublishedBy reports whether a marker is for a publication that the reader may read.
-// One from an earlier release does not say which it is for.
-func (f Feed) isRepublishedBy(marker notify.Marker) bool {
-	detail, _ := marker.Change() // Changes has read it once already.
-	return marker.Kind == notify.Publication && (detail.Publications == nil || slices.ContainsFunc(detail.Publications, f.mayRead))
 }
 
 // Needs returns the lever for a change. sent is false if the reader has no copy of the table.
@@ -186,16 +179,12 @@ func (m Mender) unreloaded(r Reader, s step) string {
 		if s.Table != nil && (s.Has(Filled) || s.Has(Retyped) || s.Has(Values)) {
 			byHand += " (and, since values changed too, run " + m.command("restream", s.String()) + ")"
 		}
-		return cause + ": have the reader copy the table afresh, or " + byHand + ", then run " + m.Waiver(s.Change)
+		waiver := m.command("markers", "--waive", m.Target, display.Name(s.Name.Schema, s.Name.Table))
+		return cause + ": have the reader copy the table afresh, or " + byHand + ", then run " + waiver
 	}
 	flags := []string{"--repair", "--allow-reload"}
 	if m.Repair {
 		flags = flags[1:]
 	}
 	return fmt.Sprintf("%s. A reload can, but %s: run %s", cause, r.ReloadCosts, m.command("confirm", flags...))
-}
-
-// Waiver returns the command that clears the target of a change, once someone has seen to the copy.
-func (m Mender) Waiver(c *Change) string {
-	return m.command("markers", "--waive", m.Target, display.Name(c.Name.Schema, c.Name.Table))
 }

@@ -39,8 +39,7 @@ func PowerSync(syncs func(pg.Name) bool) Reader {
 
 // descriptions returns the table before and after each marker, oldest first.
 func (c *Change) descriptions() (tables []*notify.Table) {
-	for _, marker := range c.Markers {
-		detail, _ := marker.Change() // Changes has read it once already.
+	for _, detail := range c.details {
 		tables = append(tables, detail.Before, detail.After)
 	}
 	return slices.DeleteFunc(tables, func(t *notify.Table) bool { return t == nil })

@@ -141,8 +141,7 @@ func (t *ZeroTables) amend(c *Change, columns map[columnID]zeroColumn) {
 		return
 	}
 	var filled []string
-	for _, marker := range c.Markers {
-		detail, _ := marker.Change()
+	for _, detail := range c.details {
 		if detail.Before == nil || detail.After == nil {
 			continue
 		}
