@@ -24,11 +24,11 @@ func (r IgnoreRule) Covers(schema, table string) bool {
 
 // Removal returns the statement that takes the rule out of a database.
 func (r IgnoreRule) Removal() string {
-	schema := "= " + literal(r.Schema)
+	schema := "= " + Literal(r.Schema)
 	if r.Schema == "" {
 		schema = "IS NULL"
 	}
-	return "DELETE FROM shapedrop.ignored_tables WHERE schema_name " + schema + " AND table_name = " + literal(r.Table)
+	return "DELETE FROM shapedrop.ignored_tables WHERE schema_name " + schema + " AND table_name = " + Literal(r.Table)
 }
 
 // IgnoreScript returns the statement that stores the rules which a database lacks, or ""
@@ -39,11 +39,11 @@ func IgnoreScript(rules ...IgnoreRule) string {
 	}
 	rows := make([]string, len(rules))
 	for i, rule := range rules {
-		schema := literal(rule.Schema)
+		schema := Literal(rule.Schema)
 		if rule.Schema == "" {
 			schema = "NULL"
 		}
-		rows[i] = "(" + schema + ", " + literal(rule.Table) + ")"
+		rows[i] = "(" + schema + ", " + Literal(rule.Table) + ")"
 	}
 	return "INSERT INTO shapedrop.ignored_tables (schema_name, table_name)\nVALUES " + strings.Join(rows, ", ") +
 		"\nEXCEPT SELECT schema_name, table_name FROM shapedrop.ignored_tables"
@@ -86,13 +86,4 @@ func IgnoreRules(ctx context.Context, db DB) ([]IgnoreRule, error) {
 		return nil, fmt.Errorf("read which tables are ignored: %w", err)
 	}
 	return rules, nil
-}
-
-// literal reads the same whatever standard_conforming_strings is.
-func literal(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
 }

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/shapedrop/shapedrop/sql"
 )
 
 // Name is a table's qualified name.
@@ -27,11 +29,5 @@ func Idents(names []string) string {
 	return strings.Join(quoted, ", ")
 }
 
-// Literal quotes text for SQL. It reads the same whatever standard_conforming_strings is.
-func Literal(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
-}
+// Literal quotes text for SQL.
+func Literal(text string) string { return sql.Literal(text) }
